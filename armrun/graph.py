@@ -1,0 +1,149 @@
+"""The graph that every reader makes and every backend runs."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from armrun.errors import DataDependent, Error
+
+Shape = tuple[int, ...]
+Array = np.ndarray[Any, np.dtype[Any]]
+DType = np.dtype[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """real = scale * (stored - zero point), with one pair per tensor or per index of `axis`."""
+
+    scales: Array  # float32
+    zero_points: Array  # int64, as many as scales
+    axis: int = 0
+
+    @staticmethod
+    def of(scales: Any, zero_points: Any = 0, axis: int = 0) -> Quantization:
+        scales = np.array(scales, np.float32, ndmin=1)
+        return Quantization(scales, np.zeros(scales.shape, np.int64) + zero_points, axis)
+
+
+@dataclass(eq=False, repr=False)
+class Tensor:
+    """An edge of the graph. Tensors compare by identity."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    quantization: Quantization | None = None
+    data: Array | None = None  # a constant's values, or a variable's first values if it has any
+    shape_signature: Shape | None = None  # -1 where a size may change
+    is_variable: bool = False  # keeps its value from one run to the next
+    index: int = -1  # its place in the file's subgraph
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None and not self.is_variable
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.quantization is not None and self.dtype.kind in "iu"
+
+    @property
+    def scale(self) -> float:
+        """The first scale, or 0.0 when the tensor is not quantized."""
+        return float(self.quantization.scales[0]) if self.quantization else 0.0
+
+    @property
+    def zero_point(self) -> int:
+        return int(self.quantization.zero_points[0]) if self.quantization else 0
+
+    @property
+    def scales(self) -> Array:
+        if self.quantization is None:
+            raise Error(f"tensor {self.name!r} is {self.dtype} but has no quantization")
+        return self.quantization.scales
+
+    @property
+    def values(self) -> Array:
+        """The data of a tensor that decides a shape. Asking is how an operator says so."""
+        if self.data is None or self.is_variable:
+            raise DataDependent(f"its shape depends on the values of {self.name!r}")
+        return self.data
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.dtype}{list(self.shape)}"
+
+
+@dataclass(eq=False, repr=False)
+class Layer:
+    """One use of an operator. An optional input that is left out is None."""
+
+    name: str
+    operator: Any  # an `ops.Operator`, which is defined above this module
+    inputs: list[Tensor | None]
+    outputs: list[Tensor]
+    intermediates: list[Tensor] = field(default_factory=list)  # they only carry quantization
+    index: int = -1  # its place in the file's subgraph
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def given_inputs(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor is not None]
+
+    def input(self, position: int = 0) -> Tensor:
+        """An input that must be present."""
+        tensor = self.inputs[position] if position < len(self.inputs) else None
+        if tensor is None:
+            raise Error(f"input {position} is missing")
+        return tensor
+
+    def __repr__(self) -> str:
+        return f"layer {self.index} ({self.operator.name})"
+
+
+@dataclass(eq=False)
+class Graph:
+    """Layers in an order in which they can run."""
+
+    name: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    layers: list[Layer]
+
+
+@dataclass(eq=False)
+class Signature:
+    """A named entry point, with its own names for a graph's inputs and outputs."""
+
+    graph: Graph
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+
+
+@dataclass(eq=False)
+class Model:
+    """What a file holds. The first graph is the main one."""
+
+    name: str
+    graphs: list[Graph]
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    metadata: dict[str, bytes] = field(default_factory=dict)
+    description: str = ""
+    content: Any = None  # the bytes of the .tflite file that it was read from, if any

@@ -1,0 +1,152 @@
+"""What an operator is, and the registry of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+import numpy as np
+
+from armrun.errors import Error
+from armrun.graph import DType, Layer, Shape, Tensor
+
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+else:
+
+    def dataclass_transform(**_: Any) -> Any:
+        return lambda function: function
+
+
+ACTIVATIONS = ("none", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit")
+PADDINGS = ("same", "valid")
+OPERATORS: dict[str, type[Operator]] = {}
+
+
+def option(default: Any, *stored_as: str, choices: Sequence[str] = ()) -> Any:
+    """An option that the schema stores under other names, or as an index into `choices`.
+
+    A tuple has one name for each element. Other options are stored under their own name in
+    CamelCase.
+    """
+    return dataclasses.field(default=default, metadata={"stored_as": stored_as, "choices": choices})
+
+
+def activation_option(default: str = "none") -> Any:
+    return option(default, "FusedActivationFunction", choices=ACTIVATIONS)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A weight tensor that a YAML layer gets by its sizes, from a file or from the seed."""
+
+    shape: Shape
+    fan_in: int = 0  # how many of its values meet in one sum; 0 for a bias
+    channel_axis: int = 0
+    role: str = "weights"  # or "bias", "gain" (near 1), "slope" (near 0.25) or "state"
+
+
+class Operator:
+    """A kind of layer. Its dataclass fields are its options.
+
+    A subclass defines three methods. Each takes the layer and then one argument for each input,
+    and returns one result, or a list of them for several outputs:
+
+    shapes(layer, *tensors)       checks the inputs and gives the output's shape
+    reference(layer, *arrays)     the definition, in NumPy; it shares no logic with `lower`
+    lower(build, layer, *views)   the same in primitives; the result is stored as the output's type
+
+    The arguments of `reference` name the inputs, for YAML keys and for messages. One that defaults
+    to None is optional. An input that is a variable is updated in place, by both `reference` and
+    `lower`.
+    """
+
+    name: ClassVar[str]
+    options_table: ClassVar[str | None] = None  # in the TFLite schema
+    origin: ClassVar[str] = "builtin"  # or TFLite's "custom", or "armrun" if TFLite lacks it
+    input_names: ClassVar[tuple[str, ...]]
+    required_inputs: ClassVar[frozenset[str]]
+    is_variadic: ClassVar[bool]  # the last name stands for any number of inputs
+    # Outputs have the quantization of the data that goes in, and calibration must keep it so.
+    keeps_quantization: ClassVar[bool] = False
+    # `shapes` gives upper bounds. `reference` gives the true sizes, and `lower` gives full-size
+    # results and then one int32 scalar: how much of their first axis is in use.
+    counts_outputs: ClassVar[bool] = False
+
+    shapes: Callable[..., Any]
+    reference: Callable[..., Any]
+    lower: Callable[..., Any]
+
+    def dtypes(self, layer: Layer) -> Any:
+        """The output's type, or a list of types. One type serves all outputs."""
+        return layer.input().dtype
+
+    def output_count(self, layer: Layer) -> int:
+        """How many outputs a layer has. Only the layer's inputs are known yet."""
+        return 1
+
+    def parameters(self, *inputs: Tensor) -> dict[str, Parameter]:
+        """The weights of a YAML layer, by input name. Keyword-only arguments are YAML keys."""
+        return {}
+
+    def multiply_adds(self, layer: Layer) -> int:
+        return 0
+
+    def arguments(self, values: Sequence[Any]) -> list[Any]:
+        """One value for each named input, or an error that names what is missing."""
+        names, given = self.input_names, list(values)
+        if self.is_variadic:
+            names = names[:-1] + names[-1:] * (len(given) - len(names) + 1)
+        while len(given) > len(names) and given[-1] is None:
+            given.pop()
+        if len(given) > len(names):
+            raise Error(f"it has {len(given)} inputs, and takes at most {len(names)}")
+        given += [None] * (len(names) - len(given))
+        for name, value in zip(names, given):
+            if value is None and name in self.required_inputs:
+                raise Error(f"its input {name!r} is missing")
+        return given
+
+
+Kind = TypeVar("Kind", bound=type[Operator])
+
+
+@dataclass_transform()
+def operator(
+    name: str, options: str | None = None, origin: str = "builtin"
+) -> Callable[[Kind], Kind]:
+    """Registers an operator under its TFLite name, with the name of its options table."""
+
+    def register(kind: Kind) -> Kind:
+        dataclass(eq=False, repr=False)(kind)
+        inputs = list(inspect.signature(kind.reference).parameters.values())[2:]
+        kind.name, kind.options_table, kind.origin = name, options, origin
+        kind.input_names = tuple(each.name for each in inputs)
+        kind.required_inputs = frozenset(each.name for each in inputs if each.default is not None)
+        kind.is_variadic = any(each.kind == each.VAR_POSITIONAL for each in inputs)
+        OPERATORS[name] = kind
+        return kind
+
+    return register
+
+
+def results(returned: Any) -> list[Any]:
+    """What one of an operator's methods returned, as one item for each output."""
+    return returned if isinstance(returned, list) else [returned]
+
+
+def check_type(tensor: Tensor, *allowed: Any) -> DType:
+    if tensor.dtype not in allowed:
+        names = " or ".join(np.dtype(dtype).name for dtype in allowed)
+        raise Error(f"tensor {tensor.name!r} is {tensor.dtype}, and must be {names}")
+    return tensor.dtype
+
+
+def check_rank(tensor: Tensor, *allowed: int) -> Shape:
+    if tensor.rank not in allowed:
+        ranks = " or ".join(map(str, allowed))
+        raise Error(f"tensor {tensor.name!r} is {list(tensor.shape)}, and must have rank {ranks}")
+    return tensor.shape

@@ -1,0 +1,75 @@
+"""Lowers a static graph to steps, by asking each layer's operator."""
+
+from __future__ import annotations
+
+from collections.abc import MutableMapping, Sequence
+from dataclasses import dataclass
+
+from armrun.compiler.builder import Builder
+from armrun.compiler.primitives import Step
+from armrun.compiler.values import INT32, View, constant
+from armrun.errors import Error, located
+from armrun.graph import Graph, Layer, Tensor
+from armrun.ops.base import results
+
+
+@dataclass
+class Lowered:
+    """Steps, and the whole buffers at their edges, which the caller of a run owns."""
+
+    steps: list[Step]
+    inputs: list[View]
+    outputs: list[View]
+    variables: dict[Tensor, View]
+    count: View | None  # of the last layer, if its operator counts its outputs
+
+
+class Views(dict[Tensor, View]):
+    """Each tensor's view. Constants and variables get theirs when they are first asked for."""
+
+    def __init__(self, build: Builder) -> None:
+        self.build = build
+        self.variables: dict[Tensor, View] = {}
+
+    def __missing__(self, tensor: Tensor) -> View:
+        if tensor.is_variable:
+            view = self.build.empty(tensor.shape, tensor.dtype, mutable=True)
+            self.variables[tensor] = view
+        elif tensor.data is not None:
+            view = constant(tensor.data.reshape(tensor.shape), tensor.dtype)
+        else:
+            raise Error(f"tensor {tensor.name!r} is read before it is written")
+        self[tensor] = view
+        return view
+
+
+def lower_layers(
+    build: Builder, layers: Sequence[Layer], views: MutableMapping[Tensor, View]
+) -> View | None:
+    """Appends the layers' steps and enters their outputs in `views`. Returns the last count."""
+    outer, count = build.layer, None
+    for layer in layers:
+        build.layer, operator = layer, layer.operator
+        with located(layer):
+            inputs = operator.arguments([tensor and views[tensor] for tensor in layer.inputs])
+            values = results(operator.lower(build, layer, *inputs))
+            count = build.store(values.pop(), INT32) if operator.counts_outputs else None
+            for tensor, value in zip(layer.outputs, values, strict=True):
+                view = build.store(value, tensor.dtype)
+                assert view.shape == tensor.shape, f"{layer} gave {view.shape} for {tensor}"
+                views[tensor] = view
+    build.layer = outer
+    return count
+
+
+def lower(graph: Graph, build: Builder) -> Lowered:
+    views = Views(build)
+    inputs = [build.empty(tensor.shape, tensor.dtype) for tensor in graph.inputs]
+    views.update(zip(graph.inputs, inputs))
+    count = lower_layers(build, graph.layers, views)
+
+    def leaving(view: View) -> View:
+        return build.assign(build.empty(view.shape, view.dtype), view)
+
+    outputs = [leaving(views[tensor]) for tensor in graph.outputs]
+    return Lowered(build.steps, inputs, outputs, views.variables, count and leaving(count))
