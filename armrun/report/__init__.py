@@ -1,0 +1,1 @@
+"""Tables, JSON, traces and HTML: presentation only."""

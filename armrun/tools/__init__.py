@@ -1,0 +1,1 @@
+"""Benchmarks, validation and comparison. They return data and print nothing."""
