@@ -1,0 +1,55 @@
+"""The `armrun` command. Command NAME is `command` in cli/NAME.py, imported when it is called."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import click
+
+from armrun.errors import Error
+from armrun.report.text import printable
+
+COMMANDS = ("infer", "bench", "validate", "inspect", "compare", "convert", "devices", "tune")
+INTERRUPTED = 130  # what a shell reports for SIGINT
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return importlib.import_module(f"armrun.cli.{cmd_name}").command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on it
+        except (Error, OSError) as error:
+            raise BadInput("\n".join(map(printable, str(error).splitlines()))) from None
+        except MemoryError:
+            raise BadInput("there is not enough memory for this model and input") from None
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="armrun", prog_name="armrun")
+def main() -> None:
+    """Run, time and check TFLite models and YAML networks.
+
+    A MODEL is a .tflite file, a .yaml network, or the name of a built-in network.
+
+    \b
+    Examples:
+      armrun infer model.tflite photo.jpg --labels labels.txt
+      armrun bench model.tflite --vs litert
+      eval "$(_ARMRUN_COMPLETE=bash_source armrun)"   # or zsh_source, fish_source
+    """

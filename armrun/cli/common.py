@@ -1,0 +1,95 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from armrun.data.files import check_writable
+from armrun.graph import Shape
+from armrun.limits import MAX_THREADS
+
+LEVELS = ("neon", "dotprod", "i8mm", "avx2", "avx512", "avx512vnni", "portable")
+CHECK_FAILED = 1
+BAD_INPUT = 2
+
+
+class OutputPath(click.Path):
+    """A file that a command will write. One that cannot be written is refused before any work."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Path:
+        check_writable(Path(value))
+        return Path(value)
+
+
+def _parse_shapes(_ctx: Any, _param: Any, values: tuple[str, ...]) -> dict[str, Shape]:
+    """Shapes by input name. The name is "" where it was left out."""
+    shapes = {}
+    for value in values:
+        name, _, sizes = value.rpartition("=")
+        if not re.fullmatch(r"\d{1,10}([x,]\d{1,10})*", sizes, re.IGNORECASE):
+            raise click.BadParameter(f"{value!r} is not like NAME=1x224x224x3")
+        if name in shapes:
+            raise click.BadParameter(f"{value!r} is a second shape for the same input")
+        shapes[name] = tuple(map(int, re.findall(r"\d+", sizes)))
+    return shapes
+
+
+OPTIONS = {
+    "backend": click.option(
+        "--backend",
+        metavar="LIST",
+        default="cpu,ref",
+        help="Backends in order of preference, from neon (or cpu), opencl, ref and litert.  "
+        "[default: cpu,ref]",
+    ),
+    "threads": click.option(
+        "--threads", type=click.IntRange(1, MAX_THREADS), help="How many CPU threads to use."
+    ),
+    "exact": click.option(
+        "--exact", is_flag=True, help="Round as TFLite's reference kernels do, bit for bit."
+    ),
+    "isa": click.option(
+        "--isa",
+        type=click.Choice(LEVELS, case_sensitive=False),
+        metavar="LEVEL",
+        envvar="ARMRUN_ISA",
+        help=f"Force an instruction set: {', '.join(LEVELS)}.",
+    ),
+    "device": click.option("--device", help="The OpenCL device, as `armrun devices` lists it."),
+    "signature": click.option("--signature", metavar="NAME", help="The model's entry point."),
+    "shape": click.option(
+        "--shape",
+        "shapes",
+        metavar="NAME=1x224x224x3",
+        multiple=True,
+        callback=_parse_shapes,
+        help="The shape of a dynamic input. A model's only input needs no NAME=.",
+    ),
+    "seed": click.option(
+        "--seed", type=click.IntRange(0), metavar="N", default=0, help="The seed of random inputs."
+    ),
+    "json": click.option(
+        "--json", "as_json", is_flag=True, help="Print one JSON document in place of the tables."
+    ),
+}
+
+
+def options(*names: str, without: tuple[str, ...] = ()) -> Callable[[Any], Any]:
+    """Adds the named options to a command, or all of them.
+
+    They arrive as backend, threads, exact, isa, device and signature, which are also the keywords
+    of `armrun.load`, and as shapes, seed and as_json.
+    """
+
+    def add(command: Any) -> Any:
+        for name in reversed(names or tuple(OPTIONS)):
+            if name not in without:
+                command = OPTIONS[name](command)
+        return command
+
+    return add

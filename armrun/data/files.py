@@ -1,0 +1,57 @@
+"""Reading and writing users' files. A file that is written is whole or is left as it was."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from armrun.errors import Error
+
+NAME_CHARACTERS = 80
+
+
+def check_writable(path: Path) -> None:
+    if path.is_dir():
+        raise Error(f"cannot write {path}: it is a folder; name a file")
+    folder = path.resolve().parent
+    if not path.exists() and not folder.is_dir():
+        raise Error(f"cannot write {path}: there is no folder {path.parent}")
+    if not os.access(path if path.exists() else folder, os.W_OK):
+        raise Error(f"cannot write {path}: permission denied")
+
+
+@contextmanager
+def replace(path: str | Path) -> Iterator[BinaryIO]:
+    """Opens a binary file that takes the place of `path` when the block ends well."""
+    path = Path(path)
+    check_writable(path)
+    if path.exists() and not path.is_file():  # such as /dev/stdout, which must stay what it is
+        with path.open("wb") as file:
+            yield file
+        return
+    target = path.resolve()
+    partial = target.with_name(f".armrun-{os.urandom(6).hex()}.part")
+    try:
+        with partial.open("xb") as file:
+            yield file
+        if target.exists():
+            partial.chmod(target.stat().st_mode)
+        partial.replace(target)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: str | Path, text: str) -> None:
+    with replace(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def file_name(name: str) -> str:
+    """A model's or a layer's name as a part of one file name."""
+    return re.sub(r"[^\w-]+", "_", name, flags=re.ASCII).strip("_-")[-NAME_CHARACTERS:]
