@@ -1,0 +1,116 @@
+"""Removes copies, by letting other steps use one side of a copy in place of the other."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from armrun.compiler import primitives as p
+from armrun.compiler.flow import Flow, credit, relocate
+from armrun.compiler.values import Buffer, Value, View, collapse
+
+MAX_USERS = 64  # a buffer with more stays where it is, which keeps the pass linear
+
+
+def remove_copies(flow: Flow) -> None:
+    """Runs last: afterwards one part of a buffer may be written after another has been read."""
+    for at, step in flow:
+        if isinstance(step, p.Copy):
+            _read_from_source(flow, at, step)
+    overwritten = _overwritten(flow)
+    # Backwards, so that the parts of nested concatenations move only once.
+    for at in sorted(flow.steps, reverse=True):
+        step, region = flow.steps[at], flow.regions[at]
+        if not isinstance(step, p.Copy) or (step.output.buffer, region) in overwritten:
+            continue
+        if _write_to_target(flow, at, step) and (step.input.buffer, region) in overwritten:
+            overwritten.add((step.output.buffer, region))
+
+
+def _overwritten(flow: Flow) -> set[tuple[Buffer, int]]:
+    """The buffers, with a region, whose writes must keep their order.
+
+    Writes that add up to a buffer's size are its parts: if they overlapped, some of it would have
+    no value.
+    """
+    writes = defaultdict(list)
+    for at, step in flow:
+        for view in step.writes():
+            writes[view.buffer, flow.regions[at]].append(view)
+    return {
+        (buffer, region)
+        for (buffer, region), views in writes.items()
+        if len(views) > 1
+        and (
+            len(views) != len(flow.writers[buffer])
+            or any(view.walk for view in views)
+            or sum(view.size * view.dtype.itemsize for view in views) != buffer.size_bytes
+        )
+    }
+
+
+def _read_from_source(flow: Flow, at: int, copy: p.Copy) -> None:
+    """A dense copy of something that does not change is only another name for it."""
+    source, target = copy.input, copy.output.buffer
+    if not source.is_dense or source.buffer.is_mutable or source.buffer.data is not None:
+        return
+    if copy.output.is_whole and flow.writers[target] == {at}:
+        _move(flow, at, target, source)
+
+
+def _write_to_target(flow: Flow, at: int, copy: p.Copy) -> bool:
+    """The producers of a copy's source write where it would have put their results."""
+    source, target = copy.input, copy.output
+    if not source.is_whole or not flow.writers[source.buffer]:
+        return False
+    if target.buffer.is_mutable or target.buffer is source.buffer:
+        return False
+    return _move(flow, at, source.buffer, target)
+
+
+def _move(flow: Flow, at: int, buffer: Buffer, layout: View) -> bool:
+    """Drops the copy at `at` and puts `buffer` at `layout`, if all its other users allow it."""
+    if buffer.is_mutable or buffer in flow.external:
+        return False
+    if len(flow.writers[buffer]) + len(flow.readers[buffer]) > MAX_USERS:
+        return False
+    moved = {}
+    for user in sorted((flow.writers[buffer] | flow.readers[buffer]) - {at}):
+        step = flow.regions[user] == flow.regions[at] and _moved(flow.steps[user], buffer, layout)
+        if not step:
+            return False
+        moved[user] = step
+    copy = flow.remove(at)
+    for user, step in moved.items():
+        flow.put(user, step)
+    if moved:
+        credit(next(iter(moved.values())), copy)
+    return True
+
+
+def _moved(step: p.Step, buffer: Buffer, layout: View) -> p.Step | None:
+    changes: dict[str, Any] = {}
+    for name, value in vars(step).items():
+        if not isinstance(value, Value):
+            continue
+        views: dict[View, View] = {}
+        for view in value.views():
+            new = relocate(view, layout) if view.buffer is buffer else view
+            if new is None or not (new is view or layout.is_dense or _takes(step, name, new)):
+                return None
+            views[view] = new
+        changes[name] = value.substitute(views.__getitem__)
+    return replace(step, **changes)
+
+
+def _takes(step: p.Step, field: str, view: View) -> bool:
+    """Whether a step's kernel accepts this view, which may have gaps, for that field."""
+    if isinstance(step, p.Map | p.Copy):
+        return True
+    is_input = isinstance(step, p.Conv) and field == "input"
+    if not is_input and not (isinstance(step, p.Weighted) and field == "output"):
+        return view.is_dense
+    _, (strides,) = collapse(view.shape[:3], [view.strides[:3]])
+    is_even = len(strides) < 2 and all(stride >= view.shape[3] for stride in strides)
+    return is_even and (view.strides[3] == 1 or view.shape[3] == 1)

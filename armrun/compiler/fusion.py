@@ -1,0 +1,30 @@
+"""The passes that make fewer and larger steps, in their order. None changes an integer result."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from armrun.compiler.copies import remove_copies
+from armrun.compiler.epilogues import fuse_epilogues
+from armrun.compiler.flow import Flow
+from armrun.compiler.inlining import inline_maps, join_lookups
+from armrun.compiler.primitives import Step
+from armrun.compiler.values import Buffer
+
+
+def optimise(
+    steps: Sequence[Step], inputs: Collection[Buffer], outputs: Collection[Buffer], fuse: bool
+) -> list[Step]:
+    """Steps that give the same `outputs`, among which are the variables. It uses up `steps`."""
+    flow = Flow(steps, [*inputs, *outputs])
+    flow.prune(outputs)
+    if fuse:
+        join_lookups(flow)
+        flow.prune(outputs)
+        fuse_epilogues(flow)
+        inline_maps(flow)
+        fuse_epilogues(flow)  # an activation that was spelled in several layers is now one map
+        remove_copies(flow)
+    for _, step in flow:
+        step.merged = [layer for layer in dict.fromkeys(step.merged) if layer is not step.layer]
+    return [step for _, step in flow]

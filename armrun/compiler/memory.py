@@ -1,0 +1,130 @@
+"""Places the buffers of a list of steps in one arena, and checks that views stay inside them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from armrun.compiler import primitives as p
+from armrun.compiler.values import Buffer, View
+from armrun.errors import Error
+from armrun.limits import check_memory
+
+Span = tuple[int, int]  # the positions of a first and a last step
+MAX_GAPS_TRIED = 32  # keeps planning linear
+
+
+@dataclass(frozen=True)
+class Plan:
+    offsets: dict[Buffer, int]
+    size_bytes: int
+
+
+def plan(steps: Sequence[p.Step], external: Collection[Buffer], alignment: int = 64) -> Plan:
+    """Offsets for all buffers but constants and `external`. Those in use together never overlap."""
+    born, dying, outside = defaultdict(list), defaultdict(list), set(external)
+    for buffer, (first, last) in _lifetimes(steps).items():
+        if buffer.data is None and buffer not in outside:
+            size = -(-max(buffer.size_bytes, 1) // alignment) * alignment
+            born[first].append((buffer, size))
+            dying[last].append((buffer, size))
+    arena, offsets = _Arena(), {}
+    for at in range(len(steps)):
+        for buffer, size in born.get(at, ()):
+            offsets[buffer] = arena.take(size)
+        for buffer, size in dying.get(at, ()):
+            arena.release(offsets[buffer], offsets[buffer] + size)
+    check_memory(arena.size)
+    return Plan(offsets, arena.size)
+
+
+class _Arena:
+    """Hands out the most recently released space that fits, which is likely still in cache."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._stops: dict[int, int] = {}  # of each gap by its start, oldest first
+        self._starts: dict[int, int] = {}
+
+    def take(self, size: int) -> int:
+        recent = islice(reversed(self._stops.items()), MAX_GAPS_TRIED)
+        at_end = self._starts.get(self.size, self.size)
+        start = next((start for start, stop in recent if stop - start >= size), at_end)
+        stop = self._close(start) if start in self._stops else start
+        if stop > start + size:
+            self.release(start + size, stop)
+        self.size = max(self.size, start + size)
+        return start
+
+    def release(self, start: int, stop: int) -> None:
+        if start in self._starts:
+            start = self._starts[start]
+            self._close(start)
+        if stop in self._stops:
+            stop = self._close(stop)
+        self._stops[start], self._starts[stop] = stop, start
+
+    def _close(self, start: int) -> int:
+        stop = self._stops.pop(start)
+        del self._starts[stop]
+        return stop
+
+
+def _loops(steps: Sequence[p.Step]) -> list[tuple[Span, ...]]:
+    """For each step, the loops that it is in, outermost first."""
+    labels = {step: at for at, step in enumerate(steps) if isinstance(step, p.Label)}
+    ends = {
+        labels[step.target]: at
+        for at, step in enumerate(steps)
+        if isinstance(step, p.Jump | p.Repeat) and labels[step.target] < at
+    }
+    around: tuple[Span, ...] = ()
+    loops = []
+    for at in range(len(steps)):
+        if at in ends:
+            around = (*around, (at, ends[at]))
+        loops.append(around)
+        around = around and tuple(loop for loop in around if loop[1] > at)
+    return loops
+
+
+def _lifetimes(steps: Sequence[p.Step]) -> dict[Buffer, Span]:
+    spans: dict[Buffer, Span] = {}
+    carried = set()  # from one turn of a loop to the next
+    for at, step in enumerate(steps):
+        for view in step.reads() + step.writes():
+            spans[view.buffer] = (spans.get(view.buffer, (at,))[0], at)
+            if view.walk or view.buffer.is_mutable:
+                carried.add(view.buffer)
+    loops = _loops(steps)
+    for buffer, (first, last) in spans.items():
+        for start, end in loops[first] + loops[last]:
+            if buffer in carried or first < start or end < last:
+                spans[buffer] = (min(spans[buffer][0], start), max(spans[buffer][1], end))
+    return spans
+
+
+def check_extents(steps: Sequence[p.Step]) -> None:
+    """Raises `Error` if a view leaves its buffer. Kernels rely on this and check nothing."""
+    repeat = None
+    for step in reversed(steps):
+        if isinstance(step, p.Repeat):
+            repeat = step
+        elif repeat and step is repeat.target:
+            repeat = None
+        for view in step.reads() + step.writes():
+            if view.size and not _is_inside(view, repeat.count if repeat else 1):
+                place = step.layer or "the graph"
+                raise Error(f"{place}: its shapes and options reach outside a tensor")
+
+
+def _is_inside(view: View, turns: int) -> bool:
+    lowest = highest = view.offset
+    for size, stride in zip((turns, *view.shape), (view.walk, *view.strides)):
+        if stride < 0:
+            lowest += (size - 1) * stride
+        else:
+            highest += (size - 1) * stride
+    return lowest >= 0 and (highest + 1) * view.dtype.itemsize <= view.buffer.size_bytes
