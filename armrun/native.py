@@ -1,0 +1,95 @@
+"""Loads the native library, and mirrors its structs and enums from the header text inside it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from armrun.errors import Error
+
+REBUILD = "reinstall armrun, or run `make native` in a checkout"
+FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
+    "armrun_declarations": (ctypes.c_char_p, []),
+    "armrun_features": (ctypes.c_char_p, []),
+    "armrun_levels": (ctypes.c_char_p, []),
+    "armrun_traits": (ctypes.c_void_p, [ctypes.c_char_p]),
+    "armrun_kernel": (ctypes.c_void_p, [ctypes.c_char_p, ctypes.c_char_p]),
+}
+
+
+@cache
+def library() -> ctypes.CDLL:
+    path = os.environ.get("ARMRUN_LIBRARY") or Path(__file__).with_name("libarmrun.so")
+    try:
+        loaded = ctypes.CDLL(str(path))
+        for name, (result, arguments) in FUNCTIONS.items():
+            function = getattr(loaded, name)
+            function.restype, function.argtypes = result, arguments
+    except (OSError, AttributeError) as error:
+        raise Error(f"the native library does not load ({error}); {REBUILD}") from None
+    return loaded
+
+
+def _stale(name: str) -> Error:
+    return Error(f"the native library is out of date: it lacks {name}; {REBUILD}")
+
+
+@cache
+def _declared(keyword: str) -> dict[str, str]:
+    """The body of each struct or of each enum."""
+    text = re.sub(r"//.*", "", library().armrun_declarations().decode())
+    return dict(re.findall(keyword + r" (\w+) \{([^}]*)\}", text))
+
+
+@cache
+def enum(name: str) -> int:
+    """The value of an enumerator, such as kDone. Enums count from zero."""
+    for body in _declared("enum").values():
+        if name in (names := re.findall(r"\w+", body)):
+            return names.index(name)
+    raise _stale(name)
+
+
+@cache
+def struct(name: str) -> Any:
+    """The ctypes class of a struct. Setting a field that it lacks is an error."""
+    if name not in _declared("struct"):
+        raise _stale(name)
+    fields: list[tuple[str, Any]] = []
+    for declaration in _declared("struct")[name].split(";")[:-1]:
+        kind, names = declaration.replace("const ", "").split(None, 1)
+        if kind.endswith("*"):
+            element: Any = ctypes.c_void_p
+        else:
+            element = getattr(ctypes, "c_" + kind.removesuffix("_t"), None) or struct(kind)
+        for field, lengths in re.findall(r"(\w+)((?:\[\d+\])*)", names):
+            whole = element
+            for length in reversed(re.findall(r"\d+", lengths)):
+                whole = whole * int(length)
+            fields.append((field, whole))
+    return type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
+
+
+def make(name: str, /, **fields: Any) -> Any:
+    """A struct with these fields and zeros elsewhere. An array takes a tuple."""
+    try:
+        return struct(name)(**fields)
+    except AttributeError as error:
+        raise _stale(f"a field of {name} ({error})") from None
+
+
+@cache
+def kernel(level: str, name: str) -> int:
+    address: int | None = library().armrun_kernel(level.encode(), name.encode())
+    if not address:
+        raise _stale(f"the kernel {name}")
+    return address
+
+
+@cache
+def traits(level: str) -> Any:
+    return struct("Traits").from_address(library().armrun_traits(level.encode()))

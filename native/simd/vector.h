@@ -1,0 +1,158 @@
+// Vector types, and the operations on them that kernels are written in. Arithmetic, comparisons
+// and ?: come from the compiler's vector extension. Nothing is contracted: use `fma`.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(AR_PORTABLE)
+#define AR_VECTOR_BYTES 16
+#define AR_INSTRUCTIONS "portable.h"
+#elif defined(__AVX512F__)
+#include <immintrin.h>
+#define AR_VECTOR_BYTES 64
+#define AR_INSTRUCTIONS "avx512.h"
+#elif defined(__AVX2__)
+#include <immintrin.h>
+#define AR_VECTOR_BYTES 32
+#define AR_INSTRUCTIONS "avx2.h"
+#else
+#include <arm_neon.h>
+#define AR_VECTOR_BYTES 16
+#define AR_INSTRUCTIONS "neon.h"
+#endif
+
+#define AR_INLINE inline __attribute__((always_inline))
+#define AR_NOINLINE __attribute__((noinline))
+#define AR_UNROLL _Pragma("GCC unroll 32")
+
+namespace armrun {
+namespace {
+
+constexpr int kVectorBytes = AR_VECTOR_BYTES;
+constexpr int kLanes = kVectorBytes / 4;
+
+// The type of quantized activations: what the architecture's dot products take.
+#if defined(__x86_64__)
+using Byte = uint8_t;
+#else
+using Byte = int8_t;
+#endif
+
+template <typename T, int Count = kVectorBytes / sizeof(T)>
+struct VectorOf {
+  typedef T Type __attribute__((vector_size(Count * sizeof(T))));
+};
+template <typename T, int Count = kVectorBytes / sizeof(T)>
+using Vector = typename VectorOf<T, Count>::Type;
+
+using F32 = Vector<float>;
+using I32 = Vector<int32_t>;
+using U32 = Vector<uint32_t>;
+using I64 = Vector<int64_t>;
+using I16 = Vector<int16_t>;
+using U16 = Vector<uint16_t>;
+using I8 = Vector<int8_t>;
+using U8 = Vector<uint8_t>;
+using Bytes = Vector<Byte>;
+
+// With memcpy in place of this, gcc 12 keeps NEON accumulators on the stack.
+template <typename V>
+struct __attribute__((packed, may_alias)) Unaligned {
+  V value;
+};
+
+template <typename V>
+AR_INLINE V load(const void* from) {
+  return static_cast<const Unaligned<V>*>(from)->value;
+}
+
+template <typename V>
+AR_INLINE void store(void* to, V value) {
+  static_cast<Unaligned<V>*>(to)->value = value;
+}
+
+// x - 0 is x for every float, -0 included, so this compiles to a bare broadcast.
+template <typename V, typename T>
+AR_INLINE V splat(T value) {
+  return value - V{};
+}
+
+// For numbers and integer vectors. Each instruction set has its own for float vectors.
+template <typename V>
+AR_INLINE V min(V a, V b) {
+  return b < a ? b : a;
+}
+
+template <typename V>
+AR_INLINE V max(V a, V b) {
+  return b > a ? b : a;
+}
+
+// Stores the first `bytes` of a vector, fewer than all, in pieces that halve.
+template <int Size>
+AR_INLINE void store_pieces(char* to, Vector<uint8_t, Size> value, int bytes) {
+  if constexpr (Size > 8) {
+    union {
+      Vector<uint8_t, Size> whole;
+      Vector<uint8_t, Size / 2> half[2];
+    } split = {value};
+    Vector<uint8_t, Size / 2> rest = split.half[0];
+    if (bytes & Size / 2) store(to, rest), to += Size / 2, rest = split.half[1];
+    store_pieces<Size / 2>(to, rest, bytes);
+  } else {
+    uint64_t rest = (uint64_t)value;
+    if (bytes & 4) store<uint32_t>(to, rest), to += 4, rest >>= 32;
+    if (bytes & 2) store<uint16_t>(to, rest), to += 2, rest >>= 16;
+    if (bytes & 1) store<uint8_t>(to, rest);
+  }
+}
+
+// Loads fewer bytes than a vector holds. The rest are zero.
+template <int Size>
+AR_INLINE Vector<uint8_t, Size> load_pieces(const char* from, int bytes) {
+  if constexpr (Size > 8) {
+    using Half = Vector<uint8_t, Size / 2>;
+    const int skipped = bytes & Size / 2;
+    const Half rest = load_pieces<Size / 2>(from + skipped, bytes);
+    const union {
+      Half half[2];
+      Vector<uint8_t, Size> whole;
+    } joined = {{skipped ? load<Half>(from) : rest, skipped ? rest : Half{}}};
+    return joined.whole;
+  } else {
+    uint64_t value = bytes & 1 ? load<uint8_t>(from + (bytes & 6)) : 0;
+    if (bytes & 2) value = value << 16 | load<uint16_t>(from + (bytes & 4));
+    if (bytes & 4) value = value << 32 | load<uint32_t>(from);
+    return (Vector<uint8_t, 8>)value;
+  }
+}
+
+// Each instruction set defines:
+//   load_bytes(from, n), store_bytes(to, v, n)   the first n of a U8, 0 <= n <= kVectorBytes
+//   fma(a, b, c)                                 a * b + c, fused where the hardware can
+//   min(a, b), max(a, b)                         of F32; NaN if b is NaN
+//   round_to_int(x)                              to nearest, halves to even, for |x| < 2^31
+#include AR_INSTRUCTIONS
+
+// The first `bytes` of a vector, up to all of it. No other memory is touched; the rest loads as 0.
+template <typename V>
+AR_INLINE V load_part(const void* from, int bytes) {
+  return (V)load_bytes(static_cast<const char*>(from), bytes);
+}
+
+template <typename V>
+AR_INLINE void store_part(void* to, V value, int bytes) {
+  store_bytes(static_cast<char*>(to), (U8)value, bytes);
+}
+
+// NaN stays NaN.
+template <typename V>
+AR_INLINE V clamp(V x, V low, V high) {
+  return min(high, max(low, x));
+}
+
+AR_INLINE F32 to_float(I32 x) { return __builtin_convertvector(x, F32); }
+
+}  // namespace
+}  // namespace armrun
