@@ -1,0 +1,6 @@
+"""The `.tflite` file format."""
+
+from armrun.formats.tflite.reader import read
+from armrun.formats.tflite.writer import write
+
+__all__ = ["read", "write"]

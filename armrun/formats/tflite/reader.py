@@ -1,0 +1,197 @@
+"""Reads a `.tflite` file, and checks that its layers can run in their order."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from armrun import limits
+from armrun.errors import Error
+from armrun.formats.flat import Damaged, Document, Table
+from armrun.formats.tflite import schema
+from armrun.formats.tflite.options import read_options
+from armrun.formats.tflite.schema import (
+    CodeSlot,
+    EntrySlot,
+    GraphSlot,
+    LayerSlot,
+    ModelSlot,
+    SignatureSlot,
+)
+from armrun.formats.tflite.tensors import TensorReader
+from armrun.formats.topology import check_nesting, graph_fields
+from armrun.graph import Graph, Layer, Model, Signature, Tensor
+from armrun.ops import OPERATORS
+from armrun.ops.unknown import Unknown
+
+Item = TypeVar("Item")
+
+# What people have in hand when they think that it is a model, by how the file starts.
+LOOKALIKES = {
+    b"version https://git-lfs": "it is a Git LFS pointer; fetch the model with `git lfs pull`",
+    b"<": "it is a web page; download the raw file",
+    b"PK\x03\x04": "it is a zip archive; unpack it, or convert a Keras or PyTorch model first",
+    b"\x1f\x8b": "it is compressed with gzip; unpack it",
+    b"\x89HDF": "it is a Keras model; convert it to .tflite first",
+}
+
+
+def read(content: bytes, name: str) -> Model:
+    """The model's weights are read-only views of `content`."""
+    content = bytes(content)
+    if not content:
+        raise Error("the file is empty")
+    if content[4:8] != schema.IDENTIFIER:
+        start = content[:64].lstrip()
+        causes = (cause for mark, cause in LOOKALIKES.items() if start.startswith(mark))
+        cause = next(causes, "give a .tflite file, or a YAML network whose name ends in .yaml")
+        raise Error(f"not a TFLite model: {cause}")
+    return Reader(Document(content).root()).model(name)
+
+
+def pick(items: Sequence[Item], index: int, noun: str) -> Item:
+    if not 0 <= index < len(items):
+        raise Damaged(f"there is no {noun} {index}")
+    return items[index]
+
+
+def read_code(table: Table) -> tuple[str, Any]:
+    """An operator's name, and its class if armrun has it."""
+    code = max(table.scalar(CodeSlot.OLD_CODE, "b"), table.scalar(CodeSlot.CODE, "i"))
+    if code == schema.CUSTOM_CODE:
+        name, origin = table.text(CodeSlot.CUSTOM_NAME) or "CUSTOM", "custom"
+    else:
+        name, origin = schema.operator_names().get(code, f"BUILTIN_{code}"), "builtin"
+    kind = OPERATORS.get(name)
+    return name, kind if kind and kind.origin == origin else None
+
+
+class Reader:
+    def __init__(self, root: Table) -> None:
+        version = root.scalar(ModelSlot.VERSION, "I")
+        if version != schema.VERSION:
+            raise Error(f"its schema version is {version}, and armrun reads {schema.VERSION}")
+        self.root = root
+        self.codes = [read_code(table) for table in root.tables(ModelSlot.CODES)]
+        self.tensors = TensorReader(root.tables(ModelSlot.BUFFERS))
+        self.graphs: list[Graph] = []
+
+    def model(self, name: str) -> Model:
+        root, tables = self.root, self.root.tables(ModelSlot.GRAPHS)
+        if not tables:
+            raise Damaged("it has no graph")
+        count = sum(table.span(GraphSlot.LAYERS, 4)[1] for table in tables)
+        if count > limits.MAX_LAYERS:
+            raise Error(f"it has {count} layers, past the limit of {limits.MAX_LAYERS}")
+        # They all exist before any is read, because a layer may call a later one.
+        for index, table in enumerate(tables):
+            self.graphs.append(Graph(table.text(GraphSlot.NAME) or f"graph_{index}", [], [], []))
+        tensors = [self.graph(graph, table) for graph, table in zip(self.graphs, tables)]
+        check_nesting(self.graphs)
+
+        model = Model(name, self.graphs, content=root.document.content)
+        model.description = root.text(ModelSlot.DESCRIPTION)
+        for table in root.tables(ModelSlot.SIGNATURES):
+            model.signatures[table.text(SignatureSlot.KEY)] = self.signature(table, tensors)
+        for table in root.tables(ModelSlot.METADATA):
+            data = self.tensors.buffer(table.scalar(EntrySlot.INDEX, "I"))
+            root.document.spend(data.size)
+            model.metadata[table.text(EntrySlot.NAME)] = data.tobytes()
+        return model
+
+    def graph(self, graph: Graph, table: Table) -> list[Tensor]:
+        """Fills the graph, and returns its tensors by index."""
+        stored = enumerate(table.tables(GraphSlot.TENSORS))
+        tensors = [self.tensors.read(each, index) for index, each in stored]
+        graph.inputs = pick_tensors(tensors, table, GraphSlot.INPUTS)
+        graph.outputs = pick_tensors(tensors, table, GraphSlot.OUTPUTS)
+        written: set[Tensor] = set()
+        for tensor in graph.inputs:
+            tensor.data = None  # what the caller gives replaces any stored value
+            self.mark_written(tensor, written)
+        for index, each in enumerate(table.tables(GraphSlot.LAYERS)):
+            name, kind = pick(self.codes, each.scalar(LayerSlot.CODE, "I"), "operator code")
+            try:
+                layer = self.layer(each, name, kind, tensors)
+                for tensor in layer.given_inputs:
+                    self.check_readable(tensor, written)
+                for tensor in layer.outputs:
+                    self.mark_written(tensor, written)
+            except Error as error:
+                raise Error(f"layer {index} ({name}): {error}") from None
+            layer.index = index
+            graph.layers.append(layer)
+        for tensor in graph.outputs:
+            self.check_readable(tensor, written)
+        return tensors
+
+    def check_readable(self, tensor: Tensor, written: set[Tensor]) -> None:
+        if tensor in written or tensor.data is not None or tensor.is_variable:
+            return
+        if tensor.size == 0:  # an empty constant looks like one without a buffer
+            tensor.data = np.empty(tensor.shape, tensor.dtype)
+        elif tensor not in self.tensors.lacking:
+            raise Damaged(f"tensor {tensor.name!r} is read before it is written")
+
+    def mark_written(self, tensor: Tensor, written: set[Tensor]) -> None:
+        if tensor in written or tensor.data is not None:
+            raise Damaged(f"tensor {tensor.name!r} is written twice")
+        written.add(tensor)
+
+    def layer(self, table: Table, name: str, kind: Any, tensors: list[Tensor]) -> Layer:
+        indices = table.numbers(LayerSlot.INPUTS)
+        inputs = [None if index == -1 else pick(tensors, index, "tensor") for index in indices]
+        outputs = pick_tensors(tensors, table, LayerSlot.OUTPUTS)
+        lacking = self.tensors.lacking
+        lacks = [lacking[tensor] for tensor in inputs + outputs if tensor in lacking]
+        if kind is None:
+            operator = Unknown(name)
+        elif lacks and not graph_fields(kind):  # inside a subgraph, the layer at fault is named
+            operator = Unknown(f"{name} on {lacks[0]}")
+        elif kind.origin == "custom":
+            operator = read_custom(kind, table)
+        else:
+            operator = kind(**read_options(kind, table, self.graphs))
+        intermediates = pick_tensors(tensors, table, LayerSlot.INTERMEDIATES)
+        label = outputs[0].name if outputs else name.lower()
+        return Layer(label, operator, inputs, outputs, intermediates)
+
+    def signature(self, table: Table, tensors: list[list[Tensor]]) -> Signature:
+        index = table.scalar(SignatureSlot.GRAPH, "I")
+        graph = pick(self.graphs, index, "subgraph")
+
+        def named(slot: int, ends: list[Tensor]) -> dict[str, Tensor]:
+            find = functools.partial(pick, tensors[index], noun="tensor")
+            found = {
+                entry.text(EntrySlot.NAME): find(entry.scalar(EntrySlot.INDEX, "I"))
+                for entry in table.tables(slot)
+            }
+            table.document.spend(len(ends))
+            if not set(found.values()) <= set(ends):
+                raise Damaged("a signature names a tensor that is no input or output")
+            return found
+
+        inputs = named(SignatureSlot.INPUTS, graph.inputs)
+        return Signature(graph, inputs, named(SignatureSlot.OUTPUTS, graph.outputs))
+
+
+def pick_tensors(tensors: list[Tensor], table: Table, slot: int) -> list[Tensor]:
+    return [pick(tensors, index, "tensor") for index in table.numbers(slot)]
+
+
+def read_custom(kind: Any, table: Table) -> Any:
+    offset = table.scalar(LayerSlot.CUSTOM_OFFSET, "Q")
+    if offset > 1:
+        data = table.document.view(offset, table.scalar(LayerSlot.CUSTOM_SIZE, "Q")).tobytes()
+        table.document.spend(len(data))
+    else:
+        data = table.raw(LayerSlot.CUSTOM)
+    try:
+        return kind.from_custom(data)
+    except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError, struct.error):
+        # FlexBuffers has no error of its own for bytes that it cannot read.
+        raise Damaged("its options cannot be read") from None

@@ -1,0 +1,194 @@
+"""Reads a tensor's type, quantization and data, however they are stored."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from armrun import limits
+from armrun.errors import Error, require
+from armrun.formats.flat import Damaged, Table
+from armrun.formats.tflite.schema import (
+    TYPES,
+    BufferSlot,
+    LevelSlot,
+    QuantizationSlot,
+    SparsitySlot,
+    TensorSlot,
+)
+from armrun.graph import Array, DType, Quantization, Shape, Tensor
+
+OPAQUE = np.dtype("V1")  # stands for every type that armrun cannot compute with
+HELD_AS = {"int4": "int8", "resource": "int32"}
+LACKING = ("string", "variant", "bfloat16", *TYPES[TYPES.index("int2") :])
+DTYPES = {name: np.dtype(HELD_AS.get(name, name)) for name in TYPES if name not in LACKING}
+ZERO_POINT_RANGES = {"int8": (-128, 127), "uint8": (0, 255), "int16": (-32768, 32767)}
+INDEX_CODES = {1: "i", 2: "H", 3: "B"}
+
+
+class TensorReader:
+    """Reads the tensors of one file."""
+
+    def __init__(self, buffers: list[Table]) -> None:
+        self.buffers = buffers
+        self.lacking: dict[Tensor, str] = {}  # tensors that no layer can use, and what they are
+        self.copied_bytes = 0
+
+    def buffer(self, index: int) -> Array:
+        if index >= len(self.buffers):
+            if index:
+                raise Damaged(f"there is no buffer {index}")
+            return np.empty(0, np.uint8)
+        table = self.buffers[index]
+        offset = table.scalar(BufferSlot.OFFSET, "Q")
+        if offset > 1:
+            return table.document.view(offset, table.scalar(BufferSlot.SIZE, "Q"))
+        return table.view(BufferSlot.DATA)
+
+    def read(self, table: Table, index: int) -> Tensor:
+        code = table.scalar(TensorSlot.TYPE, "B")
+        stored = TYPES[code] if code < len(TYPES) else f"type {code}"
+        shape = () if stored == "resource" else table.numbers(TensorSlot.SHAPE)
+        name = table.text(TensorSlot.NAME) or f"tensor_{index}"
+        tensor = Tensor(name, shape, DTYPES.get(stored, OPAQUE), index=index)
+        try:
+            self.fill(tensor, table, stored)
+        except Error as error:
+            raise Error(f"tensor {name!r}: {error}") from None
+        return tensor
+
+    def fill(self, tensor: Tensor, table: Table, stored: str) -> None:
+        signature = table.numbers(TensorSlot.SIGNATURE)
+        if -1 in tensor.shape:  # some exporters put the signature in the shape's place
+            signature = tensor.shape
+            tensor.shape = tuple(1 if size == -1 else size for size in signature)
+        limits.check_shape(tensor.shape, tensor.dtype.itemsize)
+        if -1 in signature and len(signature) == tensor.rank:
+            tensor.shape_signature = tuple(
+                -1 if free == -1 else size for free, size in zip(signature, tensor.shape)
+            )
+        tensor.is_variable = table.scalar(TensorSlot.IS_VARIABLE, "?", False)
+        quantization = table.table(TensorSlot.QUANTIZATION)
+        if tensor.dtype == OPAQUE:
+            self.lacking[tensor] = f"{stored} tensors"
+        elif quantization and quantization.scalar(QuantizationSlot.DETAILS_TYPE, "B"):
+            self.lacking[tensor] = "block-quantized tensors"
+        elif table.scalar(TensorSlot.OTHER_FILE, "I"):
+            self.lacking[tensor] = "weights in another file"
+        else:
+            raw = self.buffer(table.scalar(TensorSlot.BUFFER, "I"))
+            sparsity = table.table(TensorSlot.SPARSITY)
+            if raw.size or sparsity:
+                tensor.data = self.data(tensor, raw, stored, sparsity)
+            tensor.quantization = quantization and read_quantization(quantization, tensor)
+
+    def data(self, tensor: Tensor, raw: Array, stored: str, sparsity: Table | None) -> Array:
+        dtype = tensor.dtype
+        if sparsity or stored in ("int4", "bool") or raw.ctypes.data % dtype.alignment:
+            self.copied_bytes += tensor.nbytes
+            limits.check_memory(self.copied_bytes)
+        if sparsity is None:
+            return decode(raw, stored, dtype, tensor.size).reshape(tensor.shape)
+        places = sparse_places(sparsity, tensor.shape, 2 * raw.size)
+        dense = np.zeros(tensor.size, dtype)
+        dense[places] = decode(raw, stored, dtype, places.size)
+        return dense.reshape(tensor.shape)
+
+
+def decode(raw: Array, stored: str, dtype: DType, count: int) -> Array:
+    """The first values of a buffer; in place, unless they are packed or misaligned."""
+    size_bytes = (count + 1) // 2 if stored == "int4" else count * dtype.itemsize
+    if raw.size < size_bytes:
+        raise Damaged(f"{count} values need {size_bytes} bytes, and {raw.size} are stored")
+    raw = raw[:size_bytes]
+    if stored == "int4":
+        pairs = raw.view(np.int8)
+        return np.stack([pairs << 4 >> 4, pairs >> 4], axis=1).ravel()[:count]
+    values = raw != 0 if stored == "bool" else raw.view(dtype)
+    return values if values.flags.aligned else values.copy()
+
+
+def read_quantization(table: Table, tensor: Tensor) -> Quantization | None:
+    scales = table.array(QuantizationSlot.SCALES, "f")
+    if not scales.size or (scales.size == 1 and scales[0] == 0 and tensor.data is None):
+        return None
+    zero_points = table.array(QuantizationSlot.ZERO_POINTS, "q").view(np.int64)
+    if zero_points.size != scales.size:
+        if zero_points.size > 1:
+            raise Error(f"it has {scales.size} scales and {zero_points.size} zero points")
+        zero_points = np.full(scales.size, zero_points.sum())
+    # Old converters gave a depthwise layer's bias the axis of its weights.
+    has_axis = scales.size > 1 and tensor.rank > 1
+    axis = table.scalar(QuantizationSlot.AXIS, "i") if has_axis else 0
+    quantization = Quantization(scales, zero_points, axis)
+    check_quantization(quantization, tensor)
+    return quantization
+
+
+def check_quantization(quantization: Quantization, tensor: Tensor) -> None:
+    scales, axis = quantization.scales, quantization.axis
+    if scales.size > 1 and not (0 <= axis < tensor.rank and tensor.shape[axis] == scales.size):
+        raise Error(f"it has {scales.size} scales for axis {axis} of {list(tensor.shape)}")
+    smallest, largest = extremes(scales)
+    require(0 <= smallest <= largest < math.inf, "its scale is negative or not finite")
+    low, high = ZERO_POINT_RANGES.get(tensor.dtype.name, (-(2**31), 2**31 - 1))
+    smallest, largest = extremes(quantization.zero_points)
+    if smallest < low or largest > high:
+        raise Error(f"its zero point is outside the range of {tensor.dtype}")
+
+
+def extremes(values: Array) -> tuple[float, float]:
+    return (values.item(),) * 2 if values.size == 1 else (values.min(), values.max())
+
+
+def sparse_places(sparsity: Table, shape: Shape, most_values: int) -> Array:
+    """Where each stored value goes in the flattened dense tensor."""
+    order = sparsity.numbers(SparsitySlot.ORDER)
+    block_map = sparsity.numbers(SparsitySlot.BLOCK_MAP)
+    levels = sparsity.tables(SparsitySlot.LEVELS)
+    count = len(shape) + len(block_map)
+    if len(levels) != count or sorted(order) != list(range(count)):
+        raise Damaged("its sparse levels do not match its shape")
+
+    # A block is one more axis, which takes the low part of another's index.
+    sizes, strides = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    for place, axis in enumerate(block_map, len(shape)):
+        block = levels[order.index(place)].scalar(LevelSlot.SIZE, "i")
+        if not 0 <= axis < len(shape) or block < 1 or sizes[axis] % block:
+            raise Damaged("its sparse blocks do not divide its shape")
+        sizes.append(block)
+        strides.append(strides[axis])
+        sizes[axis] //= block
+        strides[axis] *= block
+
+    places = np.zeros(1, np.int64)
+    for level, axis in zip(levels, order):
+        if level.scalar(LevelSlot.IS_SPARSE, "b"):
+            counts, indices = sparse_level(level, places.size, sizes[axis])
+            places = np.repeat(places, counts) + indices * strides[axis]
+            continue
+        # Each position is backed by a stored value or by a later level's segment.
+        too_many = places.size * sizes[axis] > max(most_values, level.document.size)
+        if too_many or level.scalar(LevelSlot.SIZE, "i") != sizes[axis]:
+            raise Damaged("its sparse levels do not match its shape")
+        places = np.add.outer(places, np.arange(sizes[axis]) * strides[axis]).ravel()
+    return places
+
+
+def sparse_level(level: Table, positions: int, size: int) -> tuple[Array, Array]:
+    """How many indices each position of the level above has, and those indices."""
+
+    def vector(type_slot: int, slot: int) -> Array:
+        table, code = level.table(slot), INDEX_CODES.get(level.scalar(type_slot, "B"))
+        if table is None or code is None:
+            raise Damaged("its sparse indices are missing")
+        return table.array(0, code).astype(np.int64)
+
+    segments = vector(LevelSlot.SEGMENTS_TYPE, LevelSlot.SEGMENTS)
+    indices = vector(LevelSlot.INDICES_TYPE, LevelSlot.INDICES)
+    counts = np.diff(segments)
+    is_whole = segments.size == positions + 1 and segments[0] == 0 and segments[-1] == indices.size
+    if not is_whole or np.any(counts < 0) or np.any((indices < 0) | (indices >= size)):
+        raise Damaged("its sparse indices are out of range")
+    return counts, indices

@@ -1,0 +1,147 @@
+"""Writes a model as a `.tflite` file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from armrun.errors import Error, located, require
+from armrun.formats import flat
+from armrun.formats.flat import Tree
+from armrun.formats.tflite import schema
+from armrun.formats.tflite.options import write_options
+from armrun.formats.tflite.schema import (
+    BufferSlot,
+    CodeSlot,
+    EntrySlot,
+    GraphSlot,
+    LayerSlot,
+    ModelSlot,
+    QuantizationSlot,
+    SignatureSlot,
+    TensorSlot,
+)
+from armrun.formats.topology import tensors_of, with_subgraphs
+from armrun.graph import Array, Graph, Layer, Model, Signature, Tensor
+from armrun.ops.unknown import Unknown
+
+# A version only tells an old runtime to refuse a model: each kernel takes every type that it
+# knows at any version in its range. That range starts at 1, except for these.
+FIRST_VERSIONS = {"BROADCAST_TO": 2}
+MAX_DATA_BYTES = 2000 << 20  # a FlatBuffer's offsets end at 2 GiB
+
+
+def write(model: Model) -> bytes:
+    return flat.build(describe(model), schema.IDENTIFIER)
+
+
+def describe(model: Model) -> Tree:
+    """The tables of the model's file."""
+    writer = Writer(with_subgraphs(model.graphs))
+    graphs = [writer.graph(graph) for graph in writer.graphs]
+    metadata = [
+        entry(name, writer.buffer(np.frombuffer(data, np.uint8)))
+        for name, data in model.metadata.items()
+    ]
+    return {
+        ModelSlot.VERSION: np.uint32(schema.VERSION),
+        ModelSlot.CODES: [describe_code(name, origin) for name, origin in writer.codes],
+        ModelSlot.GRAPHS: graphs,
+        ModelSlot.DESCRIPTION: model.description or None,
+        ModelSlot.BUFFERS: writer.buffers,
+        ModelSlot.METADATA: metadata or None,
+        ModelSlot.SIGNATURES: [writer.signature(*each) for each in model.signatures.items()],
+    }
+
+
+def entry(name: str, index: int) -> Tree:
+    return {EntrySlot.NAME: name, EntrySlot.INDEX: np.uint32(index)}
+
+
+def describe_code(name: str, origin: str) -> Tree:
+    code = schema.CUSTOM_CODE if origin == "custom" else schema.codes("BuiltinOperator")[name]
+    return {
+        CodeSlot.OLD_CODE: np.int8(min(code, schema.LAST_OLD_CODE)),
+        CodeSlot.CUSTOM_NAME: name if origin == "custom" else None,
+        CodeSlot.VERSION: np.int32(FIRST_VERSIONS.get(name, 1)),
+        CodeSlot.CODE: np.int32(code),
+    }
+
+
+class Writer:
+    """Numbers the parts of a model as it describes them."""
+
+    def __init__(self, graphs: list[Graph]) -> None:
+        self.graphs = {graph: index for index, graph in enumerate(graphs)}
+        self.tensors: dict[Graph, dict[Tensor, int]] = {}
+        self.codes: dict[tuple[str, str], int] = {}
+        self.buffers: list[Tree] = [{}]  # the first is the empty one
+        self.data_bytes = 0
+
+    def buffer(self, data: Array) -> int:
+        self.data_bytes += data.nbytes
+        require(self.data_bytes <= MAX_DATA_BYTES, "its weights are past the limit of 2000 MiB")
+        self.buffers.append({BufferSlot.DATA: data.ravel().view(np.uint8)})
+        return len(self.buffers) - 1
+
+    def indices(self, graph: Graph, tensors: Iterable[Tensor | None]) -> Array:
+        return np.array([self.tensors[graph][t] if t else -1 for t in tensors], np.int32)
+
+    def graph(self, graph: Graph) -> Tree:
+        self.tensors[graph] = {tensor: index for index, tensor in enumerate(tensors_of(graph))}
+        return {
+            GraphSlot.LAYERS: [self.layer(graph, layer) for layer in graph.layers],
+            GraphSlot.TENSORS: [self.tensor(tensor) for tensor in self.tensors[graph]],
+            GraphSlot.INPUTS: self.indices(graph, graph.inputs),
+            GraphSlot.OUTPUTS: self.indices(graph, graph.outputs),
+            GraphSlot.NAME: graph.name,
+        }
+
+    def tensor(self, tensor: Tensor) -> Tree:
+        if tensor.dtype.name not in schema.TYPES:
+            raise Error(f"tensor {tensor.name!r} has a type that armrun cannot write")
+        table: Tree = {
+            TensorSlot.SHAPE: np.array(tensor.shape, np.int32),
+            TensorSlot.TYPE: np.int8(schema.TYPES.index(tensor.dtype.name)),
+            TensorSlot.NAME: tensor.name,
+            TensorSlot.IS_VARIABLE: np.bool_(tensor.is_variable),
+            TensorSlot.HAS_RANK: np.True_,
+        }
+        if tensor.data is not None:
+            table[TensorSlot.BUFFER] = np.uint32(self.buffer(np.asarray(tensor.data, tensor.dtype)))
+        if tensor.shape_signature:
+            table[TensorSlot.SIGNATURE] = np.array(tensor.shape_signature, np.int32)
+        if quantization := tensor.quantization:
+            table[TensorSlot.QUANTIZATION] = {
+                QuantizationSlot.SCALES: np.asarray(quantization.scales, np.float32),
+                QuantizationSlot.ZERO_POINTS: np.asarray(quantization.zero_points, np.int64),
+                QuantizationSlot.AXIS: np.int32(quantization.axis),
+            }
+        return table
+
+    def layer(self, graph: Graph, layer: Layer) -> Tree:
+        operator = layer.operator
+        with located(f"{layer} {layer.name!r}"):
+            require(not isinstance(operator, Unknown), "armrun does not know this operator")
+            require(operator.origin != "armrun", "TFLite has no such operator")
+            if operator.origin == "custom":
+                table = {LayerSlot.CUSTOM: np.frombuffer(operator.to_custom(), np.uint8)}
+            else:
+                table = write_options(operator, self.graphs)
+        code = self.codes.setdefault((operator.name, operator.origin), len(self.codes))
+        return table | {
+            LayerSlot.CODE: np.uint32(code),
+            LayerSlot.INPUTS: self.indices(graph, layer.inputs),
+            LayerSlot.OUTPUTS: self.indices(graph, layer.outputs),
+            LayerSlot.INTERMEDIATES: self.indices(graph, layer.intermediates),
+        }
+
+    def signature(self, key: str, signature: Signature) -> Tree:
+        indices = self.tensors[signature.graph]
+        return {
+            SignatureSlot.INPUTS: [entry(n, indices[t]) for n, t in signature.inputs.items()],
+            SignatureSlot.OUTPUTS: [entry(n, indices[t]) for n, t in signature.outputs.items()],
+            SignatureSlot.KEY: key,
+            SignatureSlot.GRAPH: np.uint32(self.graphs[signature.graph]),
+        }

@@ -1,0 +1,66 @@
+"""What every reader and writer needs to know about the graphs inside layers."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+from armrun import limits
+from armrun.errors import Error
+from armrun.graph import Graph, Tensor
+
+
+@functools.cache
+def graph_fields(kind: type) -> tuple[str, ...]:
+    """The options of an operator that hold a subgraph."""
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return tuple(field.name for field in fields if "Graph" in str(field.type))
+
+
+def subgraphs(graph: Graph) -> Iterator[Graph]:
+    """The graphs that this one's layers call, once for each call."""
+    for layer in graph.layers:
+        for name in graph_fields(type(layer.operator)):
+            if called := getattr(layer.operator, name):
+                yield called
+
+
+def with_subgraphs(graphs: list[Graph]) -> list[Graph]:
+    """These graphs, and then all others that they call."""
+    found, seen = list(graphs), set(graphs)
+    for graph in found:
+        for called in subgraphs(graph):
+            if called not in seen:
+                seen.add(called)
+                found.append(called)
+    return found
+
+
+def tensors_of(graph: Graph) -> list[Tensor]:
+    tensors = list(graph.inputs)
+    for layer in graph.layers:
+        tensors += layer.given_inputs + layer.intermediates + layer.outputs
+    return list(dict.fromkeys(tensors + graph.outputs))
+
+
+def check_nesting(graphs: list[Graph]) -> None:
+    """Refuses graphs that call themselves, or that grow too large once calls are written out."""
+    known: dict[Graph, tuple[int, int]] = {}
+
+    def measure(graph: Graph, callers: tuple[Graph, ...]) -> tuple[int, int]:
+        if graph in callers:
+            raise Error(f"subgraph {graph.name!r} calls itself")
+        if graph not in known and len(callers) <= limits.MAX_NESTING:
+            inner = [measure(called, (*callers, graph)) for called in subgraphs(graph)]
+            depth = max((depth + 1 for depth, _ in inner), default=0)
+            known[graph] = depth, len(graph.layers) + sum(count for _, count in inner)
+        depth, count = known.get(graph, (0, 0))
+        if len(callers) + depth > limits.MAX_NESTING:
+            raise Error(f"its subgraphs are nested past the limit of {limits.MAX_NESTING}")
+        if count > limits.MAX_LAYERS:
+            raise Error(f"it has {count} layers, past the limit of {limits.MAX_LAYERS}")
+        return depth, count
+
+    for graph in graphs:
+        measure(graph, ())
