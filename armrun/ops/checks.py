@@ -1,0 +1,73 @@
+"""Checks that the `shapes` methods of several families make."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from armrun.errors import Error, require
+from armrun.graph import Shape, Tensor
+from armrun.ops.base import check_type
+
+TYPE_NAMES = ("float32", "float16", "int32", "uint8", "int64")  # in the schema's order
+INDEX_TYPES = (np.int32, np.int64, np.int16)
+
+
+def check_axis(axis: int, rank: int) -> int:
+    """An axis that may count from the end, counted from the start."""
+    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def check_size(tensor: Tensor, size: int) -> None:
+    if tensor.size != size:
+        raise Error(f"tensor {tensor.name!r} has {tensor.size} values, and must have {size}")
+
+
+def check_shape(tensor: Tensor, shape: Sequence[int]) -> None:
+    if tensor.shape != tuple(shape):
+        raise Error(f"tensor {tensor.name!r} is {list(tensor.shape)}, and must be {list(shape)}")
+
+
+def check_same_type(first: Tensor, *others: Tensor) -> None:
+    for tensor in others:
+        check_type(tensor, first.dtype)
+
+
+def check_scale(*tensors: Tensor) -> None:
+    """Each must have one usable scale, and a zero point that its type can hold."""
+    for tensor in tensors:
+        usable = tensor.scales.size == 1 and 0 < tensor.scale < np.inf
+        require(usable, f"tensor {tensor.name!r} must have one positive scale")
+        limits = np.iinfo(tensor.dtype)
+        inside = limits.min <= tensor.zero_point <= limits.max
+        require(inside, f"the zero point of tensor {tensor.name!r} is outside {tensor.dtype}")
+
+
+def is_scaled(tensor: Tensor) -> bool:
+    """Whether arithmetic heeds its quantization. That of wider integers is ignored."""
+    return tensor.is_quantized and tensor.dtype.itemsize <= 2
+
+
+def integers(tensor: Tensor, count: int | None = None) -> list[int]:
+    """The values of a tensor of sizes or axes."""
+    check_type(tensor, *INDEX_TYPES)
+    if count is not None:
+        check_size(tensor, count)
+    return tensor.values.ravel().tolist()
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    if len(set(shapes)) == 1:
+        return shapes[0]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(str(list(shape)) for shape in shapes)
+        raise Error(f"shapes {listed} do not broadcast") from None
+
+
+def replaced(shape: Shape, axis: int, *sizes: int) -> Shape:
+    """The shape with one axis exchanged for any number of others."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])

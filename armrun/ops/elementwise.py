@@ -1,0 +1,143 @@
+"""What elementwise operators share: type rules, broadcasting, and lowering to a table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from armrun.compiler.builder import Builder
+from armrun.compiler.values import Value, View, table
+from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.ops.base import Operator, check_type, operator
+from armrun.ops.checks import broadcast, check_same_type, check_scale, is_scaled
+from armrun.ops.rounding import away, saturate
+
+FLOATS: tuple[Any, ...] = (np.float32, np.float16)
+SCALED: tuple[Any, ...] = (np.int8, np.uint8, np.int16)
+INTEGERS: tuple[Any, ...] = (*SCALED, np.int32, np.int64, np.uint16, np.uint32)
+
+
+def tabulate(build: Builder, x: View, function: Callable[[Array], Array]) -> Value:
+    """Any function of an 8- or 16-bit value, by trying it on every one."""
+    limits = np.iinfo(x.dtype)
+    with np.errstate(all="ignore"):
+        entries = function(np.arange(limits.min, limits.max + 1, dtype=x.dtype))
+    if x.dtype.itemsize == entries.dtype.itemsize == 1:
+        return build.lookup(x, entries)
+    return table(entries.astype(np.int16), x - limits.min)
+
+
+def widened(x: Array) -> Array:
+    """float16 is computed in float32."""
+    return x.astype(np.float32) if x.dtype == np.float16 else x
+
+
+def centre(x: Array, tensor: Tensor) -> Array:
+    """Steps from the zero point, as int64."""
+    return x.astype(np.int64) - tensor.zero_point
+
+
+class Elementwise(Operator):
+    """A subclass defines these, each with one argument for each input:
+
+    plain(*arrays)                the definition for floats, and for integers without a scale
+    expression(*values)           the same for a backend
+    quantized(layer, *steps)      steps from the output's zero point, given those of the inputs
+    """
+
+    plain_types: ClassVar[tuple[Any, ...]] = FLOATS
+    scaled_types: ClassVar[tuple[Any, ...]] = ()  # where there is none, a scale is ignored
+
+    plain: Callable[..., Any]
+    expression: Callable[..., Any]
+    quantized: Callable[..., Any]
+
+    def is_quantized(self, layer: Layer) -> bool:
+        x = layer.input()
+        return x.dtype in self.scaled_types and (is_scaled(x) or x.dtype not in self.plain_types)
+
+    def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
+        check_type(inputs[0], *dict.fromkeys(self.plain_types + self.scaled_types))
+        check_same_type(*inputs)
+        if self.is_quantized(layer):
+            check_scale(*inputs, *(each for each in layer.outputs if each.dtype.kind in "iu"))
+        return broadcast(*(tensor.shape for tensor in inputs))
+
+    def compute(self, layer: Layer, *arrays: Array) -> Array:
+        output = layer.output
+        if not self.is_quantized(layer):
+            return np.asarray(self.plain(*map(widened, arrays))).astype(output.dtype, copy=False)
+        steps = self.quantized(layer, *map(centre, arrays, layer.given_inputs))
+        return steps if output.dtype == bool else saturate(steps + output.zero_point, output.dtype)
+
+
+class Unary(Elementwise):
+    def quantized(self, layer: Layer, x: Array) -> Array:
+        """TFLite samples the function: at every 8-bit value, and at every 128th 16-bit one."""
+        source, output = layer.input(), layer.output
+        if source.dtype == np.int16:
+            return _interpolated(self.plain, x + source.zero_point, source, output)
+        real = self.plain(x.astype(np.float32) * np.float32(source.scale))
+        return away(real * (1 / np.float32(output.scale)))
+
+    def reference(self, layer: Layer, x: Array) -> Array:
+        return self.compute(layer, x)
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        if self.is_quantized(layer):
+            return tabulate(build, x, lambda every: self.reference(layer, every))
+        return self.expression(x)
+
+
+def _interpolated(function: Callable[..., Any], x: Array, source: Tensor, output: Tensor) -> Array:
+    """Linear between 513 samples, each moved by half the error at its interval's middle."""
+    ends = np.array([-32768, 32767], np.float32)
+    low, high = (ends - source.zero_point) * np.float32(source.scale)
+    bottom, top = (ends - output.zero_point) * np.float32(output.scale)
+    step, gain = (high - low) / np.float32(512), np.float32(65536) / (top - bottom)
+    points = low + np.arange(513, dtype=np.float32) * step
+    values, middles = (function(at) * gain for at in (points, points[:-1] + step / np.float32(2)))
+    samples = away(values[:-1])
+    error = away((values[1:] + samples) / 2) - away(middles)
+    last = away(function(np.array([high])) * gain)
+    knots = saturate(np.append(samples - np.nan_to_num(away(error / 2)), last), np.int16)
+    index = 256 + (x >> 7)
+    slope = (knots[index + 1] - knots[index]).astype(np.int64)
+    return knots[index] + ((slope * (x & 127) + 64) >> 7) - output.zero_point
+
+
+class Binary(Elementwise):
+    """A subclass with scaled types also defines lower_quantized(build, layer, a, b)."""
+
+    lower_quantized: Callable[..., Any]
+
+    def reference(self, layer: Layer, a: Array, b: Array) -> Array:
+        return self.compute(layer, a, b)
+
+    def lower(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
+        if not self.is_quantized(layer):
+            return self.expression(a, b)
+        if a.dtype.itemsize == 1 and layer.output.dtype != bool:
+            shape = layer.output.shape
+            if b.size == 1 and (right := b.data) is not None:
+                x = build.reshape(a, shape)
+                return tabulate(build, x, lambda every: self.reference(layer, every, right.ravel()))
+            if a.size == 1 and (left := a.data) is not None:
+                x = build.reshape(b, shape)
+                return tabulate(build, x, lambda every: self.reference(layer, left.ravel(), every))
+        return self.lower_quantized(build, layer, a, b)
+
+
+def define(
+    kind: type[Elementwise],
+    name: str,
+    options: str | None,
+    plain: Callable[..., Any],
+    expression: Callable[..., Any],
+    **attributes: Any,
+) -> None:
+    """Registers an operator that has no options and is no more than a pair of functions."""
+    methods = {"plain": staticmethod(plain), "expression": staticmethod(expression)}
+    operator(name, options)(type(name.title().replace("_", ""), (kind,), methods | attributes))
