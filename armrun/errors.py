@@ -15,6 +15,10 @@ class Unsupported(Error):
 class DataDependent(Error):
     """A shape follows values that are known only at run time."""
 
+    def __init__(self, message: str, tensor: object = None) -> None:
+        super().__init__(message)
+        self.tensor = tensor  # the one whose values were asked for
+
 
 def require(condition: object, message: str) -> None:
     if not condition:
@@ -23,9 +27,18 @@ def require(condition: object, message: str) -> None:
 
 @contextmanager
 def located(place: object) -> Iterator[None]:
-    """Puts a file or a layer in front of the message of any error raised inside."""
+    """Puts a file or a layer in front of the message of any error raised inside.
+
+    A damaged file can hold any numbers, so NumPy's and Python's complaints about them become
+    errors too.
+    """
     try:
         yield
     except Error as error:
         error.args = (f"{place}: {error}",)
         raise
+    except MemoryError:
+        raise Error(f"{place}: there is not enough memory for it") from None
+    except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise Error(f"{place}: its tensors or options are not valid ({cause})") from error

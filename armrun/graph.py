@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -81,7 +82,7 @@ class Tensor:
     def values(self) -> Array:
         """The data of a tensor that decides a shape. Asking is how an operator says so."""
         if self.data is None or self.is_variable:
-            raise DataDependent(f"its shape depends on the values of {self.name!r}")
+            raise DataDependent(f"its shape depends on the values of {self.name!r}", self)
         return self.data
 
     def __repr__(self) -> str:
@@ -126,6 +127,23 @@ class Graph:
     inputs: list[Tensor]
     outputs: list[Tensor]
     layers: list[Layer]
+
+    def walk(self) -> Iterator[Layer]:
+        """Its layers, and then those of every graph that they call, each once."""
+        graphs, seen = [self], {self}
+        for graph in graphs:
+            for layer in graph.layers:
+                yield layer
+                for value in vars(layer.operator).values():
+                    if isinstance(value, Graph) and value not in seen:
+                        graphs.append(value)
+                        seen.add(value)
+
+    def free_tensors(self) -> list[Tensor]:
+        """What it reads or gives that is neither a constant nor made by one of its layers."""
+        made = {tensor for layer in self.layers for tensor in layer.outputs}
+        read = [tensor for layer in self.layers for tensor in layer.given_inputs] + self.outputs
+        return [t for t in dict.fromkeys(read) if t not in made and not t.is_constant]
 
 
 @dataclass(eq=False)

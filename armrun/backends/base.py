@@ -8,7 +8,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
+
+import numpy as np
 
 from armrun.graph import Array, Graph, Layer, Tensor
 
@@ -23,7 +25,7 @@ class Options:
     winograd: bool = True
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class StepInfo:
     """One row of a profile. A layer may have no step, or several."""
 
@@ -32,6 +34,7 @@ class StepInfo:
     merged: tuple[Layer, ...] = ()  # other layers whose work this step does
     multiply_adds: int = 0
     bytes_moved: int = 0
+    backend: str = ""  # filled in by placement
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,22 @@ class Memory:
     state_bytes: int = 0
     scratch_bytes: int = 0  # the arena and the threads' own buffers
 
+    @property
+    def total_bytes(self) -> int:
+        return self.weights_bytes + self.state_bytes + self.scratch_bytes
+
+    def __add__(self, other: Memory) -> Memory:
+        return Memory(*(a + b for a, b in zip(astuple(self), astuple(other))))
+
+
+def deliver(arrays: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
+    """Copies results as `Instance.run` promises: to new arrays, or into the given ones."""
+    if outputs is None:
+        return [np.array(array, order="C") for array in arrays]
+    for array, output in zip(arrays, outputs):
+        output[...] = array
+    return list(outputs)
+
 
 class Instance(ABC):
     """Runs a program. The caller checks the arrays, and makes one call at a time."""
@@ -61,6 +80,9 @@ class Instance(ABC):
     @abstractmethod
     def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Event]]:
         """As `run`, with the steps timed."""
+
+    def reset(self) -> None:  # noqa: B027
+        """Clears any state that it keeps outside the arrays that it was given."""
 
 
 @dataclass(eq=False)

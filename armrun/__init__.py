@@ -1,0 +1,40 @@
+"""Runs and profiles TFLite models and YAML networks on NEON, x86 SIMD and OpenCL.
+
+The names in `__all__` and the command line are public. Everything else is internal.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from armrun.errors import Error
+
+if TYPE_CHECKING:
+    from armrun.interpreter import Interpreter
+    from armrun.network import Network, load
+    from armrun.profiler import Profiler, scope
+    from armrun.workload import Operand, Workload
+
+__version__ = "0.1.0"
+__all__ = ["Error", "Interpreter", "Network", "Operand", "Profiler", "Workload", "load", "scope"]
+
+# Imported on first use, so that `armrun --help` does not wait for NumPy.
+_MODULES = {
+    "Interpreter": "interpreter",
+    "Network": "network",
+    "Operand": "workload",
+    "Profiler": "profiler",
+    "Workload": "workload",
+    "load": "network",
+    "scope": "profiler",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'armrun' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"armrun.{_MODULES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

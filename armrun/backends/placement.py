@@ -1,0 +1,160 @@
+"""Gives each layer of a static graph to the first backend that takes it, in few segments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from armrun.backends.base import Backend, Event, Instance, Program, deliver
+from armrun.errors import Unsupported
+from armrun.graph import Array, Graph, Layer, Tensor
+
+Refusals = dict[Layer, dict[str, str]]  # why each backend, by name, did not take a layer
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """A preferred backend did not take a layer, or is absent if `layer` is None."""
+
+    layer: Layer | None
+    refused_by: str
+    reason: str
+    backend: str  # the one that runs in its place
+
+    def __str__(self) -> str:
+        if self.layer is None:
+            return f"{self.backend} runs in place of {self.refused_by}: {self.reason}"
+        return f"{self.layer} runs on {self.backend}, not on {self.refused_by}: {self.reason}"
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """Layers that run on one backend without a break."""
+
+    backend: Backend
+    program: Program
+
+
+def choose(layer: Layer, backends: Sequence[Backend], reasons: dict[str, str]) -> Backend | None:
+    """The first backend that takes a layer. The reasons of those before it join `reasons`."""
+    for backend in backends:
+        if backend.name not in reasons:
+            if (reason := backend.refusal(layer)) is None:
+                return backend
+            reasons[backend.name] = reason.removeprefix(f"{layer}: ")
+    return None
+
+
+def place(graph: Graph, backends: Sequence[Backend]) -> tuple[list[Segment], list[Fallback]]:
+    """Compiles the graph. Raises `Unsupported` with all the layers that no backend takes."""
+    if not graph.layers:
+        return [], []
+    try:  # asking about each layer costs about as much as compiling, so try without
+        return [_compile(backends[0], graph)], []
+    except Unsupported as error:
+        failure = str(error)
+    refusals: Refusals = {layer: {} for layer in graph.layers}
+    chosen = _choose_all(backends, refusals)
+    if all(backend is backends[0] for backend in chosen.values()):
+        _refuse(graph, backends[0], failure, refusals)
+    while True:
+        segments, chosen = [], _choose_all(backends, refusals)
+        for backend, part in split(graph, chosen):
+            try:
+                segments.append(_compile(backend, part))
+            except Unsupported as error:
+                _refuse(part, backend, str(error), refusals)
+                break
+        else:
+            return segments, [
+                Fallback(layer, name, reason, chosen[layer].name)
+                for layer, reasons in refusals.items()
+                for name, reason in reasons.items()
+            ]
+
+
+def _compile(backend: Backend, graph: Graph) -> Segment:
+    program = backend.compile(graph)
+    for step in program.steps:
+        step.backend = backend.name
+    return Segment(backend, program)
+
+
+def _refuse(graph: Graph, backend: Backend, reason: str, refusals: Refusals) -> None:
+    """Notes that a backend took these layers and then failed to build them."""
+    for layer in graph.layers:
+        refusals[layer][backend.name] = reason
+
+
+def _choose_all(backends: Sequence[Backend], refusals: Refusals) -> dict[Layer, Backend]:
+    chosen = {}
+    left: dict[str, list[Layer]] = {}
+    for layer, reasons in refusals.items():
+        if backend := choose(layer, backends, reasons):
+            chosen[layer] = backend
+        else:
+            why = "; ".join(f"{name}: {reason}" for name, reason in reasons.items())
+            left.setdefault(why, []).append(layer)
+    if left:
+        lines = [
+            f"  {first}{f' and {len(more)} more' if more else ''}: {why}"
+            for why, (first, *more) in left.items()
+        ]
+        advice = "add ref to the list of backends, as in `--backend neon,ref`"
+        raise Unsupported("\n".join([f"no listed backend takes these layers; {advice}:", *lines]))
+    return chosen
+
+
+def split(graph: Graph, chosen: Mapping[Layer, Backend]) -> list[tuple[Backend, Graph]]:
+    """Puts each layer in the earliest segment of its backend that has all that it reads."""
+    parts: list[tuple[Backend, Graph]] = []
+    ready: dict[Tensor, int] = {}  # the segment that makes a tensor, or last touched a variable
+    for layer in graph.layers:
+        at = max((ready.get(tensor, 0) for tensor in layer.given_inputs), default=0)
+        while at < len(parts) and parts[at][0] is not chosen[layer]:
+            at += 1
+        if at == len(parts):
+            parts.append((chosen[layer], Graph(graph.name, [], [], [])))
+        parts[at][1].layers.append(layer)
+        variables = [tensor for tensor in layer.given_inputs if tensor.is_variable]
+        ready.update((tensor, at) for tensor in layer.outputs + variables)
+    wanted = set(graph.outputs)
+    for _, part in reversed(parts):
+        part.inputs = [t for t in part.free_tensors() if not t.is_variable]
+        part.outputs = [t for layer in part.layers for t in layer.outputs if t in wanted]
+        wanted.update(part.inputs)
+    return parts
+
+
+class Chain(Instance):
+    """Runs segments in turn, and hands arrays from one to the next."""
+
+    def __init__(
+        self, graph: Graph, segments: Sequence[Segment], state: Mapping[Tensor, Array]
+    ) -> None:
+        self.graph, self.state = graph, state
+        self.parts = [(s.program.graph, s.program.instantiate(state)) for s in segments]
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
+        values = dict(zip(self.graph.inputs, inputs))
+        for part, instance in self.parts:
+            values.update(zip(part.outputs, instance.run([values[t] for t in part.inputs])))
+        return deliver(self._outputs(values), outputs)
+
+    def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Event]]:
+        values, events = dict(zip(self.graph.inputs, inputs)), []
+        for part, instance in self.parts:
+            arrays, more = instance.profile([values[tensor] for tensor in part.inputs])
+            values.update(zip(part.outputs, arrays))
+            events += more
+        return deliver(self._outputs(values)), events
+
+    def _outputs(self, values: dict[Tensor, Array]) -> list[Array]:
+        return [
+            values[t]
+            if t in values
+            else self.state[t]
+            if t.is_variable
+            else t.values.reshape(t.shape)
+            for t in self.graph.outputs
+        ]

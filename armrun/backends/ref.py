@@ -1,0 +1,69 @@
+"""The `ref` backend: each operator's NumPy definition, one layer at a time."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from armrun.backends.base import Backend, Event, Instance, Memory, Program, StepInfo, deliver
+from armrun.graph import Array, Graph, Layer, Tensor
+from armrun.limits import check_memory
+from armrun.ops.evaluate import last_uses, run_graph
+
+
+class RefBackend(Backend):
+    name = "ref"
+    level = f"numpy {np.__version__}"
+
+    def refusal(self, layer: Layer) -> str | None:
+        return None
+
+    def compile(self, graph: Graph) -> Program:
+        read = {tensor for layer in graph.walk() for tensor in layer.given_inputs}
+        memory = Memory(
+            sum(tensor.nbytes for tensor in read if tensor.is_constant),
+            sum(tensor.nbytes for tensor in read if tensor.is_variable),
+            _peak_bytes(graph),
+        )
+        check_memory(memory.total_bytes)
+        return RefProgram(graph, [_step(layer) for layer in graph.layers], memory)
+
+
+def _step(layer: Layer) -> StepInfo:
+    moved = sum(tensor.nbytes for tensor in layer.given_inputs + layer.outputs)
+    return StepInfo(layer, "numpy", (), layer.operator.multiply_adds(layer), moved)
+
+
+def _peak_bytes(graph: Graph) -> int:
+    """The most that computed tensors hold at once. NumPy's temporaries come on top."""
+    held = peak = 0
+    for layer, finished in last_uses(graph).items():
+        held += sum(tensor.nbytes for tensor in layer.outputs)
+        peak = max(peak, held)
+        held -= sum(tensor.nbytes for tensor in finished)
+    return peak
+
+
+class RefProgram(Program):
+    def instantiate(self, state: Mapping[Tensor, Array]) -> Instance:
+        return RefInstance(self, state)
+
+
+@dataclass(eq=False)
+class RefInstance(Instance):
+    program: Program
+    state: Mapping[Tensor, Array]
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
+        return deliver(run_graph(self.program.graph, inputs, None, self.state), outputs)
+
+    def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Event]]:
+        times = [time.perf_counter_ns()]
+        outputs = run_graph(
+            self.program.graph, inputs, lambda *_: times.append(time.perf_counter_ns()), self.state
+        )
+        spans = zip(self.program.steps, times, times[1:])
+        return deliver(outputs), [Event(step, 0, start, end) for step, start, end in spans]

@@ -1,0 +1,295 @@
+"""`load`, and the `Network` that it returns."""
+
+from __future__ import annotations
+
+import copy
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from armrun import backends, formats, profiler
+from armrun.backends.base import Backend, Event, Options
+from armrun.backends.placement import Fallback
+from armrun.backends.plans import Plan, Planner, Record, Runner
+from armrun.errors import Error, Unsupported, located, require
+from armrun.graph import Array, DType, Graph, Layer, Model, Shape, Tensor
+from armrun.limits import MAX_THREADS
+from armrun.ops.specialize import placeholder
+from armrun.ops.unknown import check_operators
+
+Shapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int]]  # in order, or some by name
+_recording = profiler.current.get
+
+
+def load(
+    path: str | Path, backend: str | Sequence[str] = backends.DEFAULT, **options: Any
+) -> Network:
+    """Reads and compiles a .tflite file, a YAML network or a built-in network by name.
+
+    The options are those of `Network`. If anything falls back, a warning says why.
+    """
+    require(isinstance(path, str | os.PathLike), f"a model is a path, not {type(path).__name__}")
+    with profiler.scope("load", model=str(path)):
+        with profiler.scope("read"):
+            model = formats.read_model(path)
+        network = Network(model, backend, **options)
+    if fallbacks := network.fallbacks:
+        more = f" (`fallbacks` has {len(fallbacks) - 1} more)" if fallbacks[1:] else ""
+        warnings.warn(f"{model.name}: {fallbacks[0]}{more}", RuntimeWarning, stacklevel=2)
+    return network
+
+
+class Network:
+    """A compiled model with its own state. Several threads may call it, and they take turns.
+
+    backend    a name or a preference list: each layer goes to the first that takes it
+    threads    by default, the cores that this process may use
+    exact      integer layers give the bytes of TFLite's reference kernels
+    isa        forces an instruction set; by default $ARMRUN_ISA, or else the best one
+    device     picks an OpenCL device
+    signature  a named entry point, in place of the first subgraph
+    shapes     the input shapes to compile for now, in place of those in the file
+    fuse       merges layers into fewer steps
+    winograd   allows Winograd's method for float 3x3 convolutions
+
+    `inputs` and `outputs` describe the tensors at those shapes, in the order that `run` has them.
+    """
+
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+
+    def __init__(
+        self,
+        model: Model,
+        backend: str | Sequence[str] = backends.DEFAULT,
+        *,
+        threads: int | None = None,
+        exact: bool = False,
+        isa: str | None = None,
+        device: str | None = None,
+        signature: str | None = None,
+        shapes: Shapes | None = None,
+        fuse: bool = True,
+        winograd: bool = True,
+    ) -> None:
+        threads = min(backends.default_threads(), MAX_THREADS) if threads is None else threads
+        if not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
+            raise Error(f"threads must be a number from 1 to {MAX_THREADS}, not {threads!r}")
+        isa = isa or os.environ.get("ARMRUN_ISA") or None
+        self.options = Options(int(threads), bool(exact), isa, device, fuse, winograd)
+        self._names = backends.parse_names(backend)
+        if self._names == ["litert"] and model.content is None:
+            with located(model.name):
+                model = formats.tflite.read(formats.tflite.write(model), model.name)
+        self.model = model
+        self._runner = Runner(Planner(model, self._names, self.options))
+        self._enter(signature, shapes)
+
+    def _enter(self, signature: str | None, shapes: Shapes | None) -> None:
+        self.signature = signature
+        self._steady: tuple[Sequence[tuple[Shape, DType]], Any] = ((), None)
+        with located(self.model.name):
+            self.graph, self.inputs, self.outputs = entry_point(self.model, signature)
+            if self._names != ["litert"]:
+                check_operators(self.graph)
+            for tensor, shape in zip(self.inputs, self._complete(shapes)):
+                tensor.shape = shape
+        try:
+            plan = self.plan()
+        except Error as error:
+            # The size that a file stores for a dynamic dimension need not be one that can run.
+            dynamic = any(-1 in (tensor.shape_signature or ()) for tensor in self.inputs)
+            if shapes or not dynamic or isinstance(error, Unsupported):
+                raise
+            return
+        self._runner.instance(plan)
+        if not plan.deferred and self._names != ["litert"]:
+            for tensor, static in zip(self.outputs, plan.graph.outputs):
+                tensor.shape = static.shape
+
+    def run(self, *inputs: Array) -> list[Array]:
+        """Runs once, on arrays in the inputs' own types. Returns new arrays.
+
+        It takes any shapes that the model allows, and compiles for them on first use.
+        """
+        expected, run = self._steady
+        if run and len(inputs) == len(expected) and not _recording():
+            for array, (shape, dtype) in zip(inputs, expected):
+                if type(array) is not ndarray or array.shape != shape or array.dtype != dtype:
+                    break
+            else:
+                with self._runner.lock:
+                    return run(inputs)
+        if _recording():
+            return self.profile(*inputs)[0]
+        return self._run(inputs, None)
+
+    def profile(self, *inputs: Array) -> tuple[list[Array], list[Event]]:
+        """As `run`, and also an event for each thread's work on each step."""
+        record = Record()
+        with profiler.scope("inference", model=self.model.name) as span:
+            outputs = self._run(inputs, record)
+        if span:
+            span.children += _workload_spans(record.events)
+        return outputs, record.events
+
+    def layer_outputs(self, *inputs: Array) -> list[tuple[Layer, list[Array]]]:
+        """Runs once, and gives each layer with its outputs. Folded layers are left out.
+
+        This takes a plan of its own, because the usual one merges layers and reuses memory.
+        """
+        record = Record(every_layer=True)
+        self._run(inputs, record)
+        return record.layer_outputs
+
+    def _run(self, inputs: Sequence[Any], record: Record | None) -> list[Array]:
+        with located(self.model.name):
+            arrays = self._checked(inputs)
+            with self._runner.lock:
+                outputs = self._runner.run(self.graph, arrays, record)
+                if record is None:
+                    plan = self._runner.planner.plan(self.graph, [array.shape for array in arrays])
+                    run: Callable[..., Any] = self._runner.instance(plan).run
+                    expected = [(array.shape, array.dtype) for array in arrays]
+                    self._steady = (expected, None if plan.stage.rest else run)
+        return outputs
+
+    def _checked(self, inputs: Sequence[Any]) -> list[Array]:
+        if len(inputs) != len(self.inputs):
+            raise Error(f"it is given {len(inputs)} arrays, and its inputs are {self.inputs}")
+        for tensor, array in zip(self.inputs, inputs):
+            if not isinstance(array, ndarray | np.generic):
+                raise Error(f"input {tensor} must be a NumPy array, not {type(array).__name__}")
+            if array.dtype != tensor.dtype:
+                how = f", with scale {tensor.scale:g} and zero point {tensor.zero_point}"
+                raise Error(
+                    f"input {tensor.name!r} must be {tensor.dtype}"
+                    f"{how if tensor.is_quantized else ''}, and the array is {array.dtype}"
+                )
+            check_input_shape(tensor, array.shape)
+        return [np.asarray(array) for array in inputs]
+
+    def _complete(self, shapes: Shapes | None) -> list[Shape]:
+        """A checked shape for each input."""
+        names = [tensor.name for tensor in self.inputs]
+        if not shapes or isinstance(shapes, Mapping):
+            named = dict(shapes or {})
+            for name in named:
+                require(name in names, f"it has no input {name!r}; its inputs are {self.inputs}")
+            shapes = [named.get(tensor.name, tensor.shape) for tensor in self.inputs]
+        if len(shapes) != len(names):
+            raise Error(f"it is given {len(shapes)} shapes, and its inputs are {self.inputs}")
+        complete = [tuple(map(int, shape)) for shape in shapes]
+        for tensor, shape in zip(self.inputs, complete):
+            check_input_shape(tensor, shape)
+        return complete
+
+    def plan(self, shapes: Shapes | None = None) -> Plan:
+        """What runs for these input shapes: the static graph, placement, steps and memory."""
+        with located(self.model.name):
+            return self._runner.planner.plan(self.graph, self._complete(shapes))
+
+    @property
+    def backends(self) -> list[Backend]:
+        """The listed backends that this machine has. Each has a `name` and a `level`."""
+        return self._runner.planner.backends
+
+    @property
+    def fallbacks(self) -> list[Fallback]:
+        """Each absent backend, and each layer compiled so far that a preferred backend refused."""
+        planner = self._runner.planner
+        with planner.lock:
+            plans = [plan for kept in planner.plans.values() for plan in kept.values()]
+        found = planner.absent + [fallback for plan in plans for fallback in plan.fallbacks]
+        return list({str(fallback): fallback for fallback in found}.values())
+
+    def reset(self) -> None:
+        """Gives LSTM state and variables their first values again."""
+        with self._runner.lock:
+            self._runner.reset(list(self._runner.state))
+
+    def clone(self) -> Network:
+        """A network with fresh state that shares the packed weights and can run alongside."""
+        twin = copy.copy(self)
+        twin._runner, twin._steady = Runner(self._runner.planner), ((), None)
+        return twin
+
+    def with_signature(self, signature: str | None, shapes: Shapes | None = None) -> Network:
+        """Another entry point of this network. The two share their variables."""
+        other = copy.copy(self)
+        other._enter(signature, shapes)
+        return other
+
+    def __copy__(self) -> Network:
+        twin = object.__new__(Network)
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle is the model and the options, without the state."""
+        model = self.model
+        source = model if model.content is None else (bytes(model.content), model.name)
+        options = {**vars(self.options), "signature": self.signature}
+        return _unpickle, (source, self._names, options)
+
+    def __repr__(self) -> str:
+        where = ", ".join(f"{backend.name} ({backend.level})" for backend in self.backends)
+        return f"<Network {self.model.name!r} on {where}: {self.inputs} -> {self.outputs}>"
+
+
+def _unpickle(source: Any, names: list[str], options: dict[str, Any]) -> Network:
+    model = source if isinstance(source, Model) else formats.tflite.read(*source)
+    return Network(model, names, **options)
+
+
+def entry_point(model: Model, signature: str | None) -> tuple[Graph, list[Tensor], list[Tensor]]:
+    """A signature's graph, or the first, with its inputs and outputs as callers name them."""
+    graph, input_names, output_names = model.graphs[0], {}, {}
+    if signature is not None:
+        if signature not in model.signatures:
+            known = ", ".join(model.signatures) or "none"
+            raise Error(f"it has no signature {signature!r}; it has {known}")
+        chosen = model.signatures[signature]
+        graph = chosen.graph
+        input_names = {tensor: name for name, tensor in chosen.inputs.items()}
+        output_names = {tensor: name for name, tensor in chosen.outputs.items()}
+    inputs, outputs = (
+        [replace(placeholder(tensor), name=names.get(tensor, tensor.name)) for tensor in tensors]
+        for tensors, names in ((graph.inputs, input_names), (graph.outputs, output_names))
+    )
+    return graph, inputs, outputs
+
+
+def check_input_shape(tensor: Tensor, shape: Shape) -> None:
+    allowed = tensor.shape_signature or tensor.shape
+    fits = len(shape) == len(allowed) and all(a in (n, -1) for n, a in zip(shape, allowed))
+    if not fits and shape != tensor.shape:
+        wanted = ", ".join("any" if size < 0 else str(size) for size in allowed)
+        raise Error(f"input {tensor.name!r} must have shape [{wanted}], not {list(shape)}")
+
+
+def _workload_spans(events: Sequence[Event]) -> list[profiler.Span]:
+    """A span for each layer's turn, with a child for each thread's work in its kernels."""
+    spans = []
+    ordered = sorted(events, key=lambda event: event.start_ns)
+    for layer, group in groupby(ordered, lambda event: event.step.layer):
+        turn = list(group)
+        kernels = [
+            profiler.Span(event.step.kernel, event.start_ns, event.end_ns, {"thread": event.thread})
+            for event in turn
+        ]
+        details = {"backend": turn[0].step.backend}
+        if layer:
+            details |= {"operator": layer.operator.name, "layer": layer.index}
+        end_ns = max(event.end_ns for event in turn)
+        name = layer.name if layer else turn[0].step.kernel
+        spans.append(profiler.Span(name, turn[0].start_ns, end_ns, details, kernels))
+    return spans

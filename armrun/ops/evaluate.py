@@ -1,0 +1,102 @@
+"""Checks layers, and runs them by their operators' NumPy definitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from armrun.errors import Error, located, require
+from armrun.graph import Array, Graph, Layer, Tensor
+from armrun.limits import check_shape
+from armrun.ops.base import results
+
+Watch = Callable[[Layer, list[Any], list[Array]], None]  # a layer, its inputs and its outputs
+
+
+class State(dict[Tensor, Array]):
+    """The values of variables. Each gets its first values when it is first asked for."""
+
+    def __missing__(self, variable: Tensor) -> Array:
+        self[variable] = np.empty(variable.shape, variable.dtype)
+        self.reset(variable)
+        return self[variable]
+
+    def reset(self, variable: Tensor) -> None:
+        """In place, because running programs hold the array's address."""
+        zero = variable.zero_point if variable.dtype == np.int8 else 0
+        self[variable][...] = np.array(zero) if variable.data is None else variable.data
+
+
+def infer(layer: Layer) -> None:
+    """Checks a layer whose inputs have shapes, and sets the shapes of its outputs."""
+    shapes = results(layer.operator.shapes(layer, *layer.operator.arguments(layer.inputs)))
+    if len(shapes) != len(layer.outputs):
+        raise Error(f"it has {len(layer.outputs)} outputs, and must have {len(shapes)}")
+    for tensor, shape in zip(layer.outputs, shapes):
+        tensor.shape = tuple(map(int, shape))
+        check_shape(tensor.shape, tensor.dtype.itemsize)
+
+
+def run_layer(layer: Layer, arrays: Sequence[Array | None]) -> list[Array]:
+    """The outputs of an inferred layer, given an array or None for each of its inputs."""
+    operator = layer.operator
+    with np.errstate(all="ignore"):
+        values = results(operator.reference(layer, *operator.arguments(arrays)))
+        outputs = [
+            np.asarray(value).astype(tensor.dtype, copy=False)
+            for tensor, value in zip(layer.outputs, values, strict=True)
+        ]
+    for tensor, output in zip(layer.outputs, outputs):
+        fits = output.shape == tensor.shape or operator.counts_outputs
+        require(fits, f"it gave {list(output.shape)} for {tensor}")
+    if any(tensor.is_variable for tensor in layer.given_inputs):
+        return [output.copy() for output in outputs]  # they could be views of the variable
+    return outputs
+
+
+def last_uses(graph: Graph) -> dict[Layer, list[Tensor]]:
+    """For each layer, the computed tensors that nothing needs after it."""
+    last: dict[Tensor, Layer] = {}
+    for layer in graph.layers:
+        last.update((tensor, layer) for tensor in layer.given_inputs if tensor in last)
+        last.update((tensor, layer) for tensor in layer.outputs)
+    for tensor in graph.outputs:
+        last.pop(tensor, None)
+    uses: dict[Layer, list[Tensor]] = {layer: [] for layer in graph.layers}
+    for tensor, layer in last.items():
+        uses[layer].append(tensor)
+    return uses
+
+
+def run_graph(
+    graph: Graph, arrays: Sequence[Array], watch: Watch | None = None, state: Any = None
+) -> list[Array]:
+    """Runs a graph whose layers are all inferred, calling `watch` after each.
+
+    Variables are updated in `state`, or start afresh without one. An output may share memory with
+    an input or a constant.
+    """
+    values = dict(zip(graph.inputs, arrays, strict=True))
+    state = State() if state is None else state
+
+    def value(tensor: Tensor) -> Array:
+        if tensor in values:
+            return values[tensor]
+        if tensor.is_variable:
+            return state[tensor]
+        if tensor.data is None:
+            raise Error(f"tensor {tensor.name!r} is read before it is written")
+        return tensor.data.reshape(tensor.shape)
+
+    for layer, finished in last_uses(graph).items():
+        with located(layer):
+            inputs = [None if tensor is None else value(tensor) for tensor in layer.inputs]
+            outputs = run_layer(layer, inputs)
+        values.update(zip(layer.outputs, outputs))
+        if watch:
+            watch(layer, inputs, outputs)
+        for tensor in finished:
+            del values[tensor]
+    return [value(tensor) for tensor in graph.outputs]
