@@ -62,6 +62,14 @@ def lower_layers(
     return count
 
 
+def lower_call(build: Builder, graph: Graph, arguments: Sequence[View]) -> list[View]:
+    """Appends a subgraph's steps. Every variable that it uses is among its inputs."""
+    views = Views(build)
+    views.update(zip(graph.inputs, arguments, strict=True))
+    lower_layers(build, graph.layers, views)
+    return [views[tensor] for tensor in graph.outputs]
+
+
 def lower(graph: Graph, build: Builder) -> Lowered:
     views = Views(build)
     inputs = [build.empty(tensor.shape, tensor.dtype) for tensor in graph.inputs]

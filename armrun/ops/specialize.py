@@ -16,6 +16,7 @@ import numpy as np
 from armrun.errors import DataDependent, Error, located, require
 from armrun.graph import Array, Graph, Layer, Shape, Tensor
 from armrun.limits import MAX_LAYERS, MAX_NESTING, check_memory, check_shape
+from armrun.ops.base import OPERATORS
 from armrun.ops.evaluate import infer, run_layer
 from armrun.ops.unknown import check_operators
 
@@ -74,7 +75,8 @@ class Specializer:
 
     def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Appends a graph's layers, with these static tensors as its inputs. Gives its outputs."""
-        if [tensor.dtype for tensor in graph.inputs] != [tensor.dtype for tensor in arguments]:
+        agree = (a.dtype == b.dtype or b.is_variable for a, b in zip(graph.inputs, arguments))
+        if len(graph.inputs) != len(arguments) or not all(agree):
             raise Error(f"graph {graph.name!r} takes {graph.inputs}, and is given {arguments}")
         statics = dict(zip(graph.inputs, arguments))
         for layer in graph.layers:
@@ -114,6 +116,12 @@ class Specializer:
             return layer.operator.expand(self, layer)
         finally:
             self.calls.pop()
+
+    def keep(self, layer: Layer) -> list[Tensor]:
+        """Infers a layer of static inputs, and appends it even if those are constant."""
+        infer(layer)
+        self.layers.append(layer)
+        return layer.outputs
 
     def add(self, layer: Layer) -> list[Tensor]:
         """Infers a layer of static inputs, and folds it or appends it."""
@@ -191,6 +199,10 @@ def first_stage(
         check_shape(tensor.shape, tensor.dtype.itemsize)
     specializer = Specializer(resources)
     layers = specializer.layers
+    for tensor in graph.inputs:
+        if tensor.is_variable:  # state that the caller passes in
+            assign = OPERATORS["ASSIGN_VARIABLE"]()
+            layers.append(Layer(tensor.name, assign, [tensor, statics.pop(tensor)], []))
     stage = Stage(
         Graph(graph.name, [placeholder(t) if t.is_constant else t for t in inputs], [], [])
     )
