@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from armrun import __version__
 from armrun.errors import Error
 from armrun.report.text import printable
 
@@ -41,7 +42,7 @@ class Commands(click.Group):
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="armrun", prog_name="armrun")
+@click.version_option(__version__, prog_name="armrun")
 def main() -> None:
     """Run, time and check TFLite models and YAML networks.
 

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
 from armrun.data.files import check_writable
+from armrun.data.random import aliases, input_shapes
+from armrun.errors import located
+from armrun.formats import read_model
 from armrun.graph import Shape
 from armrun.limits import MAX_THREADS
+from armrun.network import Network, entry_point
 
 LEVELS = ("neon", "dotprod", "i8mm", "avx2", "avx512", "avx512vnni", "portable")
 CHECK_FAILED = 1
@@ -77,6 +81,15 @@ OPTIONS = {
         "--json", "as_json", is_flag=True, help="Print one JSON document in place of the tables."
     ),
 }
+
+
+def open_network(source: str, shapes: Mapping[str, Shape], **settings: Any) -> Network:
+    """Compiles a model as the common options say."""
+    model = read_model(source)
+    with located(source):
+        graph = entry_point(model, settings["signature"])[0]
+        sizes = input_shapes(graph, shapes, aliases(model, graph)) if shapes else None
+    return Network(model, shapes=sizes, **settings)
 
 
 def options(*names: str, without: tuple[str, ...] = ()) -> Callable[[Any], Any]:

@@ -14,6 +14,17 @@ from armrun.errors import Error
 NAME_CHARACTERS = 80
 
 
+def read_text(path: Path, limit_bytes: int) -> str:
+    with path.open("rb") as file:
+        content = file.read(limit_bytes + 1)
+    if len(content) > limit_bytes:
+        raise Error(f"it is longer than {limit_bytes} bytes, the limit for such a file")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise Error(f"it is not UTF-8 text (at byte {error.start}); save it as UTF-8") from None
+
+
 def check_writable(path: Path) -> None:
     if path.is_dir():
         raise Error(f"cannot write {path}: it is a folder; name a file")

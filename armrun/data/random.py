@@ -7,12 +7,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from armrun.errors import Error, located, require
-from armrun.graph import Array, Graph, Layer, Shape, Tensor
+from armrun.graph import Array, Graph, Layer, Model, Shape, Tensor
 from armrun.limits import check_shape
 
 # An index passes through these on its way to a table, whatever its type is at that point.
 _CARRIERS = {"CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "STRIDED_SLICE", "SLICE", "TRANSPOSE"}
 _CARRIERS |= {"CONCATENATION", "PACK", "UNPACK", "SPLIT", "SPLIT_V", "QUANTIZE", "DEQUANTIZE"}
+
+
+def aliases(model: Model, graph: Graph) -> dict[str, Tensor]:
+    """The names that signatures give to a graph's inputs."""
+    named = (pair for signature in model.signatures.values() for pair in signature.inputs.items())
+    return {name: tensor for name, tensor in named if tensor in graph.inputs}
 
 
 def find_input(inputs: Sequence[Tensor], name: str, aliases: Mapping[str, Tensor] = {}) -> int:
@@ -28,12 +34,14 @@ def find_input(inputs: Sequence[Tensor], name: str, aliases: Mapping[str, Tensor
     raise Error(f"{problem}; its inputs are {', '.join(map(repr, names))}")
 
 
-def input_shapes(graph: Graph, shapes: Mapping[str, Shape] | None = None) -> list[Shape]:
+def input_shapes(
+    graph: Graph, shapes: Mapping[str, Shape] | None = None, names: Mapping[str, Tensor] = {}
+) -> list[Shape]:
     """Each input's shape: the one given under its name, or else the one in the file."""
     result = [tensor.shape for tensor in graph.inputs]
     with located("--shape"):
         for name, shape in (shapes or {}).items():
-            position = find_input(graph.inputs, name)
+            position = find_input(graph.inputs, name, names)
             check_shape(shape, graph.inputs[position].dtype.itemsize)
             result[position] = shape
     return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -19,7 +20,7 @@ Item = TypeVar("Item")
 
 def console() -> Console:
     """Standard output: plain when piped, and without colour under NO_COLOR."""
-    width = None if sys.stdout.isatty() else PIPED_COLUMNS
+    width = None if sys.stdout.isatty() or "COLUMNS" in os.environ else PIPED_COLUMNS
     return Console(markup=False, emoji=False, highlight=False, width=width)
 
 

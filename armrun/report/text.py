@@ -43,13 +43,15 @@ def notice(message: object) -> None:
 
 
 def print_json(document: Any) -> None:
-    print(json.dumps(_strict(document), indent=1), flush=True)
+    print(json.dumps(_strict(document), indent=1 if sys.stdout.isatty() else None), flush=True)
 
 
 def _strict(value: Any) -> Any:
     """JSON has no NaN or infinity, so they become the strings "nan", "inf" and "-inf"."""
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
+    if isinstance(value, complex):
+        return _strict([value.real, value.imag])
     if isinstance(value, dict):
         return {key: _strict(each) for key, each in value.items()}
     if isinstance(value, (list, tuple)):

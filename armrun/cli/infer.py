@@ -1,0 +1,179 @@
+"""`armrun infer`: runs a model on users' files, and says what came out."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from armrun.cli.common import BAD_INPUT, OutputPath, open_network, options
+from armrun.cli.reading import reading_options
+from armrun.cli.saving import Destinations
+from armrun.errors import Error
+from armrun.graph import Shape
+from armrun.network import Network
+from armrun.report.answers import answer_document, answer_parts
+from armrun.report.console import progress, show, styled
+from armrun.report.placement import placement_document, placement_notes
+from armrun.report.text import notice, print_json
+from armrun.tools.answers import Explainer
+from armrun.tools.feeding import Feed, Feeder, Reading
+from armrun.tools.tracing import dump_layers, first_not_finite, is_finite
+
+FORMAT_VERSION = 1
+
+
+@click.command("infer")
+@click.argument("model")
+@click.argument("inputs", nargs=-1, metavar="[INPUT]...")
+@reading_options
+@click.option(
+    "--labels",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The classes' names, if the model does not hold them.",
+)
+@click.option("--top", type=click.IntRange(1), metavar="N", help="Results to show.  [default: 5]")
+@click.option(
+    "--threshold",
+    type=click.FloatRange(0, 1),
+    metavar="SCORE",
+    default=0.5,
+    help="The least score of a detection or of a mask's foreground.  [default: 0.5]",
+)
+@click.option(
+    "-o", "--output", type=OutputPath(), help="Save outputs: .npz, .npy, .txt, .raw or a picture."
+)
+@click.option("--draw", type=OutputPath(), help="Save the picture with the results painted on.")
+@click.option(
+    "--dump-layers",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Save every layer's output as .npy.",
+)
+@click.option("--profile", is_flag=True, help="Show the time that each layer takes.")
+@click.option("--keep-state", is_flag=True, help="Carry the model's state from file to file.")
+@options()
+def command(
+    model: str,
+    inputs: tuple[str, ...],
+    named: tuple[str, ...],
+    reading: Reading,
+    labels: Path | None,
+    top: int | None,
+    threshold: float,
+    output: Path | None,
+    draw: Path | None,
+    dump_layers: Path | None,
+    profile: bool,
+    keep_state: bool,
+    shapes: dict[str, Shape],
+    seed: int,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Run a model on pictures, sound or arrays.
+
+    An INPUT is a file or a folder of them. With none, the input is seeded noise.
+
+    \b
+    Examples:
+      armrun infer mobilenet.tflite parrot.jpg --labels labels.txt --top 3
+      armrun infer ssd.tflite street.jpg --draw boxes.png
+      armrun infer model.tflite -i audio=a.npy -i state=b.npy -o out.npz
+    """
+    network = open_network(model, shapes, **settings)
+    feeder = Feeder(network.model, network.graph, shapes, reading, seed)
+    runs = feeder.plan([*inputs, *named])
+    destinations = Destinations(output, draw, dump_layers)
+    sources = [path for files in runs for path in files.values()]
+    destinations.check(network.outputs, [Path(model), *sources, *filter(None, [labels])])
+    explainer = Explainer(network.model, network.graph, labels, top, threshold)
+    session = Session(network, explainer, keep_state, profile, as_json, network.clone())
+    documents = []
+    for number, files in enumerate(progress(runs, "running"), 1):
+        if len(runs) == 1:
+            documents.append(session.run(feeder.read(files), destinations))
+            break
+        source = list(files.values())[-1]
+        try:
+            feed = feeder.read(files)
+            documents.append(session.run(feed, destinations.numbered(number, source), source))
+        except Error as error:
+            message = str(error) if str(error).startswith(str(source)) else f"{source}: {error}"
+            notice(f"Error: {message}")
+            documents.append({"files": list(map(str, files.values())), "error": message})
+    if as_json:
+        print_json({"format": FORMAT_VERSION, **placement_document(network), "runs": documents})
+    if failures := sum("error" in document for document in documents):
+        notice(f"Error: {failures} of {len(runs)} inputs failed")
+        raise SystemExit(BAD_INPUT)
+
+
+@dataclass
+class Session:
+    network: Network
+    explainer: Explainer
+    keep_state: bool
+    profile: bool
+    as_json: bool
+    tracer: Network  # a twin for looking inside a run, which leaves the network's state alone
+
+    def __post_init__(self) -> None:
+        self.said: set[str] = set()
+
+    def run(self, feed: Feed, to: Destinations, title: Path | None = None) -> dict[str, Any]:
+        """Runs once and shows the results, or returns them for the JSON document."""
+        if not self.keep_state:
+            self.network.reset()
+            self.tracer.reset()
+        self.say(feed.notes)
+        outputs = self.infer(feed)
+        answers = self.explainer.explain(feed.arrays, outputs)
+        notes = self.explainer.notes + self.look_inside(feed, is_finite(outputs), to.layers)
+        self.say(placement_notes(self.network) + notes)
+        document: dict[str, Any] = {"files": list(map(str, feed.files))}
+        parts = [styled(title, "bold underline")] if title else []
+        size = feed.size if any(answer.kind == "detections" for answer in answers) else None
+        if self.as_json:
+            document["notes"] = feed.notes + notes
+            document["outputs"] = [answer_document(answer, size) for answer in answers]
+        parts += answer_parts(answers, size)
+        if self.profile:
+            from armrun.report.layers import layer_tables
+            from armrun.tools.layer_times import profile_network
+
+            profile = profile_network(self.network.clone(), feed.arrays)
+            document["profile"] = asdict(profile)
+            parts += ["", *layer_tables(profile)]
+        if not self.as_json:
+            show(*parts, *[""] * bool(title))
+        self.say(to.save(answers, feed.picture))
+        return document
+
+    def infer(self, feed: Feed) -> list[Any]:
+        try:
+            return self.network.run(*feed.arrays)
+        except Error as error:
+            is_dynamic = any(-1 in (each.shape_signature or ()) for each in self.network.inputs)
+            if is_dynamic and not feed.files:
+                raise Error(f"{error}; give a size that the model can run with --shape") from None
+            raise
+
+    def look_inside(self, feed: Feed, is_finite: bool, folder: Path | None) -> list[str]:
+        if is_finite and not folder:
+            return []
+        trace = self.tracer.layer_outputs(*feed.arrays)
+        origin = first_not_finite(self.network.inputs, feed.arrays, trace)
+        notes = [origin or "an output is not finite"] if origin or not is_finite else []
+        if folder:
+            notes.append(f"wrote {dump_layers(folder, trace)} arrays in {folder}")
+        return notes
+
+    def say(self, notes: list[str]) -> None:
+        """Each note is given once, however many files it holds for."""
+        for note in notes:
+            if note not in self.said:
+                self.said.add(note)
+                notice(note)

@@ -1,0 +1,207 @@
+"""Tensors in .npy, .npz, raw and text files. What does not fit its input is refused."""
+
+from __future__ import annotations
+
+import math
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+
+from armrun.data.files import file_name, read_text, replace, write_text
+from armrun.data.values import Target, quantization_notes, to_stored
+from armrun.errors import Error, require
+from armrun.graph import Array, Tensor
+from armrun.limits import MAX_TENSOR_BYTES
+
+TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
+RAW_SUFFIXES = (".raw", ".bin", ".yuv", ".rgb", ".rgba", ".gray", ".nv12", ".nv21", ".i420")
+RAW_SUFFIXES += (".iyuv", ".yuyv", ".uyvy", ".yuyv422", ".uyvy422", ".yuv444", ".rgb888")
+SUFFIXES = (".npy", ".npz", *TEXT_SUFFIXES, *RAW_SUFFIXES)
+TEXT_BYTES_PER_VALUE = 64  # a float64 in full takes 25
+
+
+def checked(array: Array, target: Target, quantize: bool) -> tuple[Array, list[str]]:
+    """The array as the input takes it, and what was done to make it so."""
+    tensor = target.tensor
+    is_real = tensor.is_quantized and array.dtype.kind == "f"
+    is_typed = array.dtype.newbyteorder("=") == tensor.dtype or (is_real and quantize)
+    if not is_typed or not target.fits(array.shape):
+        advice = "; add --quantize if these are real values" if is_real and not quantize else ""
+        raise Error(f"it holds {array.dtype} {list(array.shape)}, but {target}{advice}")
+    if is_real:
+        require(not np.isnan(array).any(), "it holds NaN, which cannot be quantized")
+        return to_stored(tensor, array), quantization_notes(tensor)
+    return np.array(array, tensor.dtype, order="C"), []
+
+
+@contextmanager
+def _numpy_errors(suffix: str) -> Iterator[None]:
+    try:
+        yield
+    except (
+        ValueError,
+        EOFError,
+        TokenError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise Error(f"it is not a whole {suffix} file of numbers ({error})") from None
+
+
+def read_npy(path: Path) -> Array:
+    with _numpy_errors(".npy"):
+        return np.lib.format.open_memmap(path, "r")
+
+
+def read_npz(path: Path, keys: Sequence[Sequence[str]]) -> list[Array]:
+    """For each list of names, the array under the first that is there. A sole one needs no name."""
+    with _numpy_errors(".npz"), zipfile.ZipFile(path) as archive:
+        members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
+        arrays = []
+        for names in keys:
+            sole = list(members) if len(members) == len(keys) == 1 else []
+            name = next((name for name in [*names, *sole] if name in members), None)
+            if name is None:
+                held = ", ".join(map(repr, list(members)[:10])) or "nothing"
+                raise Error(f"it has no array named {' or '.join(map(repr, names))}, but {held}")
+            require(members[name].file_size <= MAX_TENSOR_BYTES, f"{name!r} is past 2 GiB")
+            with archive.open(members[name]) as file:
+                arrays.append(np.lib.format.read_array(file, allow_pickle=False))
+        return arrays
+
+
+def _shape_for(target: Target, count: int, unit: str) -> tuple[int, ...]:
+    """The shape of a file that has only a length. It can decide one free size."""
+    free, fixed = target.shape.count(-1), abs(math.prod(target.shape))
+    if free == 1 and count and fixed and count % fixed == 0:
+        return tuple(count // fixed if size < 0 else size for size in target.shape)
+    shape = target.tensor.shape if free else target.shape
+    advice = "; give its shape with --shape" if free else ""
+    message = f"it has {count} {unit}, but {target}, which is {math.prod(shape)}{advice}"
+    require(count == math.prod(shape), message)
+    return shape
+
+
+def read_raw(path: Path, targets: Sequence[Target], stride_bytes: int | None) -> list[Array]:
+    """The inputs' bytes one after another, as in a camera frame with its planes.
+
+    `stride_bytes` is the first plane's. The others' follow the length of their rows.
+    """
+    size_bytes, first = path.stat().st_size, targets[0]
+    if len(targets) == 1 and -1 in first.shape and stride_bytes is None:
+        count = size_bytes // first.tensor.dtype.itemsize
+        shapes = [_shape_for(first, count, "values")]
+    else:
+        shapes = [each.tensor.shape if -1 in each.shape else each.shape for each in targets]
+    planes = []  # rows, the bytes that a row uses, and the bytes that it takes up
+    for target, shape in zip(targets, shapes):
+        rows = next((size for size in shape if size > 1), 1) if stride_bytes else 1
+        used = math.prod(shape) // rows * target.tensor.dtype.itemsize
+        planes.append((rows, used, used))
+    if stride_bytes:
+        width = planes[0][1]
+        require(0 < width <= stride_bytes, f"--stride is less than a row, which has {width} bytes")
+        planes = [(rows, used, -(-used * stride_bytes // width)) for rows, used, _ in planes]
+    expected = sum(rows * taken for rows, _, taken in planes)
+    if size_bytes != expected:
+        advice = "; if its rows are padded, give --stride" * (size_bytes > expected)
+        wanted = " and ".join(map(str, targets))
+        stride = f" at a stride of {stride_bytes}" if stride_bytes else advice
+        raise Error(f"it has {size_bytes} bytes, but {wanted}, which is {expected} bytes{stride}")
+    arrays = []
+    with path.open("rb") as file:
+        for target, shape, (rows, used, taken) in zip(targets, shapes, planes):
+            padded = np.frombuffer(file.read(rows * taken), np.uint8).reshape(rows, taken)
+            arrays.append(padded[:, :used].copy().view(target.tensor.dtype).reshape(shape))
+    return arrays
+
+
+def read_numbers(path: Path, target: Target, quantize: bool) -> Array:
+    """A flat list of numbers, as Arm NN's ExecuteNetwork reads and writes them."""
+    tensor = target.tensor
+    most = MAX_TENSOR_BYTES // 8 if -1 in target.shape else math.prod(target.shape)
+    text = read_text(path, min(most * TEXT_BYTES_PER_VALUE + (1 << 16), MAX_TENSOR_BYTES))
+    is_real = tensor.dtype.kind == "f" or (quantize and tensor.is_quantized)
+    numbers: list[float] = []
+    for line_number, line in enumerate(text.splitlines(), 1):
+        is_first = not numbers
+        line = line.partition("#")[0]
+        name, colon, rest = line.rpartition(": ")
+        if colon and is_first and not _is_number(_words(name)[:1]):
+            line = rest  # ExecuteNetwork writes the tensor's name before its values
+        words = _words(line)
+        if is_first and not any(_is_number([word]) for word in words):
+            continue  # a title
+        try:
+            numbers += [_number(word, is_real, tensor) for word in words]
+        except Error as error:
+            raise Error(f"line {line_number}: {error}") from None
+    shape = _shape_for(target, len(numbers), "numbers")
+    dtype = np.dtype(np.float64) if is_real and tensor.is_quantized else tensor.dtype
+    with np.errstate(over="raise"):
+        try:
+            return np.array(numbers, dtype).reshape(shape)
+        except FloatingPointError:
+            raise Error(f"it has a number too large for {dtype}") from None
+
+
+def _words(line: str) -> list[str]:
+    return re.findall(r"""[^\s,;:|"'\[\]]+""", line.replace("\N{MINUS SIGN}", "-"))
+
+
+def _is_number(words: list[str]) -> bool:
+    return any(re.fullmatch(r"[-+]?([\d.]+(e[-+]?\d+)?|nan|inf)", word, re.I) for word in words)
+
+
+def _number(word: str, is_real: bool, tensor: Tensor) -> float:
+    try:
+        value = float(word) if is_real or not word.lstrip("+-").isdigit() else int(word)
+    except ValueError:
+        raise Error(f"{word[:40]!r} is not a number") from None
+    if is_real or tensor.dtype.kind == "c":
+        return value
+    limits = np.iinfo(tensor.dtype) if tensor.dtype.kind in "iu" else None
+    low, high = (limits.min, limits.max) if limits else (0, 1)
+    if not low <= value <= high or value != int(value):
+        advice = "; add --quantize if these are real values" * tensor.is_quantized
+        raise Error(f"{word[:40]} is not a whole number from {low} to {high}{advice}")
+    return int(value)
+
+
+def write_arrays(path: Path, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> None:
+    """In the format that the suffix names. A .npy file holds only the first."""
+    suffix = path.suffix.lower()
+    if suffix in TEXT_SUFFIXES:
+        lines = (
+            f"{' '.join(tensor.name.split())}: {' '.join(map(str, (array * 1).ravel()))}\n"
+            for tensor, array in zip(tensors, arrays)
+        )
+        return write_text(path, "".join(lines))
+    with replace(path) as file:
+        if suffix == ".npy":
+            np.save(file, arrays[0])
+        elif suffix == ".npz":
+            with zipfile.ZipFile(file, "w") as archive:
+                for key, array in zip(_keys(tensors), arrays):
+                    with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array)
+        else:
+            file.writelines(array.tobytes() for array in arrays)
+
+
+def _keys(tensors: Sequence[Tensor]) -> list[str]:
+    """The tensors' names, but for one that is taken, or that would leave an unzipped folder."""
+    keys: list[str] = []
+    for position, tensor in enumerate(tensors):
+        key = tensor.name
+        if key in keys or not key.isprintable() or re.search(r"^$|^/|\.\.|\\", key):
+            key = f"{file_name(key)}_{position}"
+        keys.append(key)
+    return keys

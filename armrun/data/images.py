@@ -1,0 +1,180 @@
+"""Pictures as input tensors, and output tensors as pictures."""
+
+from __future__ import annotations
+
+import math
+import re
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from armrun.data.files import replace
+from armrun.data.shapes import Layout, layout_of
+from armrun.data.values import Target, quantization_notes, real_range, to_real, to_stored
+from armrun.errors import Error, require
+from armrun.graph import Array, Tensor
+
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """real = (pixel - mean) / deviation, for pixels from 0 to 255; one pair, or one a channel."""
+
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+    @staticmethod
+    def spanning(low: float, high: float) -> Normalization:
+        deviation = 255 / (high - low)
+        return Normalization((-low * deviation,), (deviation,))
+
+    @staticmethod
+    def parse(text: str) -> Normalization:
+        if text.lower() in NAMED:
+            return NAMED[text.lower()]
+        try:
+            if ".." in text:
+                result = Normalization.spanning(*map(float, text.split("..")))
+            else:
+                parts = re.split("/" if "/" in text else ",", text)
+                result = Normalization(*(tuple(map(float, part.split(","))) for part in parts))
+            if all(result.deviation) and math.isfinite(sum(result.mean + result.deviation)):
+                return result
+        except (ValueError, TypeError, ZeroDivisionError):
+            pass
+        raise Error(
+            f"--normalize {text!r} is not imagenet, none, a range such as -1..1, "
+            "or MEAN/DEVIATION such as 127.5/127.5 or 124,116,104/58,57,57"
+        )
+
+    def __str__(self) -> str:
+        if self == IMAGENET:
+            return "ImageNet's mean and deviation"
+        if len(self.mean) == len(self.deviation) == 1:
+            low, high = ((pixel - self.mean[0]) / self.deviation[0] + 0.0 for pixel in (0, 255))
+            return f"the range {low:.3g}..{high:.3g}"
+        mean, deviation = (",".join(f"{x:g}" for x in part) for part in (self.mean, self.deviation))
+        return f"mean {mean} and deviation {deviation}"
+
+
+IMAGENET = Normalization((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
+NAMED = {"imagenet": IMAGENET, "none": Normalization.spanning(0, 255)}
+
+
+def assume_normalization(tensor: Tensor, layout: Layout) -> Normalization:
+    if tensor.is_quantized:
+        # Calibration leaves the range of the model's real inputs in the scale. Under ImageNet's
+        # normalisation that is -2.12..2.64, or -2.64..2.64 where it is made symmetric.
+        low, high = real_range(tensor)
+        if layout.channels == 3 and -2.7 < low < -2 and 2.5 < high < 2.7:
+            return IMAGENET
+        return Normalization.spanning(0 if high > 200 else low, high)
+    if tensor.dtype.kind != "f":
+        return Normalization.spanning(-128, 127) if tensor.dtype == np.int8 else NAMED["none"]
+    if layout.channels != 3:
+        return Normalization.spanning(0, 1)
+    return IMAGENET if layout.channels_first else Normalization.spanning(-1, 1)
+
+
+def open_picture(path: Path) -> Image.Image:
+    """The picture as a viewer shows it: upright, and in a mode of MODES or, past 8 bits, "F"."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("error", Image.DecompressionBombWarning)
+            with Image.open(path) as file:
+                picture = ImageOps.exif_transpose(file)
+    except UnidentifiedImageError:
+        raise Error(
+            "it is not a picture; other inputs go by their suffix: .npy, .npz, .wav, .txt or .raw"
+        ) from None
+    except Exception as error:  # each of Pillow's decoders has exceptions of its own
+        raise Error(f"cannot read the picture: {error}") from None
+    if picture.mode[0] in "IF":
+        values = np.asarray(picture, np.float32)
+        is_unit = picture.mode == "F" and values.max() <= 1
+        return Image.fromarray(values * (255 if is_unit else 1 if picture.mode == "F" else 1 / 257))
+    if picture.mode in ("RGBA", "LA", "PA") or "transparency" in picture.info:
+        return picture.convert("RGBA")
+    return picture if picture.mode in ("L", "RGB") else picture.convert("RGB")
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """The size that `open_picture` gives, without the time that decoding takes."""
+    with Image.open(path) as file:
+        is_on_side = file.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (file.height, file.width) if is_on_side else file.size
+
+
+def read_picture(
+    path: Path, target: Target, given: Normalization | None, stated: Normalization | None
+) -> tuple[Array, list[str]]:
+    """The input array, and what was done to make it. `stated` is from the model's metadata."""
+    picture, tensor, layout = open_picture(path), target.tensor, layout_of(target.shape)
+    if layout is None or tensor.dtype.kind not in "iuf":
+        raise Error(f"it is a picture, but {target}, which is not one picture")
+    width = picture.width if layout.width < 0 else layout.width
+    height = picture.height if layout.height < 0 else layout.height
+    require(width and height, f"it is a picture, but {target}, which is empty")
+    pixels, notes = _pixels(picture, (width, height), layout.channels)
+
+    normalization = given or stated or assume_normalization(tensor, layout)
+    counts = {len(normalization.mean), len(normalization.deviation)}
+    require(counts <= {1, layout.channels}, f"{normalization} does not fit: {target}")
+    source = "" if given else " from the metadata" if stated else " (assumed; see --normalize)"
+    notes.append(f"scaled to {normalization}{source}")
+    real = (pixels - np.array(normalization.mean)) / np.array(normalization.deviation)
+    if layout.channels_first:
+        real = real.transpose(2, 0, 1)
+    is_bare = len(target.shape) < 4 and target.shape[-2:] == (layout.height, layout.width)
+    sizes = (height, width) if is_bare and not layout.channels_first else real.shape
+    shape = (1,) * (len(target.shape) - len(sizes)) + sizes
+    return to_stored(tensor, real).reshape(shape), notes + quantization_notes(tensor)
+
+
+def _pixels(picture: Image.Image, size: tuple[int, int], channels: int) -> tuple[Array, list[str]]:
+    notes = []
+    if picture.size != size:
+        notes.append(f"resized from {picture.width}x{picture.height} to {size[0]}x{size[1]}")
+        picture = picture.resize(size, Image.Resampling.BILINEAR)
+    if picture.mode == "F" and channels < 4:
+        return np.repeat(np.asarray(picture)[..., None], channels, axis=2), notes
+    if picture.mode == "RGBA" and channels < 4:
+        notes.append("laid on white")
+        picture = Image.alpha_composite(Image.new("RGBA", size, "white"), picture)
+    if channels == 1 and picture.mode != "L":
+        notes.append("made grey")
+    return np.atleast_3d(np.asarray(picture.convert(MODES[channels]))), notes
+
+
+def to_picture(tensor: Tensor, array: Array) -> tuple[Image.Image, str]:
+    """An output as a picture, and how its values were mapped to pixels."""
+    layout = layout_of(array.shape)
+    if layout is None or not array.size or array.dtype.kind not in "biuf":
+        raise Error(f"output {tensor.name!r} is {list(array.shape)}, which is not a picture")
+    real = np.nan_to_num(layout.pixels(to_real(tensor, array)).astype(np.float32))
+    least, most = float(real.min()), float(real.max())
+    is_bytes = array.dtype == np.uint8 and not tensor.is_quantized
+    ranges = [(0.0, 255.0)] if is_bytes else [(0.0, 1.0), (-1.0, 1.0), (0.0, 255.0)]
+    low, high = next(
+        ((low, high) for low, high in ranges if low - 0.01 <= least and most <= high * 1.01),
+        (least, max(most, least + 1)),
+    )
+    pixels = np.rint((real - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)
+    picture = Image.fromarray(pixels[..., 0] if layout.channels == 1 else pixels)
+    return picture, f"{low:.3g} is black and {high:.3g} is white"
+
+
+def picture_format(path: Path) -> str | None:
+    """Pillow's name for the format that it writes under this suffix."""
+    name = Image.registered_extensions().get(path.suffix.lower())
+    return name if name in Image.SAVE else None
+
+
+def write_picture(path: Path, picture: Image.Image) -> None:
+    with replace(path) as file:
+        picture.save(file, picture_format(path))

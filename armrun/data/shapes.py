@@ -1,0 +1,39 @@
+"""Recognises the shapes of pictures."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from armrun.graph import Array, Shape
+
+CHANNELS = (1, 3, 4)
+LEAST_SIDE = 4  # without a channel axis, anything thinner is taken for a list of features
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a shape has one picture's axes."""
+
+    height: int
+    width: int
+    channels: int
+    channels_first: bool = False
+
+    def pixels(self, array: Array) -> Array:
+        """The array as height, width, channels."""
+        if self.channels_first:
+            return array.reshape(self.channels, self.height, self.width).transpose(1, 2, 0)
+        return array.reshape(self.height, self.width, self.channels)
+
+
+def layout_of(shape: Shape) -> Layout | None:
+    """None if the shape is not that of one picture. A size of -1 is free."""
+    has_batch = len(shape) > 2 and shape[0] in (1, -1)
+    sizes = shape[1:] if has_batch and (len(shape) == 4 or shape[-1] not in CHANNELS) else shape
+    if len(sizes) == 3 and sizes[2] in CHANNELS and not (sizes[0] in CHANNELS and sizes[2] == 4):
+        return Layout(*sizes[:2], sizes[2])
+    if len(sizes) == 3 and sizes[0] in CHANNELS:
+        return Layout(*sizes[1:3], sizes[0], channels_first=True)
+    if len(sizes) == 2 and all(size >= LEAST_SIDE for size in sizes):
+        return Layout(*sizes[:2], 1)
+    return None

@@ -1,0 +1,86 @@
+"""A run's answers as tables and as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from armrun.graph import Tensor
+from armrun.report.console import styled, table
+from armrun.report.text import shape_text
+from armrun.tools.answers import Answer, Found
+
+LISTED_VALUES = 12  # a tensor with more is summarised
+
+
+def answer_parts(answers: Sequence[Answer], size: tuple[int, int] | None) -> Iterator[Any]:
+    """Boxes are in pixels if the picture's width and height are known, and else in fractions."""
+    for answer in answers:
+        if answer.kind == "part":
+            continue
+        heading = styled(answer.tensor.name, "bold")
+        if answer.kind == "detections":
+            yield styled("") + heading + f": {len(answer.found)} detected"
+        else:
+            described = f"{answer.array.dtype} {shape_text(answer.array.shape)}"
+            yield styled("") + heading + f": {described}{_values_text(answer)}"
+        if answer.found:
+            yield _found_table(answer, size)
+
+
+def _values_text(answer: Answer) -> str:
+    if answer.kind == "mask":
+        return ", a mask"
+    if answer.found or not answer.array.size:
+        return ""
+    if answer.array.size <= LISTED_VALUES:
+        values = answer.real.ravel().tolist()
+        return " = " + " ".join(f"{x:.6g}" if isinstance(x, float) else str(x) for x in values)
+    figures = answer.summary().items()
+    shown = ((name, value) for name, value in figures if value or name != "not_finite")
+    return "".join(f", {name.replace('_', ' ')} {value:.6g}" for name, value in shown)
+
+
+def _found_table(answer: Answer, size: tuple[int, int] | None) -> Any:
+    found = answer.found
+    columns: dict[str, list[Any]] = {}
+    if found[-1].item:
+        columns[">item"] = [each.item for each in found]
+    if answer.kind == "mask":
+        columns[">share"] = [f"{each.score:.1%}" for each in found]
+    elif answer.array.size > 1:
+        columns[">score"] = [f"{each.score:.3f}" for each in found]
+    columns[">class"] = [each.index for each in found]
+    if any(each.label for each in found):
+        columns["label"] = [each.label or "" for each in found]
+    if answer.kind == "detections":
+        boxes = [_pixels(each, size) if size else each.box or () for each in found]
+        for name, edges in zip((">left", ">top", ">right", ">bottom"), zip(*boxes)):
+            columns[name] = [f"{edge:.0f}" if size else f"{edge:.3f}" for edge in edges]
+    return table(list(columns), zip(*columns.values()))
+
+
+def _pixels(found: Found, size: tuple[int, int]) -> list[float]:
+    return [min(max(edge, 0), 1) * side for edge, side in zip(found.box or (), size * 2)]
+
+
+def tensor_document(tensor: Tensor) -> dict[str, Any]:
+    document = {"name": tensor.name, "dtype": tensor.dtype.name, "shape": tensor.shape}
+    if tensor.is_quantized:
+        return document | {"scale": tensor.scale, "zero_point": tensor.zero_point}
+    return document
+
+
+def answer_document(answer: Answer, size: tuple[int, int] | None) -> dict[str, Any]:
+    document = tensor_document(answer.tensor) | {"shape": answer.array.shape, "kind": answer.kind}
+    if answer.kind in ("classes", "detections", "mask"):
+        document["results"] = [_found_document(answer, found, size) for found in answer.found]
+    return document | {"summary": answer.summary(), "values": answer.array}
+
+
+def _found_document(answer: Answer, found: Found, size: tuple[int, int] | None) -> dict[str, Any]:
+    figure = "share" if answer.kind == "mask" else "score"
+    document = {"item": found.item, "class": found.index, "label": found.label, figure: found.score}
+    if found.box:
+        return document | {"box": found.box, "box_pixels": _pixels(found, size) if size else None}
+    return document

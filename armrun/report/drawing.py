@@ -1,0 +1,82 @@
+"""Paints masks, boxes and labels on a picture."""
+
+from __future__ import annotations
+
+import colorsys
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from armrun.graph import Array
+from armrun.report.text import printable
+from armrun.tools.answers import Answer, Found
+
+LEAST_SIDE = 320  # a smaller picture is enlarged, so that its captions can be read
+MASK_OPACITY = 140
+LEGEND_ROWS = 8
+CAPTION_CHARACTERS = 40
+Colour = tuple[int, ...]
+
+
+def colour_of(index: int) -> Colour:
+    """Steps of the golden ratio keep the hues of nearby classes apart."""
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(index * 0.618034 % 1, 0.7, 1))
+
+
+def draw(picture: Image.Image, answers: Sequence[Answer]) -> Image.Image:
+    zoom = -(-LEAST_SIDE // max(picture.size))
+    canvas = picture.convert("RGB")
+    if zoom > 1:
+        canvas = canvas.resize((canvas.width * zoom, canvas.height * zoom))
+    for answer in answers:
+        if answer.mask is not None:
+            _tint(canvas, answer.mask)
+    pen = Pen(canvas)
+    legend_top = 0.0
+    for answer in answers:
+        if answer.kind == "detections":
+            for found in reversed(answer.found):  # the best on top
+                pen.box(found)
+        else:
+            for found in answer.found[:LEGEND_ROWS]:
+                is_mask = answer.kind == "mask"
+                colour = colour_of(found.index) if is_mask and found.index else (255, 255, 255)
+                figure = f"{found.score:.1%}" if is_mask else f"{found.score:.2f}"
+                pen.caption(0, legend_top, found, figure, colour)
+                legend_top += pen.line_height
+    return canvas
+
+
+def _tint(canvas: Image.Image, mask: Array) -> None:
+    """Class 0 is the background, and stays as it is."""
+    indices, positions = np.unique(mask, return_inverse=True)
+    palette = [(*colour_of(index), MASK_OPACITY if index else 0) for index in indices.tolist()]
+    overlay = Image.fromarray(np.array(palette, np.uint8)[positions.reshape(mask.shape)])
+    overlay = overlay.resize(canvas.size, Image.Resampling.NEAREST)
+    canvas.paste(overlay, mask=overlay)
+
+
+class Pen:
+    def __init__(self, canvas: Image.Image) -> None:
+        self.width, self.height = canvas.size
+        self.draw = ImageDraw.Draw(canvas)
+        size = max(12, max(canvas.size) // 45)
+        self.font = ImageFont.load_default(size)
+        self.margin = size // 5
+        self.line_height = size + 3 * self.margin
+
+    def box(self, found: Found) -> None:
+        edges = np.nan_to_num(found.box or ()).clip(0, 1).reshape(2, 2)
+        corners = np.sort(edges, axis=0) * (self.width - 1, self.height - 1)
+        left, top, right, bottom = corners.ravel().tolist()
+        colour = colour_of(found.index)
+        self.draw.rectangle((left, top, right, bottom), outline=colour, width=self.margin)
+        self.caption(left, max(top - self.line_height, 0), found, f"{found.score:.2f}", colour)
+
+    def caption(self, left: float, top: float, found: Found, figure: str, colour: Colour) -> None:
+        text = f"{printable(found.label or f'class {found.index}')[:CAPTION_CHARACTERS]} {figure}"
+        width = self.draw.textlength(text, self.font) + 2 * self.margin
+        left = max(min(left, self.width - width), 0)
+        self.draw.rectangle((left, top, left + width, top + self.line_height), fill=colour)
+        self.draw.text((left + self.margin, top + self.margin), text, "black", self.font)

@@ -1,0 +1,50 @@
+"""Says what a network really runs on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from armrun.backends.base import Backend
+from armrun.backends.placement import Fallback
+from armrun.network import Network
+
+ARM_LEVELS = ("neon", "dotprod", "i8mm")
+
+
+def backend_text(name: str, level: str) -> str:
+    """Nothing is called NEON that is not."""
+    return f"{'cpu' if name == 'neon' and level not in ARM_LEVELS else name} ({level})"
+
+
+def used_backends(network: Network) -> list[Backend]:
+    fallen = {fallback.backend for fallback in network.fallbacks}
+    return network.backends[:1] + [each for each in network.backends[1:] if each.name in fallen]
+
+
+def placement_notes(network: Network) -> list[str]:
+    """A line for the backends, and one for each reason to fall back."""
+    used = " and ".join(backend_text(each.name, each.level) for each in used_backends(network))
+    groups: dict[tuple[str, ...], list[Fallback]] = {}
+    for each in network.fallbacks:
+        groups.setdefault((each.refused_by, each.backend, each.reason), []).append(each)
+    return [f"{network.model.name} runs on {used}"] + [
+        f"{first} (and so do {len(more)} more)" if more else str(first)
+        for first, *more in groups.values()
+    ]
+
+
+def placement_document(network: Network) -> dict[str, Any]:
+    return {
+        "model": network.model.name,
+        "backends": [{"name": each.name, "level": each.level} for each in used_backends(network)],
+        "exact": network.options.exact,
+        "fallbacks": [
+            {
+                "layer": each.layer and each.layer.index,
+                "refused_by": each.refused_by,
+                "backend": each.backend,
+                "reason": each.reason,
+            }
+            for each in network.fallbacks
+        ],
+    }

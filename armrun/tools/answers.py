@@ -1,0 +1,190 @@
+"""What a model's outputs mean: classes, detections, masks, or only numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from armrun.data.labels import Labels, fit_labels, read_label_lines
+from armrun.data.shapes import Layout, layout_of
+from armrun.data.values import to_real
+from armrun.errors import Error, located
+from armrun.formats import metadata
+from armrun.graph import Array, Graph, Layer, Model, Tensor
+
+DETECTOR = "TFLite_Detection_PostProcess"
+DEFAULT_TOP = 5
+# What these pass on still means what it meant.
+_NEUTRAL = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "CAST")
+
+
+@dataclass(frozen=True)
+class Found:
+    """A class with its score or, in a mask, with its share of the pixels."""
+
+    index: int
+    label: str | None
+    score: float
+    box: tuple[float, ...] | None = None  # left, top, right, bottom, as fractions of the picture
+    item: int = 0  # in the batch
+
+
+@dataclass
+class Answer:
+    tensor: Tensor
+    array: Array
+    kind: str = "tensor"  # or "classes", "detections", "mask", "picture", or "part" of detections
+    found: list[Found] = field(default_factory=list)
+    mask: Array | None = None  # each pixel's class
+
+    @property
+    def real(self) -> Array:
+        return to_real(self.tensor, self.array)
+
+    def summary(self) -> dict[str, float]:
+        """Of the real values that are finite."""
+        real = np.abs(self.real) if self.array.dtype.kind == "c" else self.real
+        finite = real[np.isfinite(real)].astype(np.float64)
+        figures = {"min": np.min, "max": np.max, "mean": np.mean} if finite.size else {}
+        result = {name: float(figure(finite)) for name, figure in figures.items()}
+        return result | {"not_finite": real.size - finite.size}
+
+
+class Explainer:
+    def __init__(
+        self, model: Model, graph: Graph, labels: Path | None, top: int | None, threshold: float
+    ) -> None:
+        self.model, self.graph, self.top, self.threshold = model, graph, top, threshold
+        self.notes: list[str] = []
+        self._makers = {tensor: layer for layer in graph.layers for tensor in layer.outputs}
+        self._path = labels
+        self._misfits: list[Error] = []
+        self._is_labelled = False
+        with located(labels):
+            self._lines = read_label_lines(labels) if labels else None
+
+    def explain(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Answer]:
+        answers = [Answer(tensor, array) for tensor, array in zip(self.graph.outputs, outputs)]
+        view = next(filter(None, (layout_of(array.shape) for array in inputs)), None)
+        self.notes, self._misfits, self._is_labelled = [], [], False
+        self._find_detections(answers)
+        for answer in answers:
+            if answer.kind == "tensor" and answer.array.size and answer.array.dtype.kind in "biuf":
+                self._find_classes(answer) or (view and self._find_mask(answer, view))
+        if self._path and not self._is_labelled:
+            cause = self._misfits[0] if self._misfits else "the model has no output with classes"
+            raise Error(f"{self._path}: {cause}")
+        return answers
+
+    def _maker(self, tensor: Tensor) -> Layer | None:
+        layer = self._makers.get(tensor)
+        while layer and layer.operator.name in _NEUTRAL:
+            layer = self._makers.get(layer.input())
+        return layer
+
+    def _made_by(self, tensor: Tensor, *operators: str) -> Layer | None:
+        layer = self._maker(tensor)
+        return layer if layer and layer.operator.name in operators else None
+
+    def _labels(self, tensor: Tensor, classes: int | None) -> Labels:
+        """A user's file must fit some output. The model's own labels are only an offer."""
+        try:
+            lines = self._lines
+            if lines is None and self.graph is self.model.graphs[0]:
+                text = metadata.labels_text(self.model, self.graph.outputs.index(tensor))
+                lines = text.splitlines() if text else None
+            if lines is None:
+                return {}
+            labels, note = fit_labels(lines, classes)
+        except Error as error:
+            self._misfits.append(error)
+            labels, note = {}, None if self._path else f"they are not used: {error}"
+        self._is_labelled |= bool(labels)
+        if note:
+            self.notes.append(f"{self._path or 'labels in the model'}: {note}")
+        return labels
+
+    def _find_detections(self, answers: list[Answer]) -> None:
+        by_tensor = {answer.tensor: answer for answer in answers}
+        for layer in self.graph.layers:
+            parts = [by_tensor[tensor] for tensor in layer.outputs if tensor in by_tensor]
+            if layer.operator.name != DETECTOR or len(parts) != 4:
+                continue
+            for part in parts:
+                part.kind = "part"
+            boxes, classes, scores, count = (part.array[0] for part in parts)
+            labels = self._labels(parts[1].tensor, layer.operator.num_classes)
+            best = np.argsort(-scores[: int(count)], kind="stable")[: self.top]
+            parts[0].kind = "detections"
+            for at in best[scores[best] >= self.threshold]:
+                top, left, bottom, right = boxes[at].tolist()
+                index, box = int(classes[at]), (left, top, right, bottom)
+                parts[0].found.append(Found(index, labels.get(index), float(scores[at]), box))
+
+    def _find_classes(self, answer: Answer) -> bool:
+        tensor, shape = answer.tensor, answer.array.shape
+        if any(size != 1 for size in shape[1:-1]):
+            return False
+        if (chooser := self._made_by(tensor, "ARG_MAX")) and answer.array.size == 1:
+            index = int(answer.array.item())
+            label = self._labels(tensor, chooser.input().size).get(index)
+            answer.kind, answer.found = "classes", [Found(index, label, 1.0)] if label else []
+            return True
+        is_real = tensor.is_quantized or tensor.dtype.kind == "f"
+        if not is_real or not shape or shape[-1] < 2:
+            return False
+        labels = self._labels(tensor, shape[-1])
+        is_likely = self._made_by(tensor, "SOFTMAX", "LOG_SOFTMAX") or (
+            len(shape) <= 2 and self._made_by(tensor, "FULLY_CONNECTED", "LOGISTIC")
+        )
+        if not (labels or self.top or is_likely):
+            return False
+        answer.kind = "classes"
+        for item, scores in enumerate(answer.real.reshape(-1, shape[-1])):
+            for index in np.argsort(-scores, kind="stable")[: self.top or DEFAULT_TOP].tolist():
+                answer.found.append(
+                    Found(index, labels.get(index), float(scores[index]), item=item)
+                )
+        return True
+
+    def _find_mask(self, answer: Answer, view: Layout) -> None:
+        """A mask has the proportions of the input picture, which is `view`."""
+        tensor, array = answer.tensor, answer.array
+        chooser = self._made_by(tensor, "ARG_MAX")
+        is_real = tensor.is_quantized or tensor.dtype.kind == "f"
+        values = answer.real[0] if array.ndim > 2 and len(array) == 1 else answer.real
+        if values.ndim == 3 and view.channels_first:
+            values = values.transpose(1, 2, 0)
+        if values.ndim not in (2, 3):
+            return
+        height, width, channels = np.atleast_3d(values).shape
+        is_alike = abs(height * view.width - width * view.height) <= max(view.width, view.height)
+        if is_alike and channels == 1 and (chooser or array.dtype in (np.int32, np.int64)):
+            classes = chooser.input().size // array.size if chooser else None
+            mask, labels = values.reshape(height, width), self._labels(tensor, classes)
+        elif is_alike and channels == 1 and self._made_by(tensor, "LOGISTIC"):
+            mask = (values.reshape(height, width) >= self.threshold).astype(np.int64)
+            names = list(self._labels(tensor, None).values()) or ["foreground"]
+            labels = dict(enumerate(["background", *names][-2:]))
+        elif is_alike and is_real and channels > 1 and self._is_scored(tensor, values, view):
+            mask, labels = values.argmax(axis=-1), self._labels(tensor, channels)
+        else:
+            answer.kind = (
+                "picture" if layout_of(array.shape) and min(height, width) > 8 else "tensor"
+            )
+            return
+        indices, counts = np.unique(mask, return_counts=True)
+        ranked = sorted(zip(counts.tolist(), indices.tolist()), reverse=True)[: self.top]
+        answer.kind, answer.mask = "mask", mask
+        answer.found = [
+            Found(index, labels.get(index), count / mask.size) for count, index in ranked
+        ]
+
+    def _is_scored(self, tensor: Tensor, values: Array, view: Layout) -> bool:
+        """Whether the channels are the scores of classes, and not colours or features."""
+        if self._lines or self._made_by(tensor, "SOFTMAX"):
+            return True
+        return values.shape[-1] not in (3, 4) and len(values) * 2 >= view.height
