@@ -10,6 +10,7 @@ from armrun.errors import Error, located, require
 from armrun.formats import flat
 from armrun.formats.flat import Tree
 from armrun.formats.tflite import schema
+from armrun.formats.tflite.equivalents import in_tflite
 from armrun.formats.tflite.options import write_options
 from armrun.formats.tflite.schema import (
     BufferSlot,
@@ -24,7 +25,6 @@ from armrun.formats.tflite.schema import (
 )
 from armrun.formats.topology import tensors_of, with_subgraphs
 from armrun.graph import Array, Graph, Layer, Model, Signature, Tensor
-from armrun.ops.unknown import Unknown
 
 # A version only tells an old runtime to refuse a model: each kernel takes every type that it
 # knows at any version in its range. That range starts at 1, except for these.
@@ -89,9 +89,14 @@ class Writer:
         return np.array([self.tensors[graph][t] if t else -1 for t in tensors], np.int32)
 
     def graph(self, graph: Graph) -> Tree:
-        self.tensors[graph] = {tensor: index for index, tensor in enumerate(tensors_of(graph))}
+        layers = []
+        for layer in graph.layers:
+            with located(f"{layer} {layer.name!r}"):
+                layers.append(in_tflite(layer))
+        tensors = tensors_of(Graph(graph.name, graph.inputs, graph.outputs, layers))
+        self.tensors[graph] = {tensor: index for index, tensor in enumerate(tensors)}
         return {
-            GraphSlot.LAYERS: [self.layer(graph, layer) for layer in graph.layers],
+            GraphSlot.LAYERS: [self.layer(graph, layer) for layer in layers],
             GraphSlot.TENSORS: [self.tensor(tensor) for tensor in self.tensors[graph]],
             GraphSlot.INPUTS: self.indices(graph, graph.inputs),
             GraphSlot.OUTPUTS: self.indices(graph, graph.outputs),
@@ -123,8 +128,6 @@ class Writer:
     def layer(self, graph: Graph, layer: Layer) -> Tree:
         operator = layer.operator
         with located(f"{layer} {layer.name!r}"):
-            require(not isinstance(operator, Unknown), "armrun does not know this operator")
-            require(operator.origin != "armrun", "TFLite has no such operator")
             if operator.origin == "custom":
                 table = {LayerSlot.CUSTOM: np.frombuffer(operator.to_custom(), np.uint8)}
             else:

@@ -1,0 +1,74 @@
+"""`armrun convert`: a YAML network to `.tflite`, or back."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from armrun import formats
+from armrun.cli.common import OutputPath
+from armrun.data.files import replace
+from armrun.errors import Error, located
+from armrun.formats import metadata
+from armrun.formats.sources import is_yaml
+from armrun.formats.yaml import writer
+from armrun.formats.yaml.weights import write_archive
+from armrun.graph import Model
+from armrun.report.text import bytes_text, notice, printable
+
+
+@click.command("convert")
+@click.argument("source", metavar="FROM")
+@click.argument("target", metavar="TO", type=OutputPath())
+@click.option(
+    "--force", is_flag=True, help="Replace a .npz file that has the name of TO's weights."
+)
+def command(source: str, target: Path, force: bool) -> None:
+    """Convert a YAML network to .tflite, or a .tflite model to YAML.
+
+    TO's ending chooses the format. YAML comes with a .npz file of weights beside it.
+
+    \b
+    Examples:
+      armrun convert mobilenet_v2_int8 mobilenet.tflite
+      armrun convert model.tflite network.yaml
+    """
+    if not is_yaml(target) and target.suffix.lower() != ".tflite":
+        raise Error(f"{target}: its name must end in .tflite or .yaml")
+    if target.exists() and Path(source).exists() and target.samefile(source):
+        raise Error(f"{target} is the file to convert; name another")
+    model = formats.read_model(source)
+    with located(source):
+        written = (
+            write_yaml(model, target, force) if is_yaml(target) else write_tflite(model, target)
+        )
+    if metadata.KEY in model.metadata:
+        notice(f"{source}: its labels and other metadata are left out of {target}")
+    for path in written:
+        click.echo(f"wrote {printable(path)} ({bytes_text(path.stat().st_size)})")
+
+
+def write_tflite(model: Model, target: Path) -> list[Path]:
+    # Metadata names tensors by number and files in an archive, and neither is carried over.
+    content = formats.tflite.write(
+        Model(model.name, model.graphs, model.signatures, {}, model.description)
+    )
+    with replace(target) as file:
+        file.write(content)
+    return [target]
+
+
+def write_yaml(model: Model, target: Path, force: bool) -> list[Path]:
+    weights = target.with_suffix(".npz")
+    text, arrays = writer.write(model, weights.name)
+    if arrays and weights.exists() and not target.exists() and not force:
+        raise Error(f"its weights would replace {weights}; choose another name, or add --force")
+    with ExitStack() as files:  # neither file is replaced until both are written
+        file = files.enter_context(replace(target))
+        file.write(text.encode())
+        file.flush()
+        if arrays:
+            write_archive(files.enter_context(replace(weights)), arrays)
+    return [target, weights] if arrays else [target]

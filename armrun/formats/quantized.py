@@ -1,0 +1,106 @@
+"""TFLite's conventions for 8-bit tensors: which scale each kind of tensor gets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from armrun.errors import require
+from armrun.graph import Array, DType, Layer, Quantization, Tensor
+from armrun.ops import rounding
+
+INT8, INT16, INT32, INT64 = map(np.dtype, ("int8", "int16", "int32", "int64"))
+Range = tuple[float, float]
+
+# Outputs whose range is the operator's own: (the real value of the lowest step, the span).
+FIXED_RANGES = {
+    "SOFTMAX": (0, 1),
+    "LOGISTIC": (0, 1),
+    "TANH": (-1, 2),
+    "L2_NORMALIZATION": (-1, 2),
+    "LOG_SOFTMAX": (-16 * 255 / 256, 16),
+}
+SMALLEST_SPAN = 1e-6  # so that a tensor of zeros still gets a usable scale
+
+
+def range_of(array: Array) -> Range:
+    """It includes 0, which padding needs to be exact."""
+    low, high = float(array.min(initial=0)), float(array.max(initial=0))
+    require(np.isfinite(high - low), "its values are not all finite")
+    return low, high
+
+
+def spanning(values: Range, dtype: DType) -> Quantization:
+    low, high = values
+    if dtype == INT16:
+        return Quantization.of(max(-low, high, SMALLEST_SPAN) / 32767)
+    scale = max(high - low, SMALLEST_SPAN) / 255
+    return Quantization.of(scale, np.iinfo(dtype).min + round(-low / scale))
+
+
+def implied(operator: Any, data: Tensor) -> Quantization | None:
+    """The output's quantization, where the operator leaves no choice."""
+    if operator.name not in FIXED_RANGES:
+        return data.quantization if operator.keeps_quantization else None
+    if data.dtype == INT16:
+        return Quantization.of(2.0**-15)
+    low, span = FIXED_RANGES[operator.name]
+    return Quantization.of(span / 256, np.iinfo(data.dtype).min + round(-low * 256 / span))
+
+
+def stored_as(constant: Tensor, dtype: DType, quantization: Quantization) -> Tensor:
+    tensor = Tensor(constant.name, constant.shape, dtype, quantization)
+    tensor.data = rounding.quantize(constant.values, tensor)
+    return tensor
+
+
+def symmetric(constant: Tensor, dtype: DType, axis: int | None = None, least: Any = 0) -> Tensor:
+    """With zero point 0, and a scale for each index of `axis` that is no less than `least`."""
+    others = tuple(each for each in range(constant.rank) if each != axis)
+    peaks = np.abs(constant.values).max(others, initial=SMALLEST_SPAN)
+    range_of(peaks)
+    scales = np.maximum(peaks / np.iinfo(dtype).max, least)
+    return stored_as(constant, dtype, Quantization.of(scales, 0, axis or 0))
+
+
+def match_constants(layer: Layer, data: Tensor) -> None:
+    """Quantizes a layer's float constants to go with its quantized `data`."""
+    places = {name: at for at, name in enumerate(layer.operator.input_names[: len(layer.inputs)])}
+    if "weights" in places:
+        match_weights(layer, data, places["weights"], places.get("bias"))
+    for place, tensor in enumerate(layer.inputs):
+        if tensor and is_real_constant(tensor):
+            same = data.quantization if layer.operator.keeps_quantization else None
+            own = same or spanning(range_of(tensor.values), data.dtype)
+            layer.inputs[place] = stored_as(tensor, data.dtype, own)
+
+
+def is_real_constant(tensor: Tensor) -> bool:
+    return tensor.is_constant and tensor.dtype == np.float32
+
+
+def match_weights(layer: Layer, data: Tensor, place: int, bias_place: int | None) -> None:
+    weights = layer.input(place)
+    bias = None if bias_place is None else layer.inputs[bias_place]
+    if is_real_constant(weights) and data.dtype == np.uint8:
+        weights = stored_as(weights, data.dtype, spanning(range_of(weights.values), data.dtype))
+    elif is_real_constant(weights):
+        require(weights.rank > 1, f"its weights {weights} must have rank 2 or more")
+        axis = weights.rank - 1 if layer.operator.name == "DEPTHWISE_CONV_2D" else 0
+        least = 0
+        if bias and is_real_constant(bias) and bias.shape == (weights.shape[axis],):
+            least = np.abs(bias.values) / (data.scale * 2**30)  # or the bias would not fit int32
+        weights = symmetric(weights, INT8, axis, least)
+    layer.inputs[place] = weights
+    if bias_place is None or not bias or not bias.is_constant or bias.quantization:
+        return
+    scales = weights.scales * data.scales[0]
+    require(
+        scales.size == 1 or bias.shape == scales.shape, f"its bias {bias} does not match {weights}"
+    )
+    if bias.dtype == np.float32:
+        wide = INT64 if data.dtype == INT16 else INT32
+        layer.inputs[bias_place] = stored_as(bias, wide, Quantization.of(scales))
+    else:
+        bias.quantization = Quantization.of(scales)

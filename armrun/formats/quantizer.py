@@ -1,0 +1,235 @@
+"""Post-training quantization: turns a float graph into an 8-bit one, given sample inputs."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from armrun.errors import Error, located
+from armrun.formats import quantized
+from armrun.formats.quantized import INT8, INT16, INT32, Range, spanning, stored_as, symmetric
+from armrun.formats.topology import graph_fields, tensors_of
+from armrun.graph import Array, DType, Graph, Layer, Quantization, Tensor
+from armrun.ops import OPERATORS
+from armrun.ops.evaluate import infer, run_graph
+from armrun.ops.specialize import specialize
+
+FLOAT32 = np.dtype(np.float32)
+LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+# They take 8-bit tensors too, but then mean something else.
+FLOAT_ONLY = ("CAST", "BITCAST", "QUANTIZE", "ASSIGN_VARIABLE")
+
+
+def calibrate(graph: Graph, samples: Iterable[list[Array]]) -> dict[Tensor, Range]:
+    """The range of each float tensor that the samples reach."""
+    tensors = tensors_of(graph)
+    for index, tensor in enumerate(tensors):
+        tensor.index = index
+    sources = {(tensor.name, tensor.index): tensor for tensor in tensors}
+    ranges: dict[Tensor, Range] = {}
+
+    def note(statics: list[Any], arrays: list[Any]) -> None:
+        for static, array in zip(statics, arrays):
+            tensor = static and sources.get((static.name, static.index))
+            if tensor and tensor.dtype == FLOAT32:
+                with located(f"tensor {tensor.name!r}"):
+                    ranges[tensor] = joined(quantized.range_of(array), ranges.get(tensor, (0, 0)))
+
+    def watch(layer: Layer, inputs: list[Any], outputs: list[Array]) -> None:
+        note(layer.outputs, outputs)
+        note([tensor if tensor and tensor.is_variable else None for tensor in layer.inputs], inputs)
+
+    static = specialize(graph)
+    for arrays in samples:
+        note(static.inputs, arrays)
+        run_graph(static, arrays, watch)
+    return ranges
+
+
+def joined(*ranges: Range) -> Range:
+    return min(low for low, _ in ranges), max(high for _, high in ranges)
+
+
+def real_inputs(layer: Layer) -> list[Tensor]:
+    return [tensor for tensor in layer.given_inputs if tensor.dtype == FLOAT32]
+
+
+def pair(quantization: Quantization | None) -> Any:
+    return quantization and (quantization.scales[0], quantization.zero_points[0])
+
+
+class Quantizer:
+    """A layer whose operator has no 8-bit form stays float, between DEQUANTIZE and QUANTIZE."""
+
+    def __init__(self, graph: Graph, ranges: dict[Tensor, Range], dtype: DType) -> None:
+        self.graph, self.ranges, self.dtype = graph, ranges, dtype
+        self.layers: list[Layer] = []
+        # For a float tensor, the forms that exist so far. The first is its producer's.
+        self.forms: dict[Tensor, list[Tensor]] = {}
+        self.uses = Counter(graph.inputs + graph.outputs)
+        for layer in reversed(graph.layers):
+            self.uses.update(layer.given_inputs)
+            self.share_range(layer)
+
+    def share_range(self, layer: Layer) -> None:
+        """Tensors that are joined unchanged get one range, which spares rescaling them."""
+        inputs = real_inputs(layer)
+        if layer.operator.keeps_quantization and len(inputs) > 1:
+            known = [tensor for tensor in inputs + layer.outputs if tensor in self.ranges]
+            whole = joined((0, 0), *(self.ranges[tensor] for tensor in known))
+            self.ranges.update(dict.fromkeys(known, whole))
+
+    def run(self, float_ends: bool) -> dict[Tensor, Tensor]:
+        """Changes the graph, and returns what took the place of each input and output."""
+        graph, ends = self.graph, {}
+
+        def stays(tensor: Tensor) -> bool:
+            return float_ends or tensor not in self.ranges or tensor.is_variable
+
+        for tensor in graph.inputs:
+            ends[tensor] = tensor if stays(tensor) else self.twin(tensor, self.measured(tensor))
+            self.forms[tensor] = [ends[tensor]]
+        for layer in graph.layers:
+            self.add(layer)
+        for tensor in graph.outputs:
+            if tensor not in ends:
+                ends[tensor] = self.real(tensor) if stays(tensor) else self.integer(tensor)
+                name = tensor.name
+                for form in self.forms.get(tensor, []):
+                    form.name = name if form is ends[tensor] else f"{name}/{form.dtype}"
+        graph.inputs = [ends[tensor] for tensor in graph.inputs]
+        graph.outputs = [ends[tensor] for tensor in graph.outputs]
+        graph.layers = self.layers
+        return ends
+
+    def measured(self, tensor: Tensor) -> Quantization:
+        return spanning(self.ranges[tensor], self.dtype)
+
+    def twin(self, tensor: Tensor, quantization: Quantization) -> Tensor:
+        return dataclasses.replace(tensor, dtype=self.dtype, quantization=quantization)
+
+    def convert(self, operator: str, forms: list[Tensor], output: Tensor) -> Tensor:
+        output.name = f"{forms[0].name}/{output.dtype}"
+        self.layers.append(Layer(output.name, OPERATORS[operator](), [forms[0]], [output]))
+        forms.append(output)
+        return output
+
+    def real(self, tensor: Tensor) -> Tensor:
+        """The tensor in the type that it had."""
+        forms = self.forms.setdefault(tensor, [tensor])
+        found = next((form for form in forms if form.dtype == tensor.dtype), None)
+        return found or self.convert("DEQUANTIZE", forms, dataclasses.replace(tensor))
+
+    def integer(self, tensor: Tensor, wanted: Quantization | None = None) -> Tensor:
+        """The tensor in 8 bits, with the `wanted` quantization if it matters."""
+        forms = self.forms.setdefault(tensor, [tensor])
+        for form in forms:
+            if form.dtype == self.dtype and pair(wanted) in (None, pair(form.quantization)):
+                return form
+        return self.convert("QUANTIZE", forms, self.twin(tensor, wanted or self.measured(tensor)))
+
+    def add(self, layer: Layer) -> None:
+        made = self.integer_layer(layer) if self.has_integer_form(layer) else None
+        if made is None:
+            inputs = [tensor and self.real(tensor) for tensor in layer.inputs]
+            made = dataclasses.replace(layer, inputs=inputs)
+        self.layers.append(made)
+        self.forms.update((tensor, [form]) for tensor, form in zip(layer.outputs, made.outputs))
+
+    def has_integer_form(self, layer: Layer) -> bool:
+        """Tries the layer on stand-ins, so that its operator decides."""
+        operator, inputs = layer.operator, real_inputs(layer)
+        data = [tensor for tensor in inputs if not tensor.is_constant]
+        results = [tensor for tensor in layer.outputs if tensor.dtype == FLOAT32]
+        if not data or graph_fields(type(operator)) or operator.name in FLOAT_ONLY:
+            return False
+        if not all(tensor in self.ranges for tensor in data + results):
+            return False
+        states = [tensor for tensor in data if tensor.is_variable]
+        if states and not (operator.name == LSTM and self.is_plain_lstm(layer, states)):
+            return False
+        trial = Quantizer(Graph("", [], [], []), self.ranges, self.dtype)
+        try:
+            infer(trial.integer_layer(layer))
+        except Error:
+            return False
+        return True
+
+    def is_plain_lstm(self, layer: Layer, states: list[Tensor]) -> bool:
+        """The integer form is int8, always uses tanh, and keeps its states to itself."""
+        is_private = all(self.uses[state] == 1 for state in states)
+        constants = all(t.is_constant or t.is_variable for t in layer.given_inputs[1:])
+        return (
+            is_private and constants and self.dtype == INT8 and layer.operator.activation == "tanh"
+        )
+
+    def integer_layer(self, layer: Layer) -> Layer:
+        operator = layer.operator
+        data = [tensor for tensor in real_inputs(layer) if not tensor.is_constant]
+        if operator.name == LSTM:
+            output = self.twin(layer.output, self.measured(layer.output))
+            return integer_lstm(layer, self.integer(data[0]), output, self.ranges)
+        shared = None
+        if operator.keeps_quantization and len(data) > 1 and layer.output in self.ranges:
+            shared = self.measured(layer.output)
+        forms = {tensor: self.integer(tensor, shared) for tensor in data}
+        first, inputs = (
+            forms[data[0]],
+            [tensor and forms.get(tensor, tensor) for tensor in layer.inputs],
+        )
+        outputs = [
+            self.twin(tensor, quantized.implied(operator, first) or self.measured(tensor))
+            if tensor.dtype == FLOAT32
+            else tensor
+            for tensor in layer.outputs
+        ]
+        made = dataclasses.replace(layer, inputs=inputs, outputs=outputs)
+        quantized.match_constants(made, first)
+        return made
+
+
+def integer_lstm(layer: Layer, x: Tensor, output: Tensor, ranges: dict[Tensor, Range]) -> Layer:
+    """The form with 8-bit weights and a 16-bit cell. Inputs are numbered as TFLite numbers them."""
+    real: list[Any] = layer.inputs + [None] * (24 - len(layer.inputs))
+    made = [x, *real[1:]]
+    for place in (*range(1, 9), 16):  # input, recurrent and projection weights
+        made[place] = real[place] and symmetric(real[place], INT8)
+    for place in (9, 10, 11, 20, 21, 22, 23):  # peephole and layer normalisation weights
+        made[place] = real[place] and symmetric(real[place], INT16)
+
+    def peak(tensor: Tensor) -> float:
+        return max(map(abs, ranges[tensor]))
+
+    def reach(weights: Tensor | None, source: Tensor) -> float:
+        """Twice the sum that inputs at their peak, with random signs, typically give."""
+        return (
+            2 * peak(source) * float(np.linalg.norm(weights.values, axis=-1).max())
+            if weights
+            else 0
+        )
+
+    # Only the last step's cell is seen, so it gets room to be twice that at others.
+    cell = layer.operator.cell_clip or 2 * peak(real[19])
+    cell_scale = 2.0 ** (min(math.ceil(math.log2(max(cell, 1))), 6) - 15)
+    made[18] = dataclasses.replace(real[18], dtype=INT8, quantization=output.quantization)
+    made[19] = dataclasses.replace(real[19], dtype=INT16, quantization=Quantization.of(cell_scale))
+    intermediates = []
+    for gate in range(4):
+        weights, gain, scale = made[1 + gate], made[20 + gate], 2.0**-12
+        if bias := real[12 + gate]:
+            bias_scale = gain.scale / 1024 if gain else weights.scale * x.scale
+            made[12 + gate] = stored_as(bias, INT32, Quantization.of(bias_scale))
+        if gain:
+            sums = reach(real[1 + gate], real[0]) + reach(real[5 + gate], layer.output)
+            scale = max(2 * sums + cell, 1) / 32767
+        intermediates.append(Tensor(f"{layer.name}/gate_{gate}", (), INT16, Quantization.of(scale)))
+    hidden = Quantization.of(1 / 127) if real[16] else output.quantization
+    intermediates.append(Tensor(f"{layer.name}/hidden", (), INT8, hidden))
+    if real[17]:
+        made[17] = stored_as(real[17], INT32, Quantization.of(made[16].scale / 127))
+    return Layer(layer.name, layer.operator, made, [output], intermediates)

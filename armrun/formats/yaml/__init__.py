@@ -1,0 +1,5 @@
+"""YAML networks. docs/yaml.md describes the format."""
+
+from armrun.formats.yaml.reader import read
+
+__all__ = ["read"]

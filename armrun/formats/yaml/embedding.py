@@ -1,0 +1,66 @@
+"""The `model` layer: puts another model's layers into a network."""
+
+from __future__ import annotations
+
+import dataclasses
+from contextlib import suppress
+
+from armrun.errors import Error, require
+from armrun.formats.topology import tensors_of
+from armrun.formats.yaml.shapes import Shapes
+from armrun.graph import Graph, Layer, Shape, Tensor
+from armrun.ops import OPERATORS
+from armrun.ops.unknown import Unknown
+
+
+def embed(
+    graph: Graph, given: list[Tensor], prefix: str, shapes: Shapes
+) -> tuple[list[Layer], list[Tensor]]:
+    """Takes the graph apart. Gives its layers, now reading the given tensors, and its outputs."""
+    require(len(given) == len(graph.inputs), f"it takes the inputs {graph.inputs}")
+    for each in (*tensors_of(graph), *graph.layers):
+        each.name = prefix + each.name
+    layers: list[Layer] = []
+    inputs = {end: adapted(tensor, end, layers) for tensor, end in zip(given, graph.inputs)}
+    for layer in graph.layers:
+        layer.inputs = [tensor and inputs.get(tensor, tensor) for tensor in layer.inputs]
+        if not isinstance(layer.operator, Unknown):
+            with suppress(Error):  # the stored shapes stand in, and loading names any fault
+                shapes.infer(layer)
+    return layers + graph.layers, [inputs.get(tensor, tensor) for tensor in graph.outputs]
+
+
+def fitted_shape(tensor: Tensor, end: Tensor) -> Shape:
+    """The tensor's shape, with the batch axes of size 1 that the model's input adds to it."""
+    shape = (1,) * (end.rank - tensor.rank) + tensor.shape
+    allowed = end.shape_signature or end.shape
+    if len(shape) != end.rank or any(most not in (-1, size) for size, most in zip(shape, allowed)):
+        raise Error(f"its input {end.name!r} is {list(allowed)}, and is given {tensor}")
+    return shape
+
+
+def adapted(tensor: Tensor, end: Tensor, layers: list[Layer]) -> Tensor:
+    """The tensor as the model's input `end` takes it. Real values are kept, and raw bytes too."""
+
+    def through(operator: str, output: Tensor, **options: Shape) -> Tensor:
+        output.name, output.shape_signature = f"{end.name}/{operator.lower()}", None
+        layers.append(Layer(output.name, OPERATORS[operator](**options), [tensor], [output]))
+        return output
+
+    shape = fitted_shape(tensor, end)
+    is_raw = tensor.dtype == end.dtype and end.is_quantized and not tensor.is_quantized
+    if shape != tensor.shape or is_raw:
+        quantization = end.quantization if is_raw else tensor.quantization
+        sizes = (-1, *shape[1:]) if shape and all(shape) else shape
+        tensor = through("RESHAPE", Tensor("", shape, tensor.dtype, quantization), new_shape=sizes)
+    if (tensor.dtype, tensor.scale, tensor.zero_point) == (end.dtype, end.scale, end.zero_point):
+        return tensor
+    output = dataclasses.replace(end, shape=shape, is_variable=False)
+    if end.is_quantized and (tensor.is_quantized or tensor.dtype.kind == "f"):
+        return through("QUANTIZE", output)
+    if end.dtype == "float32" and tensor.is_quantized:
+        return through("DEQUANTIZE", output)
+    if tensor.dtype != end.dtype:
+        advice = "put a `cast` before it, or give that a scale"
+        raise Error(f"its input {end} is given {tensor}; {advice}")
+    return tensor

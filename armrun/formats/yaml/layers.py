@@ -1,0 +1,224 @@
+"""Makes one layer from its keys. An operator's keys all come from its class."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import itertools
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from armrun.errors import DataDependent, Error, require
+from armrun.formats import quantized
+from armrun.formats.topology import graph_fields
+from armrun.formats.yaml import keys
+from armrun.formats.yaml.blocks import COMMON_KEYS
+from armrun.formats.yaml.document import Mapping
+from armrun.formats.yaml.scopes import Scope
+from armrun.formats.yaml.tensors import (
+    FLOAT32,
+    OUTPUT_KEYS,
+    TensorMaker,
+    cast,
+    literal,
+    natural_dtype,
+    read_dtype,
+)
+from armrun.graph import Array, Graph, Layer, Tensor
+from armrun.ops.base import results
+from armrun.ops.checks import is_scaled
+
+LAYER_KEYS = (*COMMON_KEYS, "outputs", "intermediates")
+SHORT_KEYS = ("dtype", "scale", "zero_point")  # for a layer's outputs, unless they are options
+MAX_OUTPUTS = 10_000
+MOST_TRIES = 16
+
+
+class Form:
+    """The keys of one operator."""
+
+    def __init__(self, kind: Any) -> None:
+        hints = typing.get_type_hints(kind)
+        self.options = {
+            field.name: (field, hints[field.name]) for field in dataclasses.fields(kind)
+        }
+        hints = typing.get_type_hints(kind.parameters)
+        arguments = list(inspect.signature(kind.parameters).parameters.values())[1:]
+        sizes = [each for each in arguments if each.kind == each.KEYWORD_ONLY]
+        self.sizes = {each.name: (each, hints[each.name]) for each in sizes}
+        # The inputs that the weights' shapes follow from.
+        self.sized_by = [each.name for each in arguments if each.kind == each.POSITIONAL_OR_KEYWORD]
+        taken = (*LAYER_KEYS, *self.options, *self.sizes)
+        named = kind.input_names[:-1] if kind.is_variadic else kind.input_names
+        self.input_keys = [name for name in named if name not in taken]
+        self.short_keys = [key for key in SHORT_KEYS if key not in (*taken, *self.input_keys)]
+        self.keys = (*taken, *self.input_keys, *self.short_keys)
+
+
+form_of = functools.cache(Form)
+
+
+@dataclasses.dataclass
+class LayerMaker:
+    kind: Any
+    item: Mapping
+    name: str  # in full
+    scope: Scope
+    tensors: TensorMaker
+    find_graph: Callable[[str], Graph]
+    infer: Callable[[Layer], None]
+
+    def __post_init__(self) -> None:
+        self.form = form_of(self.kind)
+        self.whole: list[tuple[Tensor, Array]] = []  # constants written as whole numbers
+
+    def make(self, sources: list[Any] | None) -> Layer:
+        """`sources` are the items of the key `inputs`."""
+        keys.check_keys(self.item, self.form.keys)
+        operator = self.kind(**self.options())
+        inputs = self.inputs(operator, sources)
+        states = any(tensor and tensor.is_variable for tensor in inputs)
+        while inputs and inputs[-1] is None and not states:  # recurrent layers keep every slot
+            inputs.pop()
+        operator.arguments(inputs)
+        data = next((tensor for tensor in inputs if tensor and not tensor.is_constant), None)
+
+        # Whole numbers are int32 if the operator takes that, and otherwise like its data.
+        other = FLOAT32 if data is None or is_scaled(data) else data.dtype
+        tries = itertools.product(*[(natural_dtype(array), other) for _, array in self.whole])
+        errors = []
+        for dtypes in itertools.islice(tries, MOST_TRIES):
+            try:
+                for (tensor, array), dtype in zip(self.whole, dtypes):
+                    tensor.dtype, tensor.data = dtype, cast(array, dtype)
+                return self.finish(Layer(self.name, operator, list(inputs), []), data)
+            except Error as error:
+                errors.append(error)
+        # A complaint about a type that the user never chose would mislead.
+        raise next((error for error in errors if "int32" not in str(error)), errors[0])
+
+    def options(self) -> dict[str, Any]:
+        options = {}
+        for name, (field, hint) in self.form.options.items():
+            if name in graph_fields(self.kind):
+                with self.item.at(name):
+                    options[name] = self.find_graph(keys.get(self.item, name, str))
+            elif name in self.item or field.default is dataclasses.MISSING:
+                choices = field.metadata.get("choices", ())
+                options[name] = keys.get(self.item, name, hint, choices=choices)
+        return options
+
+    def inputs(self, operator: Any, sources: list[Any] | None) -> list[Tensor | None]:
+        names, given = list(self.kind.input_names), {}
+        for name in self.form.input_keys:
+            if name in self.item:
+                with self.item.at(name):
+                    given[name] = self.tensor(name, self.item[name])
+        free = [name for name in names if name not in given]
+        if sources is None:
+            sources = ["previous"] if self.kind.required_inputs.intersection(free) else []
+        if len(sources) <= len(self.form.sized_by):  # the rest will be made as weights
+            free.sort(key=lambda name: name not in self.form.sized_by)
+        if self.kind.is_variadic:
+            free.pop()
+            more = [f"{names[-1]}_{index}" for index in range(len(sources) - len(free))]
+            names, free = names[:-1] + more, free + more
+        with self.item.at("inputs"):
+            if len(sources) > len(free):
+                raise Error(f"{len(sources)} are given, and it takes {', '.join(free) or 'none'}")
+            given.update((name, self.tensor(name, source)) for name, source in zip(free, sources))
+        missing = self.kind.required_inputs.difference(given)
+        if missing or not self.item.keys().isdisjoint(self.form.sizes):
+            self.add_parameters(operator, given)
+        return [given.get(name) for name in names]
+
+    def tensor(self, role: str, source: Any) -> Tensor | None:
+        name = f"{self.name}/{role}"
+        if source is None:
+            return None
+        if isinstance(source, str):
+            return self.scope.find(source)
+        if isinstance(source, Mapping):
+            return self.tensors.constant(name, source)
+        array = literal(source)
+        dtype = natural_dtype(array)
+        self.tensors.reserve(array.shape, dtype)
+        tensor = Tensor(name, array.shape, dtype, data=cast(array, dtype))
+        if array.dtype.kind == "i":
+            self.whole.append((tensor, array))
+        return tensor
+
+    def add_parameters(self, operator: Any, given: dict[str, Tensor | None]) -> None:
+        sizes = {
+            name: keys.get(self.item, name, hint)
+            for name, (argument, hint) in self.form.sizes.items()
+            if name in self.item or argument.default is argument.empty
+        }
+        sources = [given.get(name) for name in self.form.sized_by]
+        require(all(sources), f"it needs the inputs {', '.join(self.form.sized_by)}")
+        # A ReLU drops half of the variance, so the weights before it make up for that.
+        gain = 2 if getattr(operator, "activation", "").startswith("relu") else 1
+        for role, parameter in operator.parameters(*sources, **sizes).items():
+            if role not in given:
+                given[role] = self.tensors.parameter(f"{self.name}/{role}", parameter, gain)
+            elif (tensor := given[role]) and tensor.shape != parameter.shape:
+                shapes = f"{list(tensor.shape)}, and its other keys need {list(parameter.shape)}"
+                raise self.item.error(f"{role} is {shapes}", role)
+
+    def output_specs(self, key: str) -> list[Mapping]:
+        specs = keys.get(self.item, key, tuple[Mapping | str, ...], ())
+        specs = [self.item.but({"name": each}) if isinstance(each, str) else each for each in specs]
+        for spec in specs:
+            keys.check_keys(spec, OUTPUT_KEYS)
+        return specs
+
+    def finish(self, layer: Layer, data: Tensor | None) -> Layer:
+        """Gives the layer its outputs, and checks it."""
+        item, operator = self.item, layer.operator
+        if data and is_scaled(data):
+            quantized.match_constants(layer, data)
+        for index, spec in enumerate(self.output_specs("intermediates")):
+            tensor = Tensor(f"{self.name}/intermediate_{index}", (), read_dtype(spec, FLOAT32))
+            self.tensors.set_quantization(tensor, spec)
+            self.tensors.check(tensor, spec)
+            layer.intermediates.append(tensor)
+
+        count, specs = operator.output_count(layer), self.output_specs("outputs")
+        require(0 <= count <= MAX_OUTPUTS, f"it must have from 0 to {MAX_OUTPUTS} outputs")
+        if "outputs" in item and len(specs) != count:
+            raise item.error(f"{len(specs)} outputs are listed, and it has {count}", "outputs")
+        common = {key: item[key] for key in self.form.short_keys if key in item}
+        specs = [spec.but(common | spec) for spec in specs] or [item.but(common)] * count
+        for index, spec in enumerate(specs):
+            name = keys.get(spec, "name", str, "")
+            whole = self.name if count == 1 else f"{self.name}:{index}"
+            tensor = Tensor(self.scope.prefix + name if name else whole, (), FLOAT32)
+            tensor.dtype = read_dtype(spec, FLOAT32)
+            layer.outputs.append(tensor)
+        dtypes = itertools.cycle(results(operator.dtypes(layer)) if count else [])
+        for tensor, spec, dtype in zip(layer.outputs, specs, dtypes):
+            tensor.dtype = read_dtype(spec, np.dtype(dtype))
+            self.tensors.set_quantization(tensor, spec)
+            if "scale" not in spec and data and is_scaled(data) and tensor.dtype == data.dtype:
+                tensor.quantization = quantized.implied(operator, data)
+                require(tensor.quantization, "its input is quantized, so it needs a `scale`")
+        self.set_shapes(layer, specs)
+        return layer
+
+    def set_shapes(self, layer: Layer, specs: list[Mapping]) -> None:
+        if specs and all("shape" in spec for spec in specs):
+            for tensor, spec in zip(layer.outputs, specs):
+                self.tensors.set_shape(tensor, spec)
+        else:
+            try:
+                self.infer(layer)
+            except DataDependent as error:
+                raise Error(f"{error}; give a likely one, as outputs: [{{shape: ...}}]") from None
+            for tensor, spec in zip(layer.outputs, specs):
+                self.tensors.set_signature(tensor, spec, tensor.shape)
+        for tensor, spec in zip(layer.outputs, specs):
+            self.tensors.check(tensor, spec)

@@ -1,0 +1,230 @@
+"""Builds a model from a YAML network."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from armrun import limits
+from armrun.errors import Error, located, require
+from armrun.formats import tflite
+from armrun.formats.sources import find, is_yaml, read_bytes
+from armrun.formats.topology import check_nesting, tensors_of, with_subgraphs
+from armrun.formats.yaml import keys
+from armrun.formats.yaml.blocks import COMMON_KEYS, MODEL, Entry, Expander, spelling
+from armrun.formats.yaml.calibration import quantize_as_asked
+from armrun.formats.yaml.document import Mapping, load
+from armrun.formats.yaml.embedding import embed
+from armrun.formats.yaml.layers import LayerMaker
+from armrun.formats.yaml.scopes import PREVIOUS, Scope
+from armrun.formats.yaml.shapes import Shapes
+from armrun.formats.yaml.tensors import TensorMaker, Usage
+from armrun.graph import Graph, Layer, Model, Signature, Tensor
+from armrun.ops import OPERATORS
+
+VERSION = 1
+MAX_FILES = 256
+GRAPH_KEYS = ("inputs", "tensors", "layers", "outputs")
+NETWORK_KEYS = (
+    *("version", "name", "description", *GRAPH_KEYS),
+    *("blocks", "graphs", "signatures", "weights", "seed", "quantize"),
+)
+
+
+def read(path: Path) -> Model:
+    return Reader(path, Usage(), ()).model()
+
+
+class Reader:
+    def __init__(self, path: Path, usage: Usage, including: tuple[Path, ...]) -> None:
+        self.network = network = load(path)
+        version = keys.get(network, "version", int, VERSION)
+        if version != VERSION:
+            problem = f"this armrun reads version {VERSION} of the format, not {version}"
+            raise network.error(f"{problem}; a later release may", "version")
+        keys.check_keys(network, NETWORK_KEYS)
+        self.usage, self.including = usage, (*including, path.resolve())
+        self.expander, self.tensors = Expander(network), TensorMaker(network, usage)
+        self.name = keys.get(network, "name", str, path.stem)
+        self.specs = keys.mappings(network, "graphs")
+        self.graphs: dict[str, tuple[Graph, Scope]] = {}
+        self.unfinished: list[str] = []
+        self.shapes = Shapes()
+
+    def model(self) -> Model:
+        network = self.network
+        main, scope = self.graph(self.name, network, "")
+        graphs = with_subgraphs([main, *map(self.subgraph, self.specs)])
+        with network.at():
+            check_nesting(graphs)
+        model = Model(self.name, graphs, description=keys.get(network, "description", str, ""))
+        for key, spec in keys.mappings(network, "signatures").items():
+            model.signatures[key] = self.signature(spec, main, scope)
+        if network.get("quantize") is not None:
+            quantize_as_asked(model, network, self.tensors.seed)
+        for graph in graphs:
+            for numbered in (graph.layers, tensors_of(graph)):
+                for index, each in enumerate(numbered):
+                    each.index = index
+        return model
+
+    def subgraph(self, name: str) -> Graph:
+        if name not in self.graphs:
+            if name not in self.specs:
+                raise Error(keys.nearest(name, self.specs, "graph"))
+            require(name not in self.unfinished, f"graph {name!r} calls itself")
+            if len(self.unfinished) >= limits.MAX_NESTING:
+                raise Error(f"graphs are nested past the limit of {limits.MAX_NESTING}")
+            keys.check_keys(self.specs[name], GRAPH_KEYS)
+            self.unfinished.append(name)
+            self.graphs[name] = self.graph(name, self.specs[name], f"{name}/")
+            self.unfinished.pop()
+        return self.graphs[name][0]
+
+    def graph(self, name: str, spec: Mapping, prefix: str) -> tuple[Graph, Scope]:
+        keys.get(spec, "inputs", Mapping)
+        entries = self.expander.expand(spec)
+        inputs = {
+            key: self.tensors.input(key, each)
+            for key, each in keys.mappings(spec, "inputs").items()
+        }
+        with spec.at("inputs"):
+            scope = Scope(prefix, inputs)
+        for key, each in keys.mappings(spec, "tensors").items():
+            with each.at("", f"tensor {key!r}"):
+                scope.add(key, [self.tensors.constant(prefix + key, each)])
+        layers: list[Layer] = []
+        outputs = self.sequence(spec, entries, scope, layers)
+        if not prefix and not outputs:
+            raise spec.error("the network has no outputs", "outputs")
+        # An output is known by the name that the file lists it under.
+        for key, tensor in zip(keys.names(spec, "outputs"), outputs):
+            if key != PREVIOUS and tensor not in inputs.values():
+                tensor.name = key
+        return Graph(name, list(inputs.values()), outputs, layers), scope
+
+    def sequence(
+        self, owner: Mapping, entries: list[Entry], scope: Scope, layers: list[Layer]
+    ) -> list[Tensor]:
+        """Appends the layers of a graph or a block, and returns its outputs."""
+        scope.later = {keys.get(entry.keys, "name", str, "") for entry in entries}
+        for entry in entries:
+            kind = spelling(entry.type)
+            name = keys.get(entry.keys, "name", str, "") or scope.automatic_name(kind)
+            with entry.keys.at("", f"{kind} {scope.prefix + name!r}"):
+                outputs = self.repetitions(entry, name, scope, layers)
+            with entry.keys.at("name"):
+                scope.add(name, outputs)
+            scope.previous = outputs or scope.previous
+        if "outputs" not in owner:
+            return scope.previous
+        with owner.at("outputs"):
+            return [scope.find(name) for name in keys.names(owner, "outputs")]
+
+    def repetitions(
+        self, entry: Entry, name: str, scope: Scope, layers: list[Layer]
+    ) -> list[Tensor]:
+        sources = keys.get(entry.keys, "inputs", list | str | None, None)
+        sources = [sources] if isinstance(sources, str) else sources
+        if entry.repeat is None:
+            return self.once(entry, name, sources, scope, layers)
+        if entry.repeat == 0:
+            return self.sources(sources, scope)[:1]
+        usage, before = self.usage, dataclasses.replace(self.usage)
+        for turn in range(entry.repeat):
+            scope.previous = self.once(entry, f"{name}/{turn + 1}", sources, scope, layers)
+            if sources and PREVIOUS not in sources:
+                sources = [PREVIOUS, *sources[1:]]
+            # The rest are taken to be like this one, so that too much is refused at once.
+            rest = entry.repeat - 1 - turn
+            Usage(
+                usage.layers + (usage.layers - before.layers) * rest,
+                usage.data_bytes + (usage.data_bytes - before.data_bytes) * rest * (turn > 0),
+            ).check()
+            before = dataclasses.replace(usage)
+        return scope.previous
+
+    def sources(self, sources: list[Any] | None, scope: Scope) -> list[Tensor]:
+        """The inputs of a block or a model."""
+        names = [PREVIOUS] if sources is None else sources
+        require(all(isinstance(name, str) for name in names), "its inputs must be names")
+        return [scope.find(name) for name in names]
+
+    def once(
+        self, entry: Entry, name: str, sources: list[Any] | None, scope: Scope, layers: list[Layer]
+    ) -> list[Tensor]:
+        whole = scope.prefix + name
+        if entry.block is not None:
+            names, given = (
+                keys.names(entry.block, "inputs") or ("input",),
+                self.sources(sources, scope),
+            )
+            require(len(given) == len(names), f"it takes the inputs {', '.join(names)}")
+            inner = Scope(f"{whole}/", dict(zip(names, given)))
+            return self.sequence(entry.block, entry.body, inner, layers)
+        if entry.type == MODEL:
+            # Without a name of its own, its layers keep theirs.
+            prefix = f"{whole}/" if entry.keys.keys() & {"name", "repeat"} else scope.prefix
+            made, outputs = embed(
+                self.included(entry.keys), self.sources(sources, scope), prefix, self.shapes
+            )
+        else:
+            kind, infer = OPERATORS[entry.type], self.shapes.infer
+            maker = LayerMaker(kind, entry.keys, whole, scope, self.tensors, self.subgraph, infer)
+            layer = maker.make(sources)
+            made, outputs = [layer], layer.outputs
+            self.name_parts(layer, name, scope)
+        self.usage.layers += len(made)
+        self.usage.check()
+        layers += made
+        return outputs
+
+    def name_parts(self, layer: Layer, name: str, scope: Scope) -> None:
+        """Lets later layers use this one's named outputs, weights and states."""
+        for tensor in layer.given_inputs:
+            if tensor.name.startswith(f"{layer.name}/"):
+                scope.tensors.setdefault(tensor.name.removeprefix(scope.prefix), tensor)
+        for index, tensor in enumerate(layer.outputs):
+            own = tensor.name.removeprefix(scope.prefix)
+            if own not in (name, f"{name}:{index}"):
+                scope.add(own, [tensor])
+
+    def included(self, item: Mapping) -> Graph:
+        keys.check_keys(item, (*COMMON_KEYS, "path", "signature"))
+        path = find(keys.get(item, "path", str), item.path.parent)
+        require(path.resolve() not in self.including, f"{path} includes itself")
+        self.usage.files += 1
+        if len(self.including) > limits.MAX_NESTING or self.usage.files > MAX_FILES:
+            most = f"{MAX_FILES} files, {limits.MAX_NESTING} deep"
+            raise Error(f"models are included past the limit of {most}")
+        if is_yaml(path):
+            layers = self.usage.layers
+            model = Reader(path, self.usage, self.including).model()
+            self.usage.layers = layers  # they are counted as they are embedded
+        else:
+            content = read_bytes(path)
+            self.usage.data_bytes += len(content)
+            with located(path):
+                model = tflite.read(content, path.stem)
+        key = keys.get(item, "signature", str, None)
+        if key is not None and key not in model.signatures:
+            raise item.error(keys.nearest(key, model.signatures, "signature"), "signature")
+        return model.graphs[0] if key is None else model.signatures[key].graph
+
+    def signature(self, spec: Mapping, graph: Graph, scope: Scope) -> Signature:
+        keys.check_keys(spec, ("graph", "inputs", "outputs"))
+        if name := keys.get(spec, "graph", str, ""):
+            with spec.at("graph"):
+                graph, scope = self.subgraph(name), self.graphs[name][1]
+
+        def named(key: str, ends: list[Tensor]) -> dict[str, Tensor]:
+            given = keys.get(spec, key, Mapping, None)
+            if given is None:
+                return {tensor.name: tensor for tensor in ends}
+            with spec.at(key):
+                found = {alias: scope.find(keys.get(given, alias, str)) for alias in given}
+                require(set(found.values()) <= set(ends), f"each must be one of the graph's {key}")
+            return found
+
+        return Signature(graph, named("inputs", graph.inputs), named("outputs", graph.outputs))

@@ -1,0 +1,240 @@
+"""Writes a model as YAML text, and the arrays that are too large for it."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from armrun.errors import Error, located, require
+from armrun.formats import quantized
+from armrun.formats.tflite.tensors import OPAQUE
+from armrun.formats.topology import tensors_of, with_subgraphs
+from armrun.formats.yaml.blocks import spelling
+from armrun.formats.yaml.layers import form_of
+from armrun.formats.yaml.layout import block_lines, flow
+from armrun.formats.yaml.reader import VERSION
+from armrun.formats.yaml.scopes import PREVIOUS
+from armrun.formats.yaml.shapes import Shapes
+from armrun.formats.yaml.tensors import FLOAT32, natural_dtype
+from armrun.graph import Array, Graph, Layer, Model, Tensor
+from armrun.ops.base import results
+from armrun.ops.checks import is_scaled
+from armrun.ops.unknown import check_operators
+
+MOST_INLINE = 8  # values
+LONGEST_NAME = 48
+
+
+def write(model: Model, weights_name: str) -> tuple[str, dict[str, Array]]:
+    """The text, and the arrays that it expects in the file `weights_name`, if any."""
+    graphs = with_subgraphs(model.graphs)
+    for graph in graphs:
+        check_operators(graph)
+    arrays: dict[str, Array] = {}
+    taken = Names()
+    graph_names = {graph: taken.new(graph.name, "graph") for graph in graphs[1:]}
+    writers = {graph: GraphWriter(graph, graph_names, arrays) for graph in graphs}
+    sections = [writer.sections() for writer in writers.values()]
+    network: dict[str, Any] = {"version": VERSION, "name": model.name}
+    network |= {"description": model.description, "weights": weights_name if arrays else ""}
+    network = {key: value for key, value in network.items() if value} | sections[0]
+    lines = block_lines(network)
+    if graph_names:
+        lines.append("graphs:")
+    for name, each in zip(graph_names.values(), sections[1:]):
+        lines += [f"  {flow(name)}:", *block_lines(each, "    ")]
+    signatures = {}
+    for key, signature in model.signatures.items():
+        names = writers[signature.graph].names
+        spec: dict[str, Any] = {}
+        if signature.graph in graph_names:
+            spec["graph"] = graph_names[signature.graph]
+        for side, ends in (("inputs", signature.inputs), ("outputs", signature.outputs)):
+            spec[side] = {alias: names[tensor] for alias, tensor in ends.items()}
+        signatures[key] = spec
+    lines += block_lines({"signatures": signatures}) if signatures else []
+    return "\n".join(lines) + "\n", arrays
+
+
+class Names:
+    def __init__(self) -> None:
+        self.taken = {"", PREVIOUS}
+        self.counts: dict[str, itertools.count[int]] = {}
+
+    def new(self, wanted: str, kind: str) -> str:
+        while wanted in self.taken:
+            wanted = f"{kind}_{next(self.counts.setdefault(kind, itertools.count(1)))}"
+        self.taken.add(wanted)
+        return wanted
+
+
+def short_name(name: str) -> str:
+    """Converters join the names of all the layers that they fused. The first says enough."""
+    first = name.partition(";")[0]
+    return first if len(first) <= LONGEST_NAME else ""
+
+
+class GraphWriter:
+    def __init__(self, graph: Graph, graphs: dict[Graph, str], arrays: dict[str, Array]) -> None:
+        self.graph, self.graphs, self.arrays = graph, graphs, arrays
+        self.prefix = f"{graphs[graph]}/" if graph in graphs else ""
+        self.taken, self.shapes = Names(), Shapes()
+        self.ends = set(graph.outputs)
+        self.names = {t: self.taken.new(t.name, "input") for t in graph.inputs}
+        for tensor in graph.outputs:
+            if tensor not in self.names:
+                self.names[tensor] = self.taken.new(tensor.name, "output")
+
+    def sections(self) -> dict[str, Any]:
+        graph, inputs = self.graph, set(self.graph.inputs)
+        for tensor in tensors_of(graph):
+            require(tensor.dtype != OPAQUE, f"tensor {tensor.name!r} has a type that armrun lacks")
+        uses = dict.fromkeys(graph.outputs, 2)
+        for layer in graph.layers:
+            for tensor in layer.given_inputs:
+                uses[tensor] = uses.get(tensor, 0) + 1
+        shared = {}
+        for tensor, count in uses.items():
+            is_large = tensor.is_constant and (tensor.size > MOST_INLINE or tensor in self.ends)
+            if count > 1 and (is_large or tensor.is_variable) and tensor not in inputs:
+                name = self.names.get(tensor) or self.taken.new(short_name(tensor.name), "tensor")
+                self.names[tensor], shared[name] = name, self.constant(tensor, name)
+        sections = {"inputs": {self.names[t]: self.input(t) for t in graph.inputs}}
+        sections |= {"tensors": shared} if shared else {}
+        layers, previous = [], graph.inputs[:1]
+        for layer in graph.layers:
+            with located(layer):
+                layers.append(self.layer(layer, previous))
+            previous = layer.outputs or previous
+        return sections | {"layers": layers, "outputs": [self.names[t] for t in graph.outputs]}
+
+    def array(self, key: str, array: Array) -> str:
+        key = re.sub(r"[^\w/-]", "_", self.prefix + key, flags=re.ASCII).lstrip("/")
+        key = f"{key}_{len(self.arrays)}" if key in self.arrays else key
+        self.arrays[key] = array
+        return key
+
+    def scales(self, tensor: Tensor, key: str) -> dict[str, Any]:
+        if not (quantization := tensor.quantization):
+            return {}
+
+        def numbers(values: Array, part: str) -> Any:
+            if values.size == 1:
+                return values[0]
+            return values if values.size <= MOST_INLINE else self.array(f"{key}/{part}", values)
+
+        spec, zeros = {"scale": numbers(quantization.scales, "scale")}, quantization.zero_points
+        if zeros.any():
+            spec["zero_point"] = numbers(zeros[:1] if np.all(zeros == zeros[0]) else zeros, "zero")
+        return spec | ({"axis": quantization.axis} if quantization.axis else {})
+
+    def input(self, tensor: Tensor) -> dict[str, Any]:
+        spec = {"shape": tensor.shape, "dtype": tensor.dtype.name} | dynamic(tensor)
+        spec |= self.scales(tensor, self.names[tensor])
+        return spec | ({"state": True} if tensor.is_variable else {})
+
+    def constant(self, tensor: Tensor, key: str) -> dict[str, Any]:
+        spec: dict[str, Any] = {"state": True} if tensor.is_variable else {}
+        if tensor.data is not None and (tensor.size > MOST_INLINE or tensor.dtype.kind in "cu"):
+            spec["array"] = self.array(key, tensor.data)
+        elif tensor.data is not None:
+            spec["values"] = tensor.data
+        if "values" not in spec or not tensor.size:
+            spec["shape"] = tensor.shape
+        if tensor.dtype != FLOAT32:
+            spec["dtype"] = tensor.dtype.name
+        return spec | self.scales(tensor, key)
+
+    def source(self, tensor: Tensor | None, key: str, previous: list[Tensor]) -> Any:
+        """What stands for one of a layer's inputs."""
+        if tensor is None:
+            return None
+        if tensor in self.names:
+            return PREVIOUS if tensor in previous[:1] else self.names[tensor]
+        spec = self.constant(tensor, key)
+        is_bare = spec.keys() - {"dtype"} == {"values"}
+        return tensor.data if is_bare and natural_dtype(tensor.values) == tensor.dtype else spec
+
+    def layer(self, layer: Layer, previous: list[Tensor]) -> dict[str, Any]:
+        operator, kind = layer.operator, spelling(layer.operator.name)
+        for tensor in layer.outputs:
+            if tensor not in self.names:
+                self.names[tensor] = self.taken.new(short_name(tensor.name), kind)
+        name = self.names[layer.output] if len(layer.outputs) == 1 else self.taken.new("", kind)
+        item: dict[str, Any] = {"name": name, "type": kind} | self.inputs(layer, name, previous)
+        for field in dataclasses.fields(operator):
+            value = getattr(operator, field.name)
+            if isinstance(value, Graph):
+                item[field.name] = self.graphs[value]
+            elif value != field.default:
+                item[field.name] = value
+        if layer.intermediates:
+            item["intermediates"] = [
+                {"dtype": tensor.dtype.name} | self.scales(tensor, f"{name}/intermediate")
+                for tensor in layer.intermediates
+            ]
+        specs = self.outputs(layer)
+        if len(specs) == 1 and specs[0].keys() <= set(form_of(type(operator)).short_keys):
+            return item | specs[0]
+        if len(specs) > 1:
+            specs = [{"name": self.names[t]} | spec for t, spec in zip(layer.outputs, specs)]
+            specs = [spec if len(spec) > 1 else spec["name"] for spec in specs]
+        return item | ({"outputs": specs} if specs else {})
+
+    def inputs(self, layer: Layer, name: str, previous: list[Tensor]) -> dict[str, Any]:
+        """Computed tensors go in the list `inputs`, and constants under their own keys."""
+        operator, listed, keyed = layer.operator, [], {}
+        form, tensors = form_of(type(operator)), operator.arguments(layer.inputs)
+        roles = itertools.chain(operator.input_names, itertools.repeat(operator.input_names[-1:]))
+        for place, (role, tensor) in enumerate(zip(roles, tensors)):
+            has_key = role in form.input_keys
+            source = self.source(tensor, f"{name}/{role if has_key else place}", previous)
+            is_first = not listed and tensor and not tensor.is_constant
+            if has_key and not is_first and (form.sized_by or tensor and tensor.is_constant):
+                keyed |= {role: source} if tensor else {}
+            else:
+                listed.append(source)
+        while listed and listed[-1] is None:
+            listed.pop()
+        is_default = len(listed) == 1 and listed[0] is PREVIOUS and not form.sized_by[1:]
+        return ({} if is_default or not listed else {"inputs": listed}) | keyed
+
+    def outputs(self, layer: Layer) -> list[dict[str, Any]]:
+        """What a reader would not work out by itself."""
+        operator, specs = layer.operator, []
+        data = next((tensor for tensor in layer.given_inputs if not tensor.is_constant), None)
+        blank = dataclasses.replace(layer, outputs=[Tensor("", (), FLOAT32) for _ in layer.outputs])
+        dtypes = itertools.cycle(results(operator.dtypes(blank)) if layer.outputs else [])
+        for tensor, dtype in zip(layer.outputs, dtypes):
+            spec = {"dtype": tensor.dtype.name} if tensor.dtype != dtype else {}
+            scales = self.scales(tensor, self.names[tensor])
+            if data and is_scaled(data) and tensor.dtype == data.dtype:
+                implied = dataclasses.replace(
+                    tensor, quantization=quantized.implied(operator, data)
+                )
+                is_implied = scales and flow(scales) == flow(self.scales(implied, ""))
+                scales = {} if is_implied else scales or {"scale": None}
+            specs.append(spec | scales | (dynamic(tensor) if tensor in self.ends else {}))
+        if not self.has_evident_shapes(layer):
+            return [spec | {"shape": t.shape} for spec, t in zip(specs, layer.outputs)]
+        return specs
+
+    def has_evident_shapes(self, layer: Layer) -> bool:
+        outputs = [dataclasses.replace(tensor, shape=()) for tensor in layer.outputs]
+        with suppress(Error):
+            self.shapes.infer(dataclasses.replace(layer, outputs=outputs))
+            if all(new.shape == old.shape for new, old in zip(outputs, layer.outputs)):
+                statics = self.shapes.statics
+                statics.update((old, statics[new]) for new, old in zip(outputs, layer.outputs))
+                return True
+        return False
+
+
+def dynamic(tensor: Tensor) -> dict[str, Any]:
+    axes = [axis for axis, size in enumerate(tensor.shape_signature or ()) if size == -1]
+    return {"dynamic": axes} if axes else {}

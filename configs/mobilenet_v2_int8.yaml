@@ -1,0 +1,8 @@
+# mobilenet_v2.yaml in int8, with a scale for each channel of the weights.
+version: 1
+name: mobilenet_v2_int8
+inputs:
+  image: {shape: [-1, 224, 224, 3], dtype: float32}
+layers:
+  - {type: model, path: mobilenet_v2.yaml}
+quantize: int8
