@@ -1,0 +1,218 @@
+"""`armrun bench`: how long does it take, and where does the time go?"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from armrun.backends import parse_names
+from armrun.cli.common import BAD_INPUT, OutputPath, options
+from armrun.data.files import write_text
+from armrun.errors import Error, require
+from armrun.limits import MAX_THREADS
+from armrun.network import Network
+from armrun.report.armnn import armnn_json
+from armrun.report.benchmark import machine_text, result_tables, summary_tables, timing_text
+from armrun.report.console import show
+from armrun.report.exports import layers_csv, trace_json
+from armrun.report.layers import MAX_ROWS
+from armrun.report.page import html_page
+from armrun.report.placement import placement_notes
+from armrun.report.text import notice, print_json
+from armrun.tools.benchmark import Schedule, Setup, find_models, measure
+from armrun.tools.layer_times import Recording
+from armrun.tools.machine import pin, start_benchmark
+from armrun.tools.results import Benchmark, Result, to_document
+
+SUITE = ("mobilenet_v2", "mobilenet_v2_int8", "resnet18_int8", "keyword_spotter_int8")
+SECONDS_FOR_ONE, SECONDS_FOR_EACH = 2.0, 1.0
+ROWS_FOR_EACH = 5
+MAX_RUNS = 1_000_000
+MAX_SECONDS = 3600
+MAX_CPU = 8191
+
+
+def _numbers(low: int, high: int) -> Callable[[Any, Any, str | None], list[int]]:
+    """Parses a list such as 1,2,4 or 4-7."""
+
+    def parse(_ctx: Any, _param: Any, text: str | None) -> list[int]:
+        if text is None:
+            return []
+        numbers: dict[int, None] = {}
+        for item in re.split(r"\s*[,;\s]\s*", text.strip(" ,;")):
+            match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", item)
+            first, last = (int(match[1]), int(match[2] or match[1])) if match else (-1, -1)
+            if not low <= first <= last <= high:
+                raise click.BadParameter(
+                    f"{text!r} is not a list of numbers from {low} to {high}, such as 1,2,4 or 4-7"
+                )
+            numbers |= dict.fromkeys(range(first, last + 1))
+        return list(numbers)
+
+    return parse
+
+
+def _file_option(name: str, description: str) -> Any:
+    return click.option(name, type=OutputPath(), metavar="FILE", help=description)
+
+
+@click.command("bench")
+@click.argument("models", metavar="[MODEL]...", nargs=-1)
+@options(without=("threads",))
+@click.option(
+    "--threads",
+    metavar="LIST",
+    callback=_numbers(1, MAX_THREADS),
+    help="How many CPU threads to use. A list, such as 1,2,4, times each count.",
+)
+@click.option(
+    "--cpus", metavar="LIST", callback=_numbers(0, MAX_CPU), help="Keep to these cores, as in 4-7."
+)
+@click.option("--vs", metavar="BACKEND", multiple=True, help="Race another backend. Repeatable.")
+@click.option("--runs", type=click.IntRange(1, MAX_RUNS), help="Time this many inferences.")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0, MAX_SECONDS, min_open=True),
+    help="Time each backend for this long; with --runs, until both are reached.  "
+    "[default: 2, or 1 for several models]",
+)
+@click.option(
+    "--warmup",
+    type=click.IntRange(0, MAX_RUNS),
+    help="Untimed inferences after the first.  [default: 0.2 s of them]",
+)
+@click.option("--no-fuse", is_flag=True, help="Give each layer its own steps.")
+@click.option("--no-winograd", is_flag=True, help="Compute float 3x3 convolutions directly.")
+@click.option(
+    "--layers",
+    type=click.IntRange(0),
+    metavar="N",
+    help="List only the N slowest layers, or all for 0.  [default: 80, or 5 for several models]",
+)
+@_file_option("--csv", "Write the layers' times.")
+@_file_option("--trace", "Write a timeline for Perfetto.")
+@_file_option("--armnn-json", "Write the profile as Arm NN's profiler would.")
+@_file_option("--html", "Write a page with plots.")
+def command(
+    models: tuple[str, ...],
+    backend: str,
+    vs: tuple[str, ...],
+    threads: list[int],
+    cpus: list[int],
+    runs: int | None,
+    seconds: float | None,
+    warmup: int | None,
+    no_fuse: bool,
+    no_winograd: bool,
+    layers: int | None,
+    shapes: dict[str, Any],
+    seed: int,
+    as_json: bool,
+    **others: Any,
+) -> None:
+    """Time models, and show where the time goes.
+
+    A MODEL may also be a folder of models. With none, it times a short built-in suite.
+
+    \b
+    Examples:
+      armrun bench model.tflite --vs litert
+      armrun bench model.tflite --threads 1,2,4 --cpus 4-7
+      armrun bench model.tflite --json --html report.html > result.json
+    """
+    files = {name: others.pop(name) for name in ("csv", "trace", "armnn_json", "html")}
+    paths = find_models(models or SUITE)
+    is_single = len(paths) == 1 and len(threads) <= 1
+    _check_files(files, paths, is_single)
+    require(not math.isnan(seconds or 0), "--seconds is not a number")
+    if cpus:
+        pin(set(cpus))
+    if runs is None and seconds is None:
+        seconds = SECONDS_FOR_ONE if len(paths) == 1 else SECONDS_FOR_EACH
+    if layers is None:
+        layers = MAX_ROWS if is_single else ROWS_FOR_EACH
+    setup = Setup(
+        [",".join(parse_names(names)) for names in (backend, *vs)],
+        threads or [None],
+        others | {"fuse": not no_fuse, "winograd": not no_winograd},
+        shapes,
+        seed,
+        Schedule(runs or 0, seconds or 0.0, warmup),
+    )
+
+    benchmark = start_benchmark()
+    recordings, failures = _run(benchmark, paths, setup, None if as_json else layers)
+    if benchmark.results:
+        if as_json:
+            print_json(to_document(benchmark))
+        elif not is_single:
+            show(*summary_tables(benchmark.results))
+        _write_files(files, benchmark, recordings)
+    if failures:
+        notice(f"{failures} of {len(paths)} models could not be timed")
+        raise SystemExit(BAD_INPUT)
+
+
+def _check_files(files: dict[str, Path | None], models: list[Path], is_single: bool) -> None:
+    require(
+        is_single or not files["armnn_json"],
+        "--armnn-json holds one profile: give one model and one thread count",
+    )
+    taken = {path.resolve() for path in models}
+    for path in filter(None, files.values()):
+        require(path.resolve() not in taken, f"{path} is named twice, and would be overwritten")
+        taken.add(path.resolve())
+
+
+def _run(
+    benchmark: Benchmark, paths: list[Path], setup: Setup, max_rows: int | None
+) -> tuple[list[Recording], int]:
+    """Adds results, and shows each unless `max_rows` is None. A bad model stops no other."""
+    recordings, failures, said = [], 0, set()
+
+    def notify(network: Network) -> None:
+        for line in placement_notes(network):
+            if line not in said:
+                said.add(line)
+                notice(line)
+
+    for path in paths:
+        try:
+            for result, recording in measure(path, setup, notify):
+                if max_rows is not None:
+                    heading = [] if benchmark.results else [machine_text(benchmark.machine), ""]
+                    show(*heading, *result_tables(result, max_rows))
+                _warn(result)
+                benchmark.results.append(result)
+                recordings.append(recording)
+        except Error as error:
+            if len(paths) == 1:
+                raise
+            notice(f"Error: {error}")
+            failures += 1
+    return recordings, failures
+
+
+def _warn(result: Result) -> None:
+    for timing in [result.timing, *result.versus]:
+        if warning := timing.latency.warning:
+            notice(f"Warning: {result.model} on {timing_text(timing)}: {warning}")
+
+
+def _write_files(
+    files: dict[str, Path | None], benchmark: Benchmark, recordings: list[Recording]
+) -> None:
+    contents = {
+        "csv": lambda: layers_csv(benchmark),
+        "trace": lambda: trace_json(benchmark, recordings),
+        "armnn_json": lambda: armnn_json(benchmark.results[0], recordings[0]),
+        "html": lambda: html_page(benchmark, recordings),
+    }
+    for name, path in files.items():
+        if path:
+            write_text(path, contents[name]())

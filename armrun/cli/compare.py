@@ -1,0 +1,59 @@
+"""`armrun compare`: did it get slower, and in which layers?"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from armrun.cli.common import CHECK_FAILED, options
+from armrun.report.comparison import comparison_tables
+from armrun.report.console import show
+from armrun.report.text import print_json
+from armrun.tools.comparison import compare
+from armrun.tools.results import read_benchmark
+
+UNCLEAR = 3
+STATUS = {"pass": 0, "regression": CHECK_FAILED, "unclear": UNCLEAR}
+
+
+def _parse_percentage(_ctx: Any, _param: Any, text: str) -> float:
+    """The sign is required, because a bare 0.5 could mean 0.5% or 50%."""
+    match = re.fullmatch(r"\s*(\d{1,6}(?:[.,]\d{1,6})?)\s*%\s*|0", text)
+    if not match:
+        raise click.BadParameter(f"{text!r} is not a percentage, such as 5%")
+    return float((match[1] or "0").replace(",", ".")) / 100
+
+
+@click.command("compare")
+@click.argument("old", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("new", type=click.Path(dir_okay=False, path_type=Path))
+@click.option(
+    "--max-regression",
+    metavar="PERCENT",
+    default="5%",
+    show_default=True,
+    callback=_parse_percentage,
+    help="How much slower NEW may be.",
+)
+@options("json")
+def command(old: Path, new: Path, max_regression: float, as_json: bool) -> None:
+    """Say whether it got slower, and in which layers.
+
+    OLD and NEW come from `armrun bench --json`. The exit status is 0 if no model is slower by more
+    than the limit, 1 if one is, and 3 if noise hides the answer.
+
+    \b
+    Example:
+      armrun bench model.tflite --json > new.json
+      armrun compare old.json new.json --max-regression 5%
+    """
+    comparison = compare(read_benchmark(old), read_benchmark(new), max_regression)
+    if as_json:
+        print_json(dataclasses.asdict(comparison))
+    else:
+        show(*comparison_tables(comparison))
+    raise SystemExit(STATUS[comparison.verdict])

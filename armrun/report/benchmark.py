@@ -1,0 +1,129 @@
+"""A benchmark's latencies, comparisons and summary, as tables."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from statistics import geometric_mean
+from typing import Any
+
+from armrun.report.console import fields, styled, table
+from armrun.report.layers import layer_tables, shapes_text, time_text
+from armrun.report.placement import backend_text
+from armrun.report.text import bytes_text, plural
+from armrun.tools.latency import Ratio, histogram
+from armrun.tools.results import Machine, Result, Timing
+
+BARS = " ▁▂▃▄▅▆▇█"
+BINS = 32
+
+
+def machine_text(machine: Machine) -> str:
+    return f"{machine.cpu}, {machine.architecture}, {plural(len(machine.cpus), 'CPU')}"
+
+
+def timing_text(timing: Timing) -> str:
+    fallbacks = f" with {plural(len(timing.fallbacks), 'fallback')}" if timing.fallbacks else ""
+    return backend_text(timing.backend, timing.level) + fallbacks
+
+
+def title_text(result: Result) -> str:
+    return f"{result.model} on {timing_text(result.timing)}, {plural(result.threads, 'thread')}"
+
+
+def memory_text(timing: Timing) -> str:
+    return "unknown" if timing.memory_bytes is None else bytes_text(timing.memory_bytes)
+
+
+def ratio_text(ratio: Ratio) -> str:
+    interval = "" if ratio.low is None else f" ({ratio.low:.2f} to {ratio.high:.2f})"
+    return f"{ratio.value:.2f}x{interval}"
+
+
+def latency_figures(timing: Timing) -> dict[str, str]:
+    latency = timing.latency
+    return {
+        "median": time_text(latency.median_ms),
+        "mean": time_text(latency.mean_ms),
+        "p90": time_text(latency.p90_ms),
+        "p99": time_text(latency.p99_ms),
+        "min": time_text(latency.min_ms),
+        "spread": f"{latency.spread:.1%}",
+        "samples": str(latency.samples),
+        "first run": time_text(timing.first_run_ms),
+        "load": time_text(timing.load_ms),
+        "peak memory": memory_text(timing),
+    }
+
+
+def result_tables(result: Result, max_rows: int) -> list[Any]:
+    """The parts to `show`: where the time goes, and then how long it takes."""
+    timings = [result.timing, *result.versus]
+    figures = [latency_figures(timing) for timing in timings]
+    rows = [[name, *(each[name] for each in figures)] for name in figures[0]]
+    notes = [("histogram", _histogram_text(result.timing))]
+    notes += [
+        ("speed-up", f"{ratio_text(result.speedup(other))} over {timing_text(other)}")
+        for other in result.versus
+    ]
+    return [
+        styled(f"{title_text(result)}, input {shapes_text(result.inputs)}", "bold"),
+        "",
+        *layer_tables(result.profile, max_rows),
+        "",
+        table(["unprofiled", *(f">{timing_text(timing)}" for timing in timings)], rows),
+        "",
+        fields(notes),
+        "",
+    ]
+
+
+def _histogram_text(timing: Timing) -> str:
+    counts, edges = histogram(timing.rounds_ms, BINS)
+    heights = -(-counts * (len(BARS) - 1) // counts.max())
+    return f"{time_text(edges[0])} {''.join(BARS[h] for h in heights)} {time_text(edges[-1])}"
+
+
+def summary_tables(results: list[Result]) -> list[Any]:
+    """One line for each result, and then one table for each backend that it was raced against."""
+    one_thread_ms: dict[str, float] = {}
+    is_sweep = len({result.threads for result in results}) > 1
+    rows = []
+    for result in results:
+        figures = latency_figures(result.timing)
+        median_ms = result.timing.latency.median_ms
+        scaling = one_thread_ms.setdefault(result.digest, median_ms) / median_ms
+        row = [figures[name] for name in ("median", "spread", "load", "peak memory")]
+        rows.append([result.model, result.threads, *row, *[f"{scaling:.2f}x"] * is_sweep])
+    columns = ["~model", ">threads", ">median", ">spread", ">load", ">memory"]
+    title = f"Summary for {backend_text(results[0].timing.backend, results[0].timing.level)}"
+    parts = [styled(title, "bold"), "", table(columns + [">scaling"] * is_sweep, rows)]
+
+    races = defaultdict(list)
+    for result in results:
+        for other in result.versus:
+            races[backend_text(other.backend, other.level), result.threads].append((result, other))
+    for (backend, threads), race in races.items():
+        title = f"Against {backend} on {plural(threads, 'thread')}"
+        parts += ["", styled(title, "bold"), "", _race_table(race)]
+    return parts
+
+
+def _race_table(race: list[tuple[Result, Timing]]) -> Any:
+    ratios = [result.speedup(other) for result, other in race]
+    rows = [
+        [
+            result.model,
+            time_text(other.latency.median_ms),
+            time_text(other.load_ms),
+            memory_text(other),
+            f"{ratio.value:.2f}x",
+            "" if ratio.low is None else f"{ratio.low:.2f}-{ratio.high:.2f}",
+        ]
+        for (result, other), ratio in zip(race, ratios)
+    ]
+    mean = geometric_mean(ratio.value for ratio in ratios)
+    rows.append(["geometric mean", "", "", "", f"{mean:.2f}x", ""])
+    return table(
+        ["~model", ">its\nmedian", ">its\nload", ">its\nmemory", ">speed-up", ">95%\ninterval"],
+        rows,
+    )

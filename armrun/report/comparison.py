@@ -1,0 +1,66 @@
+"""The answer of `armrun compare`, as tables."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from armrun.report.console import fields, styled, table
+from armrun.report.layers import short_name, time_text
+from armrun.report.text import plural
+from armrun.tools.comparison import Change, Comparison, LayerChange
+
+MAX_LAYERS = 8
+STYLES = {"pass": "green", "regression": "bold red", "unclear": "yellow"}
+VERDICTS = {
+    "pass": "No regression of more than {}.",
+    "regression": "Regression: slower by more than {}.",
+    "unclear": "Unclear: the noise hides whether it is slower by more than {}. "
+    "Benchmark again on an idle machine, with --cpus or more --seconds.",
+}
+
+
+def comparison_tables(comparison: Comparison) -> list[Any]:
+    parts: list[Any] = []
+    notes = _difference_rows(comparison.differences)
+    notes += [("only in old", name) for name in comparison.only_old]
+    notes += [("only in new", name) for name in comparison.only_new]
+    if notes:
+        parts += [fields(notes), ""]
+    for change in comparison.changes:
+        parts += _change_tables(change)
+    verdict = VERDICTS[comparison.verdict].format(f"{comparison.max_regression * 100:g}%")
+    return [*parts, styled(verdict, STYLES[comparison.verdict])]
+
+
+def _difference_rows(differences: dict[str, tuple[str, str]]) -> list[tuple[str, object]]:
+    return [(key, f"{old} -> {new}") for key, (old, new) in differences.items()]
+
+
+def _change_tables(change: Change) -> list[Any]:
+    ratio = change.ratio
+    value, low, high = (f"{(each or 0) - 1:+.1%}" for each in (ratio.value, ratio.low, ratio.high))
+    rows = [
+        *_difference_rows(change.differences),
+        ("median", f"{time_text(change.old_ms)} -> {time_text(change.new_ms)}"),
+        ("change", f"{value} ({low} to {high}, at 95% confidence)"),
+        ("verdict", styled(change.verdict, STYLES[change.verdict])),
+    ]
+    parts = [styled(f"{change.model}, {plural(change.threads, 'thread')}", "bold"), fields(rows)]
+    moved = [layer for layer in change.layers[:MAX_LAYERS] if layer.change_ms]
+    if moved:
+        columns = [">#", "~name", "~operator", ">old", ">new", ">change", "kernel"]
+        parts += ["", table(columns, map(_layer_row, moved))]
+    return [*parts, ""]
+
+
+def _layer_row(layer: LayerChange) -> list[object]:
+    kernels = [kernel or "none" for kernel in (layer.old_kernel, layer.new_kernel)]
+    return [
+        "" if layer.index is None else layer.index,
+        short_name(layer.name, 24),
+        layer.operator,
+        "added" if layer.old_ms is None else time_text(layer.old_ms),
+        "removed" if layer.new_ms is None else time_text(layer.new_ms),
+        "+" * (layer.change_ms > 0) + time_text(layer.change_ms),
+        " -> ".join(kernels) if kernels[0] != kernels[1] else "same",
+    ]

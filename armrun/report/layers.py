@@ -1,0 +1,144 @@
+"""The per-layer table and the totals by operator."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from armrun.report.console import console, styled, table
+from armrun.report.text import bytes_text, count_text, plural, printable, shape_text
+from armrun.tools.results import LayerTime, Peak, Profile
+
+MAX_ROWS = 80
+WIDE_COLUMNS = 170  # what a table with one line for each layer needs
+HOT_SHARE = 0.10
+
+
+def time_text(time_ms: float) -> str:
+    for unit, size_ms in (("s", 1e3), ("ms", 1.0)):
+        if abs(time_ms) >= size_ms * 0.9995:
+            return f"{time_ms / size_ms:#.4g}".rstrip(".") + f" {unit}"
+    return f"{time_ms * 1e3:.{2 if abs(time_ms) < 0.01 else 1}f} µs"
+
+
+def shapes_text(shapes: Sequence[Sequence[int]]) -> str:
+    return ", ".join(map(shape_text, shapes[:2])) + ", …" * (len(shapes) > 2)
+
+
+def kernel_text(row: LayerTime) -> str:
+    if row.kernel:
+        return row.kernel
+    return "no work" if row.merged_into is None else f"merged into {row.merged_into}"
+
+
+def runner_text(row: LayerTime) -> str:
+    """The native backend goes by its level, so that nothing is called NEON that is not."""
+    return row.level if row.backend == "neon" else row.backend
+
+
+def peak_text(peak: Peak) -> str:
+    return (
+        f"{count_text(peak.float_macs_per_s)}MAC/s in float32, "
+        f"{count_text(peak.int8_macs_per_s)}MAC/s in int8, {count_text(peak.bytes_per_s)}B/s"
+    )
+
+
+def by_operator(profile: Profile) -> list[tuple[str, int, float, int]]:
+    """Each operator's name, layers, time and multiply-adds, slowest first."""
+    groups = defaultdict(list)
+    for row in profile.layers:
+        groups[row.operator].append(row)
+    totals = [
+        (name, len(rows), sum(row.time_ms for row in rows), sum(row.multiply_adds for row in rows))
+        for name, rows in groups.items()
+    ]
+    return sorted(totals, key=lambda total: -total[2])
+
+
+def layer_tables(profile: Profile, max_rows: int = MAX_ROWS) -> list[Any]:
+    """The parts to `show`. Past `max_rows`, the quickest layers share one row."""
+    slowest = sorted(profile.layers, key=lambda row: -row.time_ms)
+    hidden = slowest[max_rows:] if max_rows else []
+    hidden_ids = set(map(id, hidden))
+    rows = [row for row in profile.layers if id(row) not in hidden_ids]
+    sums = [("overhead", profile.overhead_ms), ("total", profile.total_ms)]
+    if hidden:
+        sums.insert(0, (plural(len(hidden), "other layer"), sum(row.time_ms for row in hidden)))
+    width = console().width
+    layout = _wide_table if width >= WIDE_COLUMNS else _narrow_table
+    parts = [layout(rows, sums, profile.total_ms, width), "", _operator_table(profile)]
+    if profile.peak:
+        parts += ["", styled(f"Limits, as measured: {peak_text(profile.peak)}", "dim")]
+    return parts
+
+
+def _cells(row: LayerTime, total_ms: float, name_width: int) -> dict[str, Any]:
+    share = row.time_ms / total_ms
+    cells = {
+        "#": "" if row.index is None else row.index,
+        "name": short_name(row.name, name_width),
+        "operator": row.operator,
+        "input": shapes_text(row.inputs),
+        "output": shapes_text(row.outputs),
+        "backend": runner_text(row),
+        "kernel": kernel_text(row),
+    }
+    if row.kernel:
+        cells |= {
+            "time": time_text(row.time_ms),
+            "share": styled(f"{share:.1%}", "bold red" if share >= HOT_SHARE else ""),
+            "MACs": count_text(row.multiply_adds) if row.multiply_adds else "",
+            "moved": bytes_text(row.bytes_moved) if row.bytes_moved else "",
+            "of limit": "" if row.of_limit is None else f"{row.of_limit:.0%}",
+            "bound": row.bound or "",
+        }
+    return cells
+
+
+def short_name(name: str, width: int) -> str:
+    """Converters join the names of fused layers with ";", and paths differ at their ends."""
+    name = printable(name.partition(";")[0] or name)
+    return name if len(name) <= width else "…" + name[1 - width :]
+
+
+def _wide_table(
+    rows: list[LayerTime], sums: list[tuple[str, float]], total_ms: float, width: int
+) -> Any:
+    columns = [">#", "~name", "~operator", "~input", "~output", "backend", "~kernel", ">time"]
+    columns += [">share", ">MACs", ">moved", ">of limit", "bound"]
+    lines = [_cells(row, total_ms, 28 if width < 200 else 48) for row in rows]
+    lines += [
+        {"name": name, "time": time_text(time_ms), "share": f"{time_ms / total_ms:.1%}"}
+        for name, time_ms in sums
+    ]
+    return table(columns, [[line.get(c.lstrip(">~"), "") for c in columns] for line in lines])
+
+
+def _narrow_table(
+    rows: list[LayerTime], sums: list[tuple[str, float]], total_ms: float, width: int
+) -> Any:
+    """Two lines for each layer that has work of its own."""
+    upper = ["#", "operator", "input", "kernel", "MACs", "time", "of limit"]
+    lower = ["", "name", "output", "backend", "moved", "share", "bound"]
+    lines = []
+    for row in rows:
+        cells = _cells(row, total_ms, max(width - 63, 12))
+        lines.append([cells.get(key, "") for key in upper])
+        if row.kernel:
+            lines.append([styled(cells.get(key, ""), "dim") for key in lower])
+    for name, time_ms in sums:
+        lines.append(["", name, "", "", "", time_text(time_ms), ""])
+    marks = [">", "~", "~", "~", ">", ">", ">"]
+    return table([f"{mark}{a}\n{b}" for mark, a, b in zip(marks, upper, lower)], lines)
+
+
+def _operator_table(profile: Profile) -> Any:
+    rows = [
+        [name, count, time_text(time_ms), f"{time_ms / profile.total_ms:.1%}", count_text(macs)]
+        for name, count, time_ms, macs in by_operator(profile)
+        if time_ms
+    ]
+    share = profile.overhead_ms / profile.total_ms
+    rows.append(["overhead", "", time_text(profile.overhead_ms), f"{share:.1%}", ""])
+    return table(["~operator", ">layers", ">time", ">share", ">MACs"], rows)

@@ -1,0 +1,127 @@
+"""A benchmark as one HTML page that needs no other file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from armrun.report.benchmark import machine_text, ratio_text, timing_text, title_text
+from armrun.report.layers import (
+    by_operator,
+    kernel_text,
+    peak_text,
+    runner_text,
+    shapes_text,
+    short_name,
+    time_text,
+)
+from armrun.report.plots import distribution, roofline, text, timeline
+from armrun.report.text import bytes_text, count_text
+from armrun.tools.layer_times import Recording
+from armrun.tools.results import Benchmark, Profile, Result
+
+COLOURS = 8  # c0 to c7 in the style sheet; the last is for all the quickest operators
+
+
+def html_page(benchmark: Benchmark, recordings: Sequence[Recording]) -> str:
+    heading = f"armrun {benchmark.armrun} · {machine_text(benchmark.machine)} · {benchmark.date}"
+    body = f"<h1>{text(heading)}</h1>" + "".join(map(_section, benchmark.results, recordings))
+    title = ", ".join(dict.fromkeys(result.model for result in benchmark.results))
+    template = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
+    return Template(template).substitute(title=text(title), body=body)
+
+
+def _section(result: Result, recording: Recording) -> str:
+    profile, warning = result.profile, result.timing.latency.warning
+    ranked = by_operator(profile)
+    styles = {name: f"c{min(i, COLOURS - 1)}" for i, (name, *_) in enumerate(ranked)}
+    legend = " ".join(
+        f'<span class="key {styles[name]}">{text(name)} {time_ms / profile.total_ms:.1%}</span>'
+        for name, _, time_ms, _ in ranked
+        if time_ms
+    )
+    limits = f"Limits, as measured: {peak_text(profile.peak)}." if profile.peak else ""
+    return f"""
+<section>
+<h2>{text(title_text(result))}</h2>
+{_latency_table(result)}
+{f'<p class="warning">Warning: {warning}.</p>' if warning else ""}
+<h3>Timeline</h3>
+{timeline(profile, recording.typical, styles)}
+<p>{legend}</p>
+<div class="pair">
+<div><h3>Latency distribution</h3>{distribution(result.timing)}</div>
+<div><h3>Roofline</h3>{roofline(profile, styles)}</div>
+</div>
+<h3>Layers</h3>
+<p>Click a heading to sort. {limits}</p>
+{_layer_table(profile, styles)}
+</section>"""
+
+
+def _cell(value: object, title: str = "") -> str:
+    return f'<td title="{text(title)}">{text(value)}</td>' if title else f"<td>{text(value)}</td>"
+
+
+def _number(value: float | None, to_text: Callable[[Any], str] = str) -> str:
+    shown = "" if value is None else to_text(value)
+    return f'<td class="number" data-value="{-1 if value is None else value}">{shown}</td>'
+
+
+def _table(name: str, headings: str, rows: list[list[str]], footer: str = "") -> str:
+    """A heading that starts with ">" has numbers under it."""
+    head = "".join(
+        f'<th class="{"number" * (heading[0] == ">")}"><button>{heading.lstrip(">")}</button></th>'
+        for heading in headings.split(",")
+    )
+    body = "\n".join(f"<tr>{''.join(row)}</tr>" for row in rows)
+    return (
+        f'<div class="scroll"><table class="{name}"><thead><tr>{head}</tr></thead>'
+        f"<tbody>{body}</tbody><tfoot>{footer}</tfoot></table></div>"
+    )
+
+
+def _latency_table(result: Result) -> str:
+    rows = []
+    for timing in [result.timing, *result.versus]:
+        latency = timing.latency
+        times = [latency.median_ms, latency.mean_ms, latency.p90_ms, latency.p99_ms]
+        times += [timing.first_run_ms, timing.load_ms]
+        row = [_cell(timing_text(timing)), *(_number(each, time_text) for each in times)]
+        row += [_number(latency.spread, "{:.1%}".format), _number(timing.memory_bytes, bytes_text)]
+        if result.versus:
+            row.append(_cell("" if timing is result.timing else ratio_text(result.speedup(timing))))
+        rows.append(row)
+    headings = "backend,>median,>mean,>p90,>p99,>first run,>load,>spread,>peak memory"
+    return _table("latency", headings + ",speed-up over it (95%)" * bool(result.versus), rows)
+
+
+def _layer_table(profile: Profile, styles: dict[str, str]) -> str:
+    def times(time_ms: float | None) -> str:
+        share = None if time_ms is None else time_ms / profile.total_ms
+        return _number(time_ms, time_text) + _number(share, "{:.1%}".format)
+
+    rows = [
+        [
+            _number(row.index),
+            _cell(short_name(row.name, 24), row.name),
+            f'<td class="key {styles[row.operator]}">{text(row.operator)}</td>',
+            _cell(shapes_text(row.outputs), f"from {shapes_text(row.inputs)}"),
+            _cell(runner_text(row)),
+            _cell(short_name(kernel_text(row), 28), kernel_text(row)),
+            times(row.time_ms if row.kernel else None),
+            _number(row.multiply_adds or None, count_text),
+            _number(row.bytes_moved or None, bytes_text),
+            _number(row.of_limit, "{:.0%}".format),
+            _cell(row.bound or ""),
+        ]
+        for row in profile.layers
+    ]
+    footer = "".join(
+        f'<tr><td></td><td colspan="5">{name}</td>{times(time_ms)}</tr>'
+        for name, time_ms in (("overhead", profile.overhead_ms), ("total", profile.total_ms))
+    )
+    headings = ">#,name,operator,output,backend,kernel,>time,>share,>MACs,>moved,>of limit,bound"
+    return _table("layers", headings, rows, footer)
