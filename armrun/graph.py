@@ -85,6 +85,12 @@ class Tensor:
             raise DataDependent(f"its shape depends on the values of {self.name!r}", self)
         return self.data
 
+    def allows(self, shape: Shape) -> bool:
+        """Whether an input may have this shape."""
+        allowed = self.shape_signature or self.shape
+        fits = len(shape) == len(allowed) and all(a in (n, -1) for n, a in zip(shape, allowed))
+        return fits or shape == self.shape
+
     def __repr__(self) -> str:
         return f"{self.name}: {self.dtype}{list(self.shape)}"
 
@@ -127,6 +133,7 @@ class Graph:
     inputs: list[Tensor]
     outputs: list[Tensor]
     layers: list[Layer]
+    tensors: list[Tensor] = field(default_factory=list)  # by index, if it is from a .tflite file
 
     def walk(self) -> Iterator[Layer]:
         """Its layers, and then those of every graph that they call, each once."""

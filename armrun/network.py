@@ -16,7 +16,7 @@ import numpy as np
 from numpy import ndarray
 
 from armrun import backends, formats, profiler
-from armrun.backends.base import Backend, Event, Options
+from armrun.backends.base import Backend, Event, Options, deliver
 from armrun.backends.placement import Fallback
 from armrun.backends.plans import Plan, Planner, Record, Runner
 from armrun.errors import Error, Unsupported, located, require
@@ -41,10 +41,14 @@ def load(
         with profiler.scope("read"):
             model = formats.read_model(path)
         network = Network(model, backend, **options)
+    warn_of_fallbacks(network)
+    return network
+
+
+def warn_of_fallbacks(network: Network) -> None:
     if fallbacks := network.fallbacks:
         more = f" (`fallbacks` has {len(fallbacks) - 1} more)" if fallbacks[1:] else ""
-        warnings.warn(f"{model.name}: {fallbacks[0]}{more}", RuntimeWarning, stacklevel=2)
-    return network
+        warnings.warn(f"{network.model.name}: {fallbacks[0]}{more}", RuntimeWarning, stacklevel=3)
 
 
 class Network:
@@ -130,13 +134,13 @@ class Network:
                     return run(inputs)
         if _recording():
             return self.profile(*inputs)[0]
-        return self._run(inputs, None)
+        return self.observe(inputs, None)
 
     def profile(self, *inputs: Array) -> tuple[list[Array], list[Event]]:
         """As `run`, and also an event for each thread's work on each step."""
         record = Record()
         with profiler.scope("inference", model=self.model.name) as span:
-            outputs = self._run(inputs, record)
+            outputs = self.observe(inputs, record)
         if span:
             span.children += _workload_spans(record.events)
         return outputs, record.events
@@ -147,10 +151,26 @@ class Network:
         This takes a plan of its own, because the usual one merges layers and reuses memory.
         """
         record = Record(every_layer=True)
-        self._run(inputs, record)
+        self.observe(inputs, record)
         return record.layer_outputs
 
-    def _run(self, inputs: Sequence[Any], record: Record | None) -> list[Array]:
+    def run_into(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
+        """As `run`, into C-contiguous arrays that `outputs` of this network describes."""
+        with located(self.model.name):
+            arrays = self._checked(inputs)
+            _check_targets(self.outputs, outputs, arrays)
+        plan = self.plan([array.shape for array in arrays])
+        last = plan.graph.layers[-1:]
+        if _recording() or plan.deferred or (last and last[0].operator.counts_outputs):
+            results = self.run(*arrays)
+            return deliver(
+                results, [o[: len(r)] if r.ndim else o for o, r in zip(outputs, results)]
+            )
+        with self._runner.lock:
+            return self._runner.instance(plan).run(arrays, outputs)
+
+    def observe(self, inputs: Sequence[Any], record: Record | None) -> list[Array]:
+        """Checks the inputs in full, and runs with or without a record."""
         with located(self.model.name):
             arrays = self._checked(inputs)
             with self._runner.lock:
@@ -211,10 +231,25 @@ class Network:
         found = planner.absent + [fallback for plan in plans for fallback in plan.fallbacks]
         return list({str(fallback): fallback for fallback in found}.values())
 
-    def reset(self) -> None:
+    @property
+    def state(self) -> dict[str, Array]:
+        """LSTM state and variables by name. These are the live arrays: writing to one sets it."""
+        require(self._names != ["litert"], "the backend litert does not show its state")
+        read = (tensor for layer in self.plan().graph.layers for tensor in layer.given_inputs)
+        named: dict[str, Array] = {}
+        for tensor in dict.fromkeys(tensor for tensor in read if tensor.is_variable):
+            name = f"{tensor.name}#{len(named)}" if tensor.name in named else tensor.name
+            named[name] = self.variable(tensor)
+        return named
+
+    def variable(self, tensor: Tensor) -> Array:
+        with self._runner.lock:
+            return self._runner.state[tensor]
+
+    def reset(self, only: Sequence[Tensor] | None = None) -> None:
         """Gives LSTM state and variables their first values again."""
         with self._runner.lock:
-            self._runner.reset(list(self._runner.state))
+            self._runner.reset(list(self._runner.state) if only is None else only)
 
     def clone(self) -> Network:
         """A network with fresh state that shares the packed weights and can run alongside."""
@@ -269,11 +304,20 @@ def entry_point(model: Model, signature: str | None) -> tuple[Graph, list[Tensor
 
 
 def check_input_shape(tensor: Tensor, shape: Shape) -> None:
-    allowed = tensor.shape_signature or tensor.shape
-    fits = len(shape) == len(allowed) and all(a in (n, -1) for n, a in zip(shape, allowed))
-    if not fits and shape != tensor.shape:
+    if not tensor.allows(shape):
+        allowed = tensor.shape_signature or tensor.shape
         wanted = ", ".join("any" if size < 0 else str(size) for size in allowed)
         raise Error(f"input {tensor.name!r} must have shape [{wanted}], not {list(shape)}")
+
+
+def _check_targets(tensors: Sequence[Tensor], outputs: Sequence[Any], inputs: list[Array]) -> None:
+    require(len(outputs) == len(tensors), f"it needs an array for each of {tensors}")
+    for at, (tensor, array) in enumerate(zip(tensors, outputs)):
+        fits = isinstance(array, ndarray) and array.flags.carray
+        if not fits or (array.shape, array.dtype) != (tensor.shape, tensor.dtype):
+            raise Error(f"it needs a writable, C-contiguous array for {tensor}")
+        if any(np.may_share_memory(array, other) for other in (*inputs, *outputs[:at])):
+            raise Error(f"the array for {tensor.name} overlaps another")
 
 
 def _workload_spans(events: Sequence[Event]) -> list[profiler.Span]:

@@ -50,6 +50,7 @@ def at_counter(g: Sketch, name: str, *inputs: Any, shape: tuple[int, ...]) -> Te
     """A layer whose shape follows the counter, so that it cannot be inferred here."""
     result = g.layer(name, inputs[0], *([0] * len(shape), list(shape)))
     g.graph.layers[-1].inputs = [g.tensor(each) for each in inputs]
+    result.shape_signature = (-1, *shape[1:])
     return result
 
 
