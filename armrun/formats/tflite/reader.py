@@ -106,7 +106,7 @@ class Reader:
     def graph(self, graph: Graph, table: Table) -> list[Tensor]:
         """Fills the graph, and returns its tensors by index."""
         stored = enumerate(table.tables(GraphSlot.TENSORS))
-        tensors = [self.tensors.read(each, index) for index, each in stored]
+        tensors = graph.tensors = [self.tensors.read(each, index) for index, each in stored]
         graph.inputs = pick_tensors(tensors, table, GraphSlot.INPUTS)
         graph.outputs = pick_tensors(tensors, table, GraphSlot.OUTPUTS)
         written: set[Tensor] = set()
