@@ -10,13 +10,14 @@ import numpy as np
 
 from armrun.compiler.builder import Builder
 from armrun.compiler.primitives import Mix
-from armrun.compiler.values import FLOAT32, Value, View, apply, where
+from armrun.compiler.values import FLOAT32, INT64, Value, View, apply, table, where
 from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ops import requantize, rounding
 from armrun.ops.base import Operator, activation_option, check_type, operator
 from armrun.ops.checks import check_same_type, check_shape
 from armrun.ops.elementwise import FLOATS, INTEGERS, SCALED, Binary, define
+from armrun.ops.fixed_point import bit_length, reciprocal
 from armrun.ops.requantize import centred, finish
 
 
@@ -157,15 +158,45 @@ def _nonzero(divisor: Array) -> Array:
 
 @operator("DIV", "DivOptions")
 class Div(Activated):
-    activation: str = activation_option()
+    """Quantized, it multiplies by the divisor's reciprocal, with both normalised to 32 bits."""
 
-    scaled_types = ()
+    activation: str = activation_option()
 
     def plain(self, a: Array, b: Array) -> Array:
         return a / b if a.dtype.kind == "f" else (a - np.fmod(a, _nonzero(b))) // b
 
     def expression(self, a: Value, b: Value) -> Value:
         return a / b
+
+    def _multiplier(self, layer: Layer) -> tuple[Array, Array]:
+        first, second, output = np.array(_scales(layer), np.float32)
+        with np.errstate(all="ignore"):
+            return rounding.split_multiplier(first / (second * output))
+
+    def quantized(self, layer: Layer, a: Array, b: Array) -> Array:
+        a, b = a * np.sign(_nonzero(b)), np.abs(b)
+        multiplier, exponent = self._multiplier(layer)
+        headroom = 31 - bit_length(np.where(a < 0, ~a, a))
+        quotient = rounding.high_multiply(a << headroom, _reciprocal(b))
+        shift = np.clip(bit_length(b) - 1 + headroom - exponent, 0, 32)
+        return rounding.rounding_shift(rounding.high_multiply(quotient, multiplier), shift)
+
+    def lower_quantized(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
+        x, y = _centred_inputs(layer, a, b)
+        x, y = x * (abs(y) / y), abs(y)  # a divisor of zero fails the run
+        multiplier, exponent = self._multiplier(layer)
+        reciprocals = _reciprocal(np.arange(256**a.dtype.itemsize).clip(1)).astype(np.int32)
+        headroom = apply("leading_zeros", x ^ (x >> 31)) - 1
+        quotient = apply("high_multiply", x << headroom, table(reciprocals, y))
+        shift = (31 - exponent) - apply("leading_zeros", y) + headroom
+        scaled = apply("high_multiply", quotient, multiplier).astype(INT64)
+        steps = apply("rounding_shift", scaled, shift.clamp(0, 32))
+        return finish(steps, layer.output, self.activation)
+
+
+def _reciprocal(x: Array) -> Array:
+    """1 / x for x > 0, moved left until it is above a half."""
+    return reciprocal((x << (32 - bit_length(x))) - 2**31)
 
 
 @operator("SQUARED_DIFFERENCE", "SquaredDifferenceOptions")

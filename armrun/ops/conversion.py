@@ -11,7 +11,7 @@ from armrun.compiler.values import FLOAT32, INT32, Value, View, apply, constant
 from armrun.errors import require
 from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ops import requantize, rounding
-from armrun.ops.base import Operator, check_type, operator, option
+from armrun.ops.base import Operator, check_type, operator
 from armrun.ops.checks import check_scale
 from armrun.ops.elementwise import FLOATS, INTEGERS, SCALED, Unary, centre, tabulate
 
@@ -172,10 +172,12 @@ class Bitcast(Conversion):
 class FakeQuant(Unary):
     """Rounds floats to the grid that quantizing the range from `min` to `max` would give."""
 
-    min: float = option(-6.0, "Min")
-    max: float = option(6.0, "Max")
+    min: float = -6.0
+    max: float = 6.0
     num_bits: int = 8
     narrow_range: bool = False
+
+    scaled_types = ()
 
     def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
         require(2 <= self.num_bits <= 16, f"num_bits is {self.num_bits}, and must be 2 to 16")

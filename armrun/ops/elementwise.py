@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -74,12 +75,20 @@ class Elementwise(Operator):
 
 
 class Unary(Elementwise):
+    scaled_types = SCALED
+    interpolates: ClassVar[bool] = False  # whether TFLite samples only every 128th int16 value
+
+    def sampled(self, layer: Layer, x: Array) -> Array:
+        """The real function that a quantized layer stands for."""
+        return self.plain(x)
+
     def quantized(self, layer: Layer, x: Array) -> Array:
-        """TFLite samples the function: at every 8-bit value, and at every 128th 16-bit one."""
         source, output = layer.input(), layer.output
-        if source.dtype == np.int16:
-            return _interpolated(self.plain, x + source.zero_point, source, output)
-        real = self.plain(x.astype(np.float32) * np.float32(source.scale))
+        if source.dtype == np.int16 and self.interpolates:
+            return _interpolated(
+                partial(self.sampled, layer), x + source.zero_point, source, output
+            )
+        real = self.sampled(layer, x.astype(np.float32) * np.float32(source.scale))
         return away(real * (1 / np.float32(output.scale)))
 
     def reference(self, layer: Layer, x: Array) -> Array:
