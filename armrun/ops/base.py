@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import numpy as np
 
 from armrun.errors import Error
-from armrun.graph import DType, Layer, Shape, Tensor
+from armrun.graph import Array, DType, Layer, Shape, Tensor
 
 if TYPE_CHECKING:
     from typing_extensions import dataclass_transform
@@ -47,6 +47,7 @@ class Parameter:
     fan_in: int = 0  # how many of its values meet in one sum; 0 for a bias
     channel_axis: int = 0
     role: str = "weights"  # or "bias", "gain" (near 1), "slope" (near 0.25) or "state"
+    values: Array | None = None  # for an input that is computed, not learnt: it stays as it is
 
 
 class Operator:
@@ -60,8 +61,9 @@ class Operator:
     lower(build, layer, *views)   the same in primitives; the result is stored as the output's type
 
     The arguments of `reference` name the inputs, for YAML keys and for messages. One that defaults
-    to None is optional. An input that is a variable is updated in place, by both `reference` and
-    `lower`.
+    to None is optional. A class with too many inputs for that sets `input_names` and
+    `required_inputs` itself. An input that is a variable is updated in place, by both `reference`
+    and `lower`.
     """
 
     name: ClassVar[str]
@@ -69,7 +71,7 @@ class Operator:
     origin: ClassVar[str] = "builtin"  # or TFLite's "custom", or "armrun" if TFLite lacks it
     input_names: ClassVar[tuple[str, ...]]
     required_inputs: ClassVar[frozenset[str]]
-    is_variadic: ClassVar[bool]  # the last name stands for any number of inputs
+    is_variadic: ClassVar[bool] = False  # the last name stands for any number of inputs
     # Outputs have the quantization of the data that goes in, and calibration must keep it so.
     keeps_quantization: ClassVar[bool] = False
     # `shapes` gives upper bounds. `reference` gives the true sizes, and `lower` gives full-size
@@ -124,9 +126,10 @@ def operator(
         dataclass(eq=False, repr=False)(kind)
         inputs = list(inspect.signature(kind.reference).parameters.values())[2:]
         kind.name, kind.options_table, kind.origin = name, options, origin
-        kind.input_names = tuple(each.name for each in inputs)
-        kind.required_inputs = frozenset(each.name for each in inputs if each.default is not None)
-        kind.is_variadic = any(each.kind == each.VAR_POSITIONAL for each in inputs)
+        if "input_names" not in vars(kind):
+            kind.input_names = tuple(each.name for each in inputs)
+            kind.required_inputs = frozenset(i.name for i in inputs if i.default is not None)
+            kind.is_variadic = any(each.kind == each.VAR_POSITIONAL for each in inputs)
         OPERATORS[name] = kind
         return kind
 

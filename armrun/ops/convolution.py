@@ -173,8 +173,15 @@ class VolumeConvolution(Operator):
     activation: str = activation_option()
 
 
-def depth_windows(build: Builder, x: View, sliding: Sliding) -> View:
-    """A volume as [batch * output depth, height, width, depth taps * channels]."""
+def lower_volume(
+    build: Builder,
+    weighting: Weighting,
+    sliding: Sliding,
+    x: View,
+    weights: View,
+    bias: View | None,
+) -> Value:
+    """Weights are [filters, *kernel, inputs]. The taps along the depth become input channels."""
     axis = sliding.axes[0]
     span = (axis.outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
     after = max(span - axis.before - axis.inputs, 0)
@@ -185,7 +192,11 @@ def depth_windows(build: Builder, x: View, sliding: Sliding) -> View:
         (batch, axis.outputs, height, width, axis.kernel, channels),
         (image, plane * axis.stride, row, pixel, plane * axis.dilation, channel),
     )
-    return build.reshape(windows, (batch * axis.outputs, height, width, axis.kernel * channels))
+    images = build.reshape(windows, (batch * axis.outputs, height, width, axis.kernel * channels))
+    filters = weights.moveaxis(1, 3)
+    filters = build.reshape(filters, (*filters.shape[:3], images.shape[3]))
+    planes = weighting.lower(build, images, filters, bias, sliding.geometry, sliding.size)
+    return build.reshape(planes, (batch, *sliding.outputs, weights.shape[0]))
 
 
 @operator("CONV_3D", "Conv3DOptions")
@@ -223,11 +234,5 @@ class Conv3d(VolumeConvolution):
     def lower(
         self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None
     ) -> Value:
-        sliding = self.sliding(layer)
-        images = depth_windows(build, x, sliding)
-        filters = weights.transpose((4, 1, 2, 0, 3))
-        filters = build.reshape(filters, (*filters.shape[:3], images.shape[3]))
-        planes = self.weighting(layer).lower(
-            build, images, filters, bias, sliding.geometry, sliding.size
-        )
-        return build.reshape(planes, layer.output.shape)
+        filters = weights.moveaxis(4, 0)
+        return lower_volume(build, self.weighting(layer), self.sliding(layer), x, filters, bias)

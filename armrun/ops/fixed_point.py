@@ -18,6 +18,9 @@ from armrun.ops.rounding import away, high_multiply, rounding_shift
 POWERS_OF_E = (1672461947, 1302514674, 790015084, 290630308, 39332535, 720401, 242)
 # Newton's first guess at 1 / d is 48/17 - 32/17 * d. These have 29 fraction bits.
 GUESS_OFFSET, GUESS_SLOPE = 1515870810, -1010580540
+# These have 31 fraction bits.
+ROOT_HALF, FOURTH_ROOT_HALF, LOG_2 = 1518500250, 1805811301, 1488522236
+LOGARITHM_TERMS = (117049297, 127690142, 1057819769, 638450708)
 
 
 def clip(x: Any, bits: int) -> Array:
@@ -61,6 +64,22 @@ def reciprocal(a: Array, bits: int = 32) -> Array:
     return clip(2 * _newton(a, bits), bits)
 
 
+def logarithm(x: Array) -> Array:
+    """ln x for x >= 1, from 12 integer bits to 5.
+
+    x = r * 2^p, with r near 2^(-1/4) and p an odd multiple of 1/4. A ratio of polynomials does r.
+    """
+    times, zeros = high_multiply, 32 - bit_length(x)
+    other_zeros = 31 - bit_length(times(x, ROOT_HALF))
+    r = clip(np.minimum(2 * times(x << (zeros - 1), ROOT_HALF), x << other_zeros), 32)
+    power = np.maximum(((12 - zeros) << 25) + (1 << 23), ((12 - other_zeros) << 25) - (1 << 23))
+    mean, q = (r + FOURTH_ROOT_HALF + 1) >> 1, 2 * (r - FOURTH_ROOT_HALF)
+    square, (cubic, quadratic, fixed, linear) = times(q, q), LOGARITHM_TERMS
+    above = times(q, r) + times(times(q, square), cubic)
+    below = times(mean, fixed + q + times(quadratic, square)) + times(linear, q)
+    return 2 * (times(power, LOG_2) + times(rounding_shift(above, 6), reciprocal(below)))
+
+
 def logistic(a: Array) -> Array:
     """Of 16-bit values with three integer bits."""
     positive = reciprocal(exponential(-np.abs(a), 3, 16), 16)
@@ -82,7 +101,7 @@ def inverse_square_root(value: Array) -> tuple[Array, Array]:
         cube = clip(64 * high_multiply(high_multiply(x, x), x), 32)
         x = clip(8 * (high_multiply(3 << 27, x) - high_multiply(half, cube)), 32)
     count = 11 + pairs
-    multiplier = high_multiply(x, 1518500250) << np.maximum(-count, 0)
+    multiplier = high_multiply(x, ROOT_HALF) << np.maximum(-count, 0)
     return np.where(value > 1, multiplier, 2**31 - 1), np.where(value > 1, -count.clip(0), 0)
 
 

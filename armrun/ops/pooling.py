@@ -11,6 +11,7 @@ import numpy as np
 
 from armrun.compiler.builder import Builder
 from armrun.compiler.values import FLOAT32, INT8, INT16, INT32, UINT8, Value, View, apply, where
+from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ops import rounding
 from armrun.ops.base import (
@@ -22,7 +23,7 @@ from armrun.ops.base import (
     operator,
     option,
 )
-from armrun.ops.sliding import Sliding
+from armrun.ops.sliding import Axis, Sliding
 
 
 def fold_windows(combine: Any, start: float, x: Array, sliding: Sliding) -> Array:
@@ -45,7 +46,17 @@ def uniform(counts: Array) -> Array:
 
 
 def lower_windows(build: Builder, kind: str, x: Value, sliding: Sliding) -> Value:
-    """The "max" or "sum" under each window of an image."""
+    """The "max" or "sum" under each window of an image or a volume."""
+    if len(sliding.axes) == 3:
+        # Planes are pooled first and the depth after that, as the rows of an image.
+        (batch, depth, *plane), (height, width) = x.shape, sliding.size
+        planes = build.reshape(x, (batch * depth, *plane))
+        rows = lower_windows(build, kind, planes, Sliding(sliding.axes[1:]))
+        rows = rows.astype(FLOAT32) if kind == "sum" else rows
+        rows = build.reshape(rows, (batch, depth, height * width, plane[2]))
+        along = Sliding((sliding.axes[0], Axis(height * width, height * width, 1)))
+        pooled = lower_windows(build, kind, rows, along)
+        return build.reshape(pooled, (batch, *sliding.outputs, plane[2])).astype(x.lane)
     if sliding.outputs == (1, 1) and window_counts(sliding).item() == math.prod(x.shape[1:3]):
         return build.reduce(kind, x, (1, 2), keepdims=True)
     return build.pool(kind, x, sliding.geometry, sliding.size)
@@ -67,16 +78,17 @@ class Pool(Operator):
     activation: str = activation_option()
 
     keeps_quantization = True
+    rank: ClassVar[int] = 4
     types: ClassVar[tuple[Any, ...]] = (FLOAT32, INT8, UINT8, INT16)
 
     def sliding(self, layer: Layer) -> Sliding:
-        image = check_rank(layer.input(), 4)[1:3]
+        image = check_rank(layer.input(), self.rank)[1:-1]
         return Sliding.padded(image, self.size, self.stride, 1, self.padding)
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
         check_type(x, *self.types)
         outputs = self.sliding(layer).outputs
-        return (x.shape[0], *outputs, x.shape[3])
+        return (x.shape[0], *outputs, x.shape[-1])
 
 
 @operator("MAX_POOL_2D", "Pool2DOptions")
@@ -130,3 +142,48 @@ class L2Pool2d(Pool):
         sliding = self.sliding(layer)
         means = lower_windows(build, "sum", x * x, sliding) / uniform(window_counts(sliding))
         return clamped(apply("sqrt", means), self.activation, layer.output)
+
+
+@dataclass(eq=False, repr=False)
+class VolumePool(Pool):
+    """On NDHWC, with the attributes of TensorFlow's operator as a FlexBuffer map."""
+
+    size: tuple[int, int, int] = (2, 2, 2)  # type: ignore[assignment]
+    stride: tuple[int, int, int] = (1, 1, 1)  # type: ignore[assignment]
+
+    rank = 5
+    types = (FLOAT32, INT8, UINT8)
+
+    @classmethod
+    def from_custom(cls, data: bytes) -> VolumePool:
+        from flatbuffers import flexbuffers
+
+        stored = flexbuffers.GetRoot(bytes(data)).AsMap
+        require(stored["data_format"].AsString == "NDHWC", "its layout must be NDHWC")
+        padding = stored["padding"].AsString.lower()
+        require(padding in PADDINGS, "its padding must be SAME or VALID")
+        size, stride = (stored[key] for key in ("ksize", "strides"))
+        lists = [each.AsVector if each.IsVector else each.AsTypedVector for each in (size, stride)]
+        size, stride = (tuple(each[axis].AsInt for axis in (1, 2, 3)) for each in lists)
+        return cls(size, stride, padding)
+
+    def to_custom(self) -> bytes:
+        from flatbuffers import flexbuffers
+
+        stored = {"data_format": "NDHWC", "padding": self.padding.upper()}
+        sizes = {"ksize": [1, *self.size, 1], "strides": [1, *self.stride, 1]}
+        return bytes(flexbuffers.Dumps(stored | sizes))
+
+    def shapes(self, layer: Layer, x: Tensor) -> Shape:
+        require(self.activation == "none", "a fused activation is not supported; make it a layer")
+        return super().shapes(layer, x)
+
+
+@operator("MaxPool3D", origin="custom")
+class MaxPool3d(VolumePool, MaxPool2d):
+    """The largest value in each window of a volume."""
+
+
+@operator("AveragePool3D", origin="custom")
+class AveragePool3d(VolumePool, AveragePool2d):
+    """The mean of each window of a volume."""

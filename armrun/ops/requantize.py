@@ -1,15 +1,19 @@
-"""The roundings of `rounding` as expressions, for lowerings."""
+"""What `rounding` and `fixed_point` define, as expressions, for lowerings."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from armrun.compiler.values import FLOAT32, INT32, INT64, Value, apply
+from armrun.compiler.values import FLOAT32, INT32, INT64, Value, apply, where
 from armrun.errors import require
 from armrun.graph import Tensor
+from armrun.ops import fixed_point
 from armrun.ops.rounding import activation_range, short_multiplier, split_multiplier
+
+_times = partial(apply, "high_multiply")
 
 
 def fixed_multiply(x: Value, multiplier: Any, exponent: Any) -> Value:
@@ -60,3 +64,41 @@ def quantize(x: Value, tensor: Tensor) -> Value:
     if not tensor.is_quantized:
         return x
     return finish(apply("round_away", x / tensor.scale).astype(INT32), tensor)
+
+
+def reciprocal(fraction: Value) -> Value:
+    half = (fraction >> 1) + (1 << 30)
+    x = _times(half, fixed_point.GUESS_SLOPE) + fixed_point.GUESS_OFFSET
+    for _ in range(3):
+        x = x + (_times(x, (1 << 29) - _times(half, x)) << 2)
+    return _doubled(x)
+
+
+def _doubled(x: Value) -> Value:
+    """2 * x for a positive int32, saturated."""
+    return x + apply("minimum", x, (2**31 - 1) - x)
+
+
+def inverse_square_root(value: Value) -> tuple[Value, Value]:
+    """A multiplier for `high_multiply`, and a count for `rounding_shift` after it."""
+    pairs = (4 - apply("leading_zeros", value)) >> 1
+    normal = where(pairs > 0, value >> 2 * pairs, value << -2 * pairs)
+    half, x = apply("rounding_shift", normal >> 1, 1), 1 << 28
+    for _ in range(5):
+        x = (_times(x, 3 << 27) - _times(half, _times(_times(x, x), x) << 6)) << 3
+    multiplier = _times(x, fixed_point.ROOT_HALF) << apply("maximum", -11 - pairs, 0)
+    return where(value > 1, multiplier, 2**31 - 1), apply("maximum", pairs + 11, 0)
+
+
+def logarithm(x: Value) -> Value:
+    zeros = apply("leading_zeros", x)
+    other_zeros = apply("leading_zeros", _times(x, fixed_point.ROOT_HALF)) - 1
+    first = _doubled(_times(x << (zeros - 1), fixed_point.ROOT_HALF))
+    r = where(other_zeros < zeros, apply("minimum", first, x << other_zeros), first)
+    power = apply("maximum", 49 - 4 * zeros, 47 - 4 * other_zeros) << 23
+    excess = r - fixed_point.FOURTH_ROOT_HALF
+    mean, q = ((excess + 1) >> 1) + fixed_point.FOURTH_ROOT_HALF, excess << 1
+    square, (cubic, quadratic, fixed, linear) = _times(q, q), fixed_point.LOGARITHM_TERMS
+    above = apply("rounding_shift", _times(q, r) + _times(_times(q, square), cubic), 6)
+    below = _times(mean, q + fixed + _times(square, quadratic)) + _times(q, linear)
+    return (_times(power, fixed_point.LOG_2) + _times(above, reciprocal(below))) << 1

@@ -83,19 +83,24 @@ def rescale_wide(x: Any, real: Any) -> Array:
     return (x * short_multiplier(multiplier) + (1 << (14 - exponent))) >> (15 - exponent)
 
 
-def activation_range(activation: str, output: Tensor) -> tuple[Any, Any]:
-    """The clamp that a fused activation means, in the output's stored values."""
+def bounds(activation: str) -> tuple[float, float]:
+    """The clamp that a fused activation means."""
     if activation not in BOUNDS:
         raise Error(f"the fused activation {activation} is not supported; make it a layer")
+    return BOUNDS[activation]
+
+
+def activation_range(activation: str, output: Tensor) -> tuple[Any, Any]:
+    """`bounds` in the output's stored values."""
+    low, high = bounds(activation)
     if output.dtype.kind == "f":
-        return BOUNDS[activation]
+        return low, high
     limits, scale = np.iinfo(output.dtype), np.float32(output.scale or 1)
 
     def stored(bound: float) -> int:
         steps = bound if math.isinf(bound) else float(away(np.float32(bound) / scale))
         return int(min(max(output.zero_point + steps, limits.min), limits.max))
 
-    low, high = BOUNDS[activation]
     return stored(low), stored(high)
 
 

@@ -51,15 +51,6 @@ def short_tables() -> tuple[Array, Array]:
     )
 
 
-def lower_reciprocal(fraction: Value) -> Value:
-    """`fixed_point.reciprocal` as an expression."""
-    half = (fraction >> 1) + (1 << 30)
-    x = apply("high_multiply", half, fixed_point.GUESS_SLOPE) + fixed_point.GUESS_OFFSET
-    for _ in range(3):
-        x = x + (apply("high_multiply", x, (1 << 29) - apply("high_multiply", half, x)) << 2)
-    return x + apply("minimum", x, (2**31 - 1) - x)
-
-
 def lower_total(build: Builder, terms: Value, bits: int) -> tuple[Value, Value]:
     """Each row's sum of terms of up to 2^bits, as 2^power * (1 + fraction / 2^31)."""
     lane = INT32 if terms.shape[-1] << bits < 1 << 31 else INT64
@@ -128,7 +119,7 @@ class Softmax(Operator):
         weights = byte_exponentials(np.arange(256), self.gain(layer))
         terms = table(rounding.rounding_shift(weights, 12).astype(INT32), peak - x)
         power, fraction = lower_total(build, terms, 19)
-        inverse = build.store(lower_reciprocal(fraction))
+        inverse = build.store(requantize.reciprocal(fraction))
         shares = apply("high_multiply", inverse, table(weights.astype(INT32), peak - x))
         # The last bit is shifted out on its own, because the whole count can pass 31.
         limits = np.iinfo(layer.output.dtype)
@@ -142,3 +133,37 @@ class Softmax(Operator):
         inverse = build.store(table(reciprocals, apply("rounding_shift", fraction, 15)))
         shares = apply("rounding_shift", weights * inverse, apply("minimum", power, 31))
         return apply("minimum", shares, 32767)
+
+
+@operator("LOG_SOFTMAX", "LogSoftmaxOptions")
+class LogSoftmax(Operator):
+    """The logarithm of SOFTMAX. An 8-bit output has the scale 1/16, with 0 at the top."""
+
+    def shapes(self, layer: Layer, x: Tensor) -> Shape:
+        return check_rows(x, FLOAT32, INT8, UINT8)
+
+    def reference(self, layer: Layer, x: Array) -> Array:
+        if x.dtype == FLOAT32:
+            below = x.astype(float) - x.max(-1, keepdims=True)
+            return (below - np.log(np.exp(below).sum(-1, keepdims=True))).astype(FLOAT32)
+        gaps, scale = x.max(-1, keepdims=True) - x.astype(np.int64), layer.input().scale
+        total = rounding.rounding_shift(byte_exponentials(gaps, scale), 12).sum(-1, keepdims=True)
+        scaled, fits = scaled_gaps(gaps, scale)
+        logarithm = fixed_point.logarithm(np.minimum(total, 2**31 - 1))
+        steps = np.where(fits, rounding.rounding_shift(scaled - logarithm, 22), -255)
+        return rounding.saturate(steps + np.iinfo(x.dtype).max, x.dtype)
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        below = x - build.reduce("max", x, -1, keepdims=True)
+        if x.dtype == FLOAT32:
+            total = build.reduce("sum", apply("exp", below), -1, keepdims=True)
+            return below - build.store(apply("log", total))
+        gaps, scale = np.arange(256), layer.input().scale
+        terms = rounding.rounding_shift(byte_exponentials(gaps, scale), 12).astype(INT32)
+        total = build.reduce("sum", table(terms, -below).astype(INT64), -1, keepdims=True)
+        logarithm = build.store(requantize.logarithm(total.clamp(0, 2**31 - 1).astype(INT32)))
+        # The output ends at -16, so gaps can stop there, which keeps the difference within int32.
+        scaled, fits = scaled_gaps(gaps, scale)
+        scaled = np.where(fits, scaled.clip(-16 << 26), -16 << 26).astype(INT32)
+        steps = apply("rounding_shift", table(scaled, -below) - logarithm, 22)
+        return steps.clamp(-255, 0) + np.iinfo(x.dtype).max
