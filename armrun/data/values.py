@@ -56,3 +56,8 @@ def quantization_notes(tensor: Tensor) -> list[str]:
     if not tensor.is_quantized:
         return []
     return [f"quantized to {tensor.dtype} by scale {tensor.scale:.6g}, zero {tensor.zero_point}"]
+
+
+def step_of(tensor: Tensor) -> float:
+    """The distance between neighbouring real values of an integer tensor, or 0 for floats."""
+    return tensor.scale if tensor.is_quantized else float(tensor.dtype.kind in "biu")

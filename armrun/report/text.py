@@ -56,4 +56,6 @@ def _strict(value: Any) -> Any:
         return {key: _strict(each) for key, each in value.items()}
     if isinstance(value, (list, tuple)):
         return [_strict(each) for each in value]
-    return _strict(value.tolist()) if hasattr(value, "tolist") else value
+    if hasattr(value, "tolist"):
+        return _strict(value.tolist())
+    return value if isinstance(value, int | None) else str(value)

@@ -1,0 +1,46 @@
+"""`armrun inspect`: what a model holds, and how it would run."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from armrun.cli.common import OutputPath, options
+from armrun.data.files import write_text
+from armrun.errors import require
+from armrun.formats import read_model
+from armrun.graph import Shape
+from armrun.report.console import show
+from armrun.report.inspection import dot_text, inspection_document, inspection_parts
+from armrun.report.text import notice, print_json
+from armrun.tools.inspection import inspect
+
+FORMAT_VERSION = 1
+
+
+@click.command("inspect")
+@click.argument("model")
+@click.option("--dot", type=OutputPath(), help="Save the graph for Graphviz.")
+@options(without=("seed",))
+def command(
+    model: str, dot: Path | None, shapes: dict[str, Shape], as_json: bool, **settings: Any
+) -> None:
+    """Show a model's tensors, layers, memory and placement.
+
+    It also works on a model that cannot run, and says why it cannot.
+
+    \b
+    Example:
+      armrun inspect model.tflite --dot model.dot
+    """
+    require(not dot or dot.resolve() != Path(model).resolve(), f"--dot {dot} is the model itself")
+    found = inspect(read_model(model), shapes, **settings)
+    if dot:
+        write_text(dot, dot_text(found))
+        notice(f"wrote {dot}")
+    if as_json:
+        print_json({"format": FORMAT_VERSION} | inspection_document(found))
+    else:
+        show(*inspection_parts(found))

@@ -1,0 +1,166 @@
+"""`armrun validate`: are the kernels right, and which layer spoils a model's accuracy?"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from armrun import backends
+from armrun.cli.common import CHECK_FAILED, open_network, options
+from armrun.cli.reading import reading_options
+from armrun.errors import Unsupported, require
+from armrun.formats import read_model
+from armrun.graph import Array, Shape
+from armrun.network import Network
+from armrun.report import validation as report
+from armrun.report.console import progress, show
+from armrun.report.placement import placement_document, placement_notes
+from armrun.report.text import notice, print_json
+from armrun.tools.diagnosis import diagnose
+from armrun.tools.feeding import Feeder, Reading
+from armrun.tools.validation import Tally, choose_cases, run_cases, tallies_for, until
+from armrun.tools.validation_model import check_model
+
+FORMAT_VERSION = 1
+SECONDS = 45  # for the cases, shared among the backends
+FOR_MODELS = {"named", "min_snr", "shapes", "seed", "signature", *vars(Reading())}
+FOR_CASES = {"operators", "run_all"}
+
+
+@click.command("validate")
+@click.argument("models", nargs=-1, metavar="[MODEL]...")
+@click.option(
+    "--against",
+    metavar="litert|ref|MODEL",
+    help="What to compare with. Another model is, as a rule, the float form of this one.",
+)
+@click.option("--min-snr", type=float, metavar="DB", help="Fail if an output's SNR is lower.")
+@reading_options
+@click.option("--operator", "operators", metavar="NAME", multiple=True, help="Only its cases.")
+@click.option("--all", "run_all", is_flag=True, help="Run every case, however long it takes.")
+@options()
+def command(models: tuple[str, ...], against: str | None, as_json: bool, **given: Any) -> None:
+    """Check the kernels, or a model layer by layer.
+
+    With no MODEL, it checks the operators on every backend and instruction set present. It exits
+    with 1 if a check fails.
+
+    \b
+    Examples:
+      armrun validate
+      armrun validate model.tflite --exact -i photo.jpg
+      armrun validate int8.tflite --against float.tflite --min-snr 20
+    """
+    context = click.get_current_context()
+    typed = {
+        parameter.name: parameter.opts[-1]
+        for parameter in context.command.params
+        if context.get_parameter_source(parameter.name or "") == ParameterSource.COMMANDLINE
+    }
+    unused = FOR_CASES if models else FOR_MODELS
+    for name in typed.keys() & unused:
+        raise click.UsageError(f"{typed[name]} {'cannot go with' if models else 'needs'} a MODEL")
+    against = against and backends.NAMES.get(against.lower(), against)
+    require(against not in ("neon", "opencl"), f"name {against} with --backend, not --against")
+    given = {key: value for key, value in given.items() if key not in unused}
+    if models:
+        results = [check_one(model, against, as_json, **given) for model in models]
+        document = {"passed": all(each["passed"] for each in results), "models": results}
+    else:
+        given["backend"] = given["backend"] if "backend" in typed else None
+        document = check_cases(against, as_json, **given)
+    if as_json:
+        print_json({"format": FORMAT_VERSION} | document)
+    if not document["passed"]:
+        raise SystemExit(CHECK_FAILED)
+
+
+def check_cases(
+    against: str | None,
+    as_json: bool,
+    operators: Sequence[str],
+    run_all: bool,
+    backend: str | None,
+    threads: int | None,
+    exact: bool,
+    isa: str | None,
+    device: str | None,
+) -> dict[str, Any]:
+    end = time.monotonic() + (math.inf if run_all else SECONDS)
+    names = backends.parse_names(backend or "neon,opencl")
+    against = against or ("litert" if names == ["ref"] else "ref")
+    require(against in ("ref", "litert"), "--against another model needs a MODEL")
+    groups: list[list[Tally]] = []
+    for name in (name for name in names if name != against):
+        try:
+            groups.append(tallies_for(name, isa, device, threads or backends.default_threads()))
+        except Unsupported as error:
+            if backend or device or name == "neon":
+                raise
+            notice(f"{name} is not checked: {error}")
+    require(groups, "the backend and --against are the same")
+    cases = choose_cases(operators, against)
+    for done, group in enumerate(groups):
+        now, name = time.monotonic(), group[0].backend
+        # One OpenCL build can take a second, so there the time counts even for a first case.
+        is_due = until(now + (end - now) / (len(groups) - done), every_operator=name != "opencl")
+        run_cases(progress(cases, name), group, against, exact, is_due)
+    tallies = [tally for group in groups for tally in group]
+    if not as_json:
+        show(*report.cases_parts(tallies, against))
+    passed = not any(tally.failed for tally in tallies)
+    return {"passed": passed, "against": against, "backends": report.cases_document(tallies)}
+
+
+def check_one(
+    model: str,
+    against: str | None,
+    as_json: bool,
+    min_snr: float | None,
+    named: Sequence[str],
+    reading: Reading,
+    shapes: dict[str, Shape],
+    seed: int,
+    **settings: Any,
+) -> dict[str, Any]:
+    network = open_network(model, shapes, **settings)
+    feeds = read_feeds(Feeder(network.model, network.graph, shapes, reading, seed), named)
+    notes = placement_notes(network)
+    if against in (None, "ref", "litert"):
+        check = check_model(network, feeds, against, min_snr)
+        passed, notes = check.passed, notes + check.notes
+        document, parts = report.model_document(check), report.model_parts(model, check)
+    else:
+        diagnosis = diagnose(network, open_other(against or "", network), feeds)
+        passed = min_snr is None or diagnosis.snr_db >= min_snr
+        document = {"against": against} | report.diagnosis_document(diagnosis)
+        parts = report.diagnosis_parts(diagnosis, min_snr)
+    for note in notes:
+        notice(note)
+    if not as_json:
+        show(*parts)
+    return placement_document(network) | {"passed": passed} | document
+
+
+def open_other(source: str, network: Network) -> Network:
+    """With the same sizes where its own are free."""
+    other = Network(read_model(source), "ref", signature=network.signature)
+    shapes = [
+        own.shape if -1 in (their.shape_signature or ()) else their.shape
+        for own, their in zip(network.inputs, other.inputs)
+    ]
+    return (
+        other.with_signature(other.signature, shapes) if len(shapes) == len(other.inputs) else other
+    )
+
+
+def read_feeds(feeder: Feeder, arguments: Sequence[str]) -> list[list[Array]]:
+    feeds = [feeder.read(files) for files in feeder.plan(arguments)]
+    for note in feeds[0].notes:
+        notice(note)
+    return [feed.arrays for feed in feeds]

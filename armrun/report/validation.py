@@ -1,0 +1,203 @@
+"""What `validate` found, as tables and as JSON."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from armrun.graph import Layer
+from armrun.report.console import styled, table
+from armrun.report.inspection import layer_cells
+from armrun.report.placement import backend_text
+from armrun.report.text import plural
+from armrun.tools.deviation import Deviation
+from armrun.tools.diagnosis import Diagnosis, Finding
+from armrun.tools.validation import Tally
+from armrun.tools.validation_model import LayerCheck, ModelCheck
+
+LISTED_FAILURES = 20
+LISTED_FINDINGS = 15
+
+
+def verdict(passed: bool, text: str = "") -> Any:
+    word = styled("ok", "green") if passed else styled("FAILED", "bold red")
+    return styled("") + word + styled(text and f": {text}")
+
+
+def _snr(deviation: Deviation | None) -> str:
+    if deviation is None:
+        return ""
+    return "exact" if deviation.snr_db == math.inf else f"{deviation.snr_db:.1f}"
+
+
+def _worst(deviation: Deviation | None) -> str:
+    """In steps for integers, and as a share of the largest value for floats."""
+    if deviation is None:
+        return ""
+    if deviation.steps is not None:
+        return f"{deviation.steps:.4g}"
+    return f"{deviation.worst / (deviation.peak or 1):.0e}" if deviation.worst else "0"
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"
+
+
+def _deviation_document(deviation: Deviation | None) -> dict[str, Any] | None:
+    if deviation is None:
+        return None
+    return {"steps": deviation.steps, "max_error": deviation.worst, "snr_db": deviation.snr_db}
+
+
+def _layer_document(layer: Layer) -> dict[str, Any]:
+    return {"index": layer.index, "name": layer.name, "operator": layer.operator.name}
+
+
+def cases_parts(tallies: Sequence[Tally], against: str) -> list[Any]:
+    columns = ["backend", ">operators", ">passed", ">failed", ">declined", ">not reached"]
+    rows = [
+        (
+            backend_text(each.backend, each.level),
+            len(each.passed),
+            each.passed.total(),
+            styled(len(each.failed), "bold red" if each.failed else ""),
+            len(each.declined),
+            each.not_reached,
+        )
+        for each in tallies
+    ]
+    failures = [
+        f"{backend_text(tally.backend, tally.level)}: {case}: {fault}"
+        for tally in tallies
+        for case, fault in tally.failed.items()
+    ]
+    parts: list[Any] = [table(columns, rows), "", *failures[:LISTED_FAILURES]]
+    if failures[LISTED_FAILURES:]:
+        parts.append(f"and {len(failures) - LISTED_FAILURES} more, which --json lists")
+    if any(tally.declined for tally in tallies):
+        parts.append("A declined case is one that the backend leaves to the next; --json says why.")
+    if any(tally.not_reached for tally in tallies):
+        parts.append("Time ran out before some cases were reached; --all runs them all.")
+    operators = {operator for tally in tallies for operator in tally.passed}
+    checks = sum(tally.passed.total() for tally in tallies)
+    agreed = (
+        f"{plural(checks, 'check')} of {plural(len(operators), 'operator')} agree with {against}"
+    )
+    return [*parts, verdict(not failures, f"{len(failures)} differ; " * bool(failures) + agreed)]
+
+
+def cases_document(tallies: Sequence[Tally]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": tally.backend,
+            "level": tally.level,
+            "operators": len(tally.passed),
+            "passed": dict(sorted(tally.passed.items())),
+            "failed": tally.failed,
+            "declined": tally.declined,
+            "not_reached": tally.not_reached,
+        }
+        for tally in tallies
+    ]
+
+
+def _own(check: LayerCheck) -> Deviation | None:
+    return min(check.own, key=lambda deviation: deviation.snr_db, default=None)
+
+
+def model_parts(name: str, check: ModelCheck) -> list[Any]:
+    parts: list[Any] = []
+    if check.layers:
+        columns = [">#", "~name", "operator", ">own\nsteps", ">own\ndB"]
+        columns += [">so far\nsteps", ">so far\ndB", ">"]
+        rows = [
+            (
+                *layer_cells(each.layer),
+                *(_worst(_own(each)), _snr(_own(each))),
+                *(_worst(each.accumulated), _snr(each.accumulated)),
+                "ref" if each.backend == "ref" else "" if each.passed else verdict(False),
+            )
+            for each in check.layers
+        ]
+        legend = "Steps: the largest error; for floats, its share of the largest value. dB: SNR."
+        parts += [table(columns, rows), styled(legend, "dim"), ""]
+    columns = ["~output", "against", ">steps", ">dB", ">error", ">allowed", ">"]
+    outputs = [
+        (
+            *(each.tensor.name, each.against, _worst(each.deviation), _snr(each.deviation)),
+            *(f"{each.deviation.relative:.2%}", f"{each.allowed:.2%}", verdict(each.passed)),
+        )
+        for each in check.outputs
+    ]
+    wrong = [each.layer for each in check.layers if not each.passed]
+    text = f"{name}: {len(wrong)} of {len(check.layers)} layers are wrong" if wrong else name
+    text += f"; the first is {wrong[0]}" if wrong else ""
+    return [*parts, table(columns, outputs), "", verdict(check.passed, text)]
+
+
+def model_document(check: ModelCheck) -> dict[str, Any]:
+    layers = [
+        _layer_document(each.layer)
+        | {"backend": each.backend, "passed": each.passed, "own": _deviation_document(_own(each))}
+        | {"accumulated": _deviation_document(each.accumulated)}
+        for each in check.layers
+    ]
+    outputs = [
+        {"name": each.tensor.name, "against": each.against, "passed": each.passed}
+        | {"error": each.deviation.relative, "allowed": each.allowed}
+        | (_deviation_document(each.deviation) or {})
+        for each in check.outputs
+    ]
+    return {"layers": layers, "outputs": outputs, "notes": check.notes}
+
+
+def diagnosis_parts(diagnosis: Diagnosis, min_snr: float | None) -> list[Any]:
+    findings = diagnosis.findings
+    columns = [">#", "~name", "operator", ">effect\ndB", ">own\ndB", ">so far\ndB"]
+    columns += [">satu-\nrated", ">range\nused"]
+    rows = [
+        (
+            *layer_cells(each.layer),
+            *map(_snr, (each.effect, each.own, each.accumulated)),
+            *map(_percent, (each.saturation, each.range_used)),
+        )
+        for each in findings[:LISTED_FINDINGS]
+    ]
+    outputs = [(t.name, _worst(deviation), _snr(deviation)) for t, deviation in diagnosis.outputs]
+    parts = [
+        f"{len(findings)} of {diagnosis.layers} layers have a counterpart. The most harmful:",
+        table(columns, rows),
+        styled("Effect: the outputs' SNR if only this layer's own error were made.", "dim"),
+        "",
+        table(["~output", ">steps", ">dB"], outputs),
+        "",
+    ]
+    if findings and findings[0].effect and findings[0].effect.noise:
+        parts.append(_blame(findings[0]))
+    if min_snr is not None:
+        text = f"the worst output has {diagnosis.snr_db:.1f} dB, and --min-snr is {min_snr:g}"
+        parts.append(verdict(diagnosis.snr_db >= min_snr, text))
+    return parts
+
+
+def _blame(finding: Finding) -> str:
+    text = f"The largest error comes from {finding.layer}"
+    span = f"its values span {finding.least:.3g} to {finding.most:.3g}"
+    if (finding.saturation or 0) > 0.01:
+        return f"{text}: {span}, and {finding.saturation:.0%} of them are outside its range."
+    if finding.range_used is not None and finding.range_used < 0.1:
+        return f"{text}: {span}, but one step is {finding.layer.output.scale:.3g}."
+    return f"{text}."
+
+
+def diagnosis_document(diagnosis: Diagnosis) -> dict[str, Any]:
+    layers = [
+        _layer_document(each.layer)
+        | {"counterpart": _layer_document(each.other)}
+        | {key: _deviation_document(getattr(each, key)) for key in ("effect", "own", "accumulated")}
+        | {"saturation": each.saturation, "range_used": each.range_used}
+        for each in diagnosis.findings
+    ]
+    outputs = [{"name": t.name} | (_deviation_document(x) or {}) for t, x in diagnosis.outputs]
+    return {"snr_db": diagnosis.snr_db, "outputs": outputs, "layers": layers}

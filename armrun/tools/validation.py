@@ -1,0 +1,118 @@
+"""Runs the operators' cases on each backend and instruction set, against the reference."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from armrun.backends import backend_class
+from armrun.backends.base import Options
+from armrun.errors import Error, Unsupported, require
+from armrun.graph import Array, Model
+from armrun.network import Network
+from armrun.ops import OPERATORS
+from armrun.tools.cases import Case, all_cases
+
+
+@dataclass
+class Tally:
+    """One backend at one level, and how it fared."""
+
+    backend: str
+    level: str
+    settings: dict[str, Any]  # for `Network`
+    passed: Counter[str] = field(default_factory=Counter)  # cases by operator
+    failed: dict[str, str] = field(default_factory=dict)  # the fault by case
+    declined: dict[str, str] = field(default_factory=dict)  # the reason by case
+    not_reached: int = 0
+
+
+def tallies_for(name: str, isa: str | None, device: str | None, threads: int) -> list[Tally]:
+    """One for each level of a backend. Raises `Unsupported` if this machine lacks it."""
+    require(name != "litert", "validate compares with litert; name it with --against")
+    levels = [isa]
+    if name == "neon" and not isa:
+        from armrun.backends.cpu import levels as cpu_levels
+
+        levels = list(cpu_levels())
+    settings: list[Any] = [{"threads": threads, "isa": each, "device": device} for each in levels]
+    return [Tally(name, backend_class(name)(Options(**each)).level, each) for each in settings]
+
+
+def choose_cases(operators: Sequence[str], against: str) -> list[Case]:
+    """Every operator's first case, then every operator's second, and so on."""
+    known = {name.replace("_", "").lower(): name for name in OPERATORS}
+    wanted = {known.get(name.replace("_", "").lower(), name) for name in operators}
+    cases = [case for case in all_cases() if not wanted or case.operator in wanted]
+    if against == "litert":
+        cases = [case for case in cases if case.oracle == "reference"]
+    missing = sorted(wanted - {case.operator for case in cases})
+    require(not missing, f"--operator: there are no cases for {', '.join(missing)}")
+    seen, turns = Counter[str](), {}
+    for case in cases:
+        seen[case.operator] += 1
+        turns[case] = seen[case.operator]
+    return sorted(cases, key=turns.__getitem__)
+
+
+def run_cases(
+    cases: Iterable[Case],
+    tallies: Sequence[Tally],
+    against: str,
+    only_exact: bool,
+    is_due: Callable[[Case], bool],
+) -> None:
+    for case in cases:
+        if not is_due(case):
+            for tally in tallies:
+                tally.not_reached += 1
+            continue
+        model, inputs = case.model(), case.inputs()
+        expected = _twice(Network(model, against, threads=1, exact=True), inputs)
+        # Exact mode changes only how quantized values are rounded.
+        modes = [True] if only_exact else [False, True] if _is_quantized(model) else [False]
+        for tally in tallies:
+            try:
+                faults = [_fault(case, model, inputs, expected, tally, exact) for exact in modes]
+            except Unsupported as error:
+                tally.declined[case.name] = str(error).splitlines()[-1].strip()
+                continue
+            except Error as error:
+                faults = [str(error)]
+            if any(faults):
+                tally.failed[case.name] = next(filter(None, faults))
+            else:
+                tally.passed[case.operator] += 1
+
+
+def until(deadline: float, every_operator: bool) -> Callable[[Case], bool]:
+    """Lets cases run until a time on `time.monotonic`, or until each operator has had one."""
+    seen = set[str]()
+
+    def is_due(case: Case) -> bool:
+        is_first = case.operator not in seen
+        seen.add(case.operator)
+        return (is_first and every_operator) or time.monotonic() < deadline
+
+    return is_due
+
+
+def _is_quantized(model: Model) -> bool:
+    layers = (layer for graph in model.graphs for layer in graph.layers)
+    return any(t.is_quantized for layer in layers for t in layer.given_inputs + layer.outputs)
+
+
+def _twice(network: Network, inputs: list[Array]) -> list[Array]:
+    """The second run shows whether state is carried, and whether the first damaged anything."""
+    return network.run(*inputs) + network.run(*inputs)
+
+
+def _fault(
+    case: Case, model: Model, inputs: list[Array], expected: list[Array], tally: Tally, exact: bool
+) -> str | None:
+    outputs = _twice(Network(model, tally.backend, exact=exact, **tally.settings), inputs)
+    fault = case.mismatch(outputs, expected, exact)
+    return f"in exact mode, {fault}" if fault and exact else fault
