@@ -82,25 +82,23 @@ def is_real_constant(tensor: Tensor) -> bool:
 
 def match_weights(layer: Layer, data: Tensor, place: int, bias_place: int | None) -> None:
     weights = layer.input(place)
+    require(weights.is_constant or weights.is_quantized, f"its weights {weights} are not quantized")
     bias = None if bias_place is None else layer.inputs[bias_place]
     if is_real_constant(weights) and data.dtype == np.uint8:
         weights = stored_as(weights, data.dtype, spanning(range_of(weights.values), data.dtype))
     elif is_real_constant(weights):
         require(weights.rank > 1, f"its weights {weights} must have rank 2 or more")
         axis = weights.rank - 1 if layer.operator.name == "DEPTHWISE_CONV_2D" else 0
-        least = 0
+        least: Any = 0
         if bias and is_real_constant(bias) and bias.shape == (weights.shape[axis],):
             least = np.abs(bias.values) / (data.scale * 2**30)  # or the bias would not fit int32
         weights = symmetric(weights, INT8, axis, least)
     layer.inputs[place] = weights
-    if bias_place is None or not bias or not bias.is_constant or bias.quantization:
+    if bias_place is None or not bias or not is_real_constant(bias):
         return
     scales = weights.scales * data.scales[0]
     require(
         scales.size == 1 or bias.shape == scales.shape, f"its bias {bias} does not match {weights}"
     )
-    if bias.dtype == np.float32:
-        wide = INT64 if data.dtype == INT16 else INT32
-        layer.inputs[bias_place] = stored_as(bias, wide, Quantization.of(scales))
-    else:
-        bias.quantization = Quantization.of(scales)
+    wide = INT64 if data.dtype == INT16 else INT32
+    layer.inputs[bias_place] = stored_as(bias, wide, Quantization.of(scales))

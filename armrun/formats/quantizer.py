@@ -13,7 +13,7 @@ import numpy as np
 from armrun.errors import Error, located
 from armrun.formats import quantized
 from armrun.formats.quantized import INT8, INT16, INT32, Range, spanning, stored_as, symmetric
-from armrun.formats.topology import graph_fields, tensors_of
+from armrun.formats.topology import graph_fields, number
 from armrun.graph import Array, DType, Graph, Layer, Quantization, Tensor
 from armrun.ops import OPERATORS
 from armrun.ops.evaluate import infer, run_graph
@@ -27,10 +27,8 @@ FLOAT_ONLY = ("CAST", "BITCAST", "QUANTIZE", "ASSIGN_VARIABLE")
 
 def calibrate(graph: Graph, samples: Iterable[list[Array]]) -> dict[Tensor, Range]:
     """The range of each float tensor that the samples reach."""
-    tensors = tensors_of(graph)
-    for index, tensor in enumerate(tensors):
-        tensor.index = index
-    sources = {(tensor.name, tensor.index): tensor for tensor in tensors}
+    number(graph)
+    sources = {(tensor.name, tensor.index): tensor for tensor in graph.tensors}
     ranges: dict[Tensor, Range] = {}
 
     def note(statics: list[Any], arrays: list[Any]) -> None:
@@ -146,12 +144,12 @@ class Quantizer:
         operator, inputs = layer.operator, real_inputs(layer)
         data = [tensor for tensor in inputs if not tensor.is_constant]
         results = [tensor for tensor in layer.outputs if tensor.dtype == FLOAT32]
-        if not data or graph_fields(type(operator)) or operator.name in FLOAT_ONLY:
+        if not data or graph_fields(operator.__class__) or operator.name in FLOAT_ONLY:
             return False
         if not all(tensor in self.ranges for tensor in data + results):
             return False
         states = [tensor for tensor in data if tensor.is_variable]
-        if states and not (operator.name == LSTM and self.is_plain_lstm(layer, states)):
+        if not self.is_plain_lstm(layer, states) if operator.name == LSTM else states:
             return False
         trial = Quantizer(Graph("", [], [], []), self.ranges, self.dtype)
         try:
@@ -162,7 +160,7 @@ class Quantizer:
 
     def is_plain_lstm(self, layer: Layer, states: list[Tensor]) -> bool:
         """The integer form is int8, always uses tanh, and keeps its states to itself."""
-        is_private = all(self.uses[state] == 1 for state in states)
+        is_private = [self.uses[state] for state in states] == [1, 1]
         constants = all(t.is_constant or t.is_variable for t in layer.given_inputs[1:])
         return (
             is_private and constants and self.dtype == INT8 and layer.operator.activation == "tanh"

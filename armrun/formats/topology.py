@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 from armrun import limits
 from armrun.errors import Error
@@ -12,8 +13,8 @@ from armrun.graph import Graph, Tensor
 
 
 @functools.cache
-def graph_fields(kind: type) -> tuple[str, ...]:
-    """The options of an operator that hold a subgraph."""
+def graph_fields(kind: Any) -> tuple[str, ...]:
+    """The options of an operator's class that hold a subgraph."""
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
     return tuple(field.name for field in fields if "Graph" in str(field.type))
 
@@ -21,7 +22,7 @@ def graph_fields(kind: type) -> tuple[str, ...]:
 def subgraphs(graph: Graph) -> Iterator[Graph]:
     """The graphs that this one's layers call, once for each call."""
     for layer in graph.layers:
-        for name in graph_fields(type(layer.operator)):
+        for name in graph_fields(layer.operator.__class__):
             if called := getattr(layer.operator, name):
                 yield called
 
@@ -42,6 +43,15 @@ def tensors_of(graph: Graph) -> list[Tensor]:
     for layer in graph.layers:
         tensors += layer.given_inputs + layer.intermediates + layer.outputs
     return list(dict.fromkeys(tensors + graph.outputs))
+
+
+def number(graph: Graph) -> None:
+    """Gives layers and tensors the indices that they would have in a file."""
+    graph.tensors = tensors_of(graph)
+    for index, tensor in enumerate(graph.tensors):
+        tensor.index = index
+    for index, layer in enumerate(graph.layers):
+        layer.index = index
 
 
 def check_nesting(graphs: list[Graph]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,20 +18,31 @@ def in_tflite(layer: Layer) -> Layer:
     if operator.origin == "armrun":
         operator = operator.builtin(layer) if hasattr(operator, "builtin") else None
         require(operator, "TFLite cannot express it; keep this network as YAML")
-    inputs = layer.inputs
     if operator.name == "PACK":
-        operator = replace(operator, values_count=len(inputs))
-    if operator.name == "CONV_2D" and not any(inputs[2:]):
-        inputs = [*inputs[:2], zero_bias(layer)]
+        operator = replace(operator, values_count=len(layer.inputs))
+    named: dict[str, Any] = dict(zip(operator.input_names, layer.inputs))
+    if state := named.get("cell_state"):
+        require(state.is_variable, "TFLite keeps an LSTM's states inside it, not as inputs")
+    inputs = list(layer.inputs)
+    if operator.name == "CONV_2D" and not named.get("bias"):
+        named["bias"] = zero_bias(layer)
+    if named.get("bias") and named.get("weights"):
+        place = operator.input_names.index("bias")
+        inputs[place : place + 1] = [scaled_bias(named["bias"], named["x"], named["weights"])]
     return replace(layer, operator=operator, inputs=inputs)
 
 
 def zero_bias(layer: Layer) -> Tensor:
-    x, weights = layer.input(0), layer.input(1)
-    bias = Tensor(f"{layer.name}/bias", weights.shape[:1], np.dtype(np.float32))
-    if x.is_quantized:
-        is_wide = x.dtype == np.int16 and layer.operator.bias_type != "int32"
-        bias.dtype = np.dtype(np.int64 if is_wide else np.int32)
-        bias.quantization = Quantization.of(weights.scales * x.scales[0])
-    bias.data = np.zeros(bias.shape, bias.dtype)
-    return bias
+    x = layer.input()
+    is_wide = x.dtype == np.int16 and layer.operator.bias_type != "int32"
+    zeros = np.zeros(
+        layer.input(1).shape[:1], "f" if x.dtype.kind == "f" else "q" if is_wide else "i"
+    )
+    return Tensor(f"{layer.name}/bias", zeros.shape, zeros.dtype, data=zeros)
+
+
+def scaled_bias(bias: Tensor, x: Tensor, weights: Tensor) -> Tensor:
+    """LiteRT checks a bias's scale, although the other two decide it."""
+    if bias.quantization or not (bias.is_constant and x.is_quantized and weights.is_quantized):
+        return bias
+    return replace(bias, quantization=Quantization.of(weights.scales * x.scales[0]))

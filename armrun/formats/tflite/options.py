@@ -75,7 +75,7 @@ def write_field(field: schema.Field, value: Any) -> Any:
 def write_options(operator: Any, graphs: dict[Graph, int]) -> Tree:
     """The slots of a layer that hold its options."""
     table: Tree = {}
-    for option in options_of(type(operator)):
+    for option in options_of(operator.__class__):
         value = getattr(operator, option.name)
         if not option.fields:
             if value != option.default:

@@ -81,7 +81,8 @@ class TensorReader:
             sparsity = table.table(TensorSlot.SPARSITY)
             if raw.size or sparsity:
                 tensor.data = self.data(tensor, raw, stored, sparsity)
-            tensor.quantization = quantization and read_quantization(quantization, tensor)
+            if quantization:
+                tensor.quantization = read_quantization(quantization, tensor)
 
     def data(self, tensor: Tensor, raw: Array, stored: str, sparsity: Table | None) -> Array:
         dtype = tensor.dtype

@@ -76,7 +76,8 @@ def plain_value(text: str) -> Any:
 
 def load(path: Path) -> Mapping:
     try:
-        text = read_text(path, MAX_TEXT_BYTES)
+        # Text that was copied from a web page has no-break spaces.
+        text = read_text(path, MAX_TEXT_BYTES).replace("\N{NO-BREAK SPACE}", " ")
     except OSError as error:
         raise Placed(f"{path}: cannot read it: {error.strerror}") from None
     except Error as error:
@@ -85,8 +86,10 @@ def load(path: Path) -> Mapping:
         return Composer(path, text).document()
     except yaml.MarkedYAMLError as error:
         mark: Any = error.problem_mark
-        cause = error.problem
-        if "\t" in "".join(text.splitlines()[mark.line : mark.line + 1]):
+        line = "".join(text.splitlines()[mark.line : mark.line + 1])
+        rest = line[mark.column :][:20]
+        cause = f"{error.problem} at {rest!r}" if rest else error.problem
+        if "\t" in line:
             cause = f"{cause}; indent with spaces, not tabs"
         elif error.context_mark and error.context_mark.line != mark.line:
             cause = f"{cause}, {error.context} that starts on line {error.context_mark.line + 1}"

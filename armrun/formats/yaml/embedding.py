@@ -18,11 +18,12 @@ def embed(
 ) -> tuple[list[Layer], list[Tensor]]:
     """Takes the graph apart. Gives its layers, now reading the given tensors, and its outputs."""
     require(len(given) == len(graph.inputs), f"it takes the inputs {graph.inputs}")
-    for each in (*tensors_of(graph), *graph.layers):
-        each.name = prefix + each.name
+    for tensor in tensors_of(graph):
+        tensor.name = prefix + tensor.name
     layers: list[Layer] = []
     inputs = {end: adapted(tensor, end, layers) for tensor, end in zip(given, graph.inputs)}
     for layer in graph.layers:
+        layer.name = prefix + layer.name
         layer.inputs = [tensor and inputs.get(tensor, tensor) for tensor in layer.inputs]
         if not isinstance(layer.operator, Unknown):
             with suppress(Error):  # the stored shapes stand in, and loading names any fault

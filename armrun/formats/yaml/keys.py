@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from armrun.errors import Error
-from armrun.formats.yaml.document import Mapping
+from armrun.formats.yaml.document import Mapping, plain_value
 
 NOUNS = {
     int: "a whole number of 32 bits",
@@ -25,7 +25,7 @@ NOUNS = {
 FLAGS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 REQUIRED: Any = object()
-MOST_LISTED = 24
+MOST_LISTED = 70
 WRONG = object()
 
 
@@ -39,7 +39,7 @@ def nearest(word: str, known: Iterable[str], noun: str) -> str:
     if close:
         message += f"; the nearest is {names[close[0]]!r}"
     if 1 < len(names) <= MOST_LISTED:
-        message += f", of {', '.join(names.values())}"
+        message += f" (known: {', '.join(names.values())})"
     return message
 
 
@@ -100,6 +100,8 @@ def convert(value: Any, hint: Any) -> Any:
         return convert_tuple(value, typing.get_args(hint))
     if hint is str and type(value) is int:
         return str(value)
+    if hint in (int, float) and isinstance(value, str):  # a number in quotes
+        value = plain_value(value)
     if hint is bool:
         return (
             FLAGS.get(value.lower(), WRONG)
@@ -111,7 +113,7 @@ def convert(value: Any, hint: Any) -> Any:
         return int(value) if is_whole else WRONG
     if hint is float:
         fits = type(value) in (int, float) and (abs(value) <= LARGEST_FLOAT or abs(value) == np.inf)
-        return float(value) if fits else WRONG
+        return float(np.float32(value)) if fits else WRONG
     return value if hint is Any or isinstance(value, typing.get_origin(hint) or hint) else WRONG
 
 

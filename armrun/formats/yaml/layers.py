@@ -6,8 +6,10 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import re
 import typing
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from armrun.formats.topology import graph_fields
 from armrun.formats.yaml import keys
 from armrun.formats.yaml.blocks import COMMON_KEYS
 from armrun.formats.yaml.document import Mapping
-from armrun.formats.yaml.scopes import Scope
+from armrun.formats.yaml.scopes import PREVIOUS, Scope
 from armrun.formats.yaml.tensors import (
     FLOAT32,
     OUTPUT_KEYS,
@@ -35,7 +37,8 @@ from armrun.ops.checks import is_scaled
 LAYER_KEYS = (*COMMON_KEYS, "outputs", "intermediates")
 SHORT_KEYS = ("dtype", "scale", "zero_point")  # for a layer's outputs, unless they are options
 MAX_OUTPUTS = 10_000
-MOST_TRIES = 16
+MOST_TRIES = 32
+TYPE_COMPLAINT = re.compile(r"is \w+, and must be")
 
 
 class Form:
@@ -85,21 +88,31 @@ class LayerMaker:
         while inputs and inputs[-1] is None and not states:  # recurrent layers keep every slot
             inputs.pop()
         operator.arguments(inputs)
-        data = next((tensor for tensor in inputs if tensor and not tensor.is_constant), None)
+        return self.typed(operator, inputs)
 
-        # Whole numbers are int32 if the operator takes that, and otherwise like its data.
-        other = FLOAT32 if data is None or is_scaled(data) else data.dtype
-        tries = itertools.product(*[(natural_dtype(array), other) for _, array in self.whole])
+    def typed(self, operator: Any, inputs: list[Tensor | None]) -> Layer:
+        """The layer with the first reading of its constants that the operator takes.
+
+        Whole numbers are int32, or else like the data. Reals are float32, or else quantized.
+        """
+        data = next((tensor for tensor in inputs if tensor and not tensor.is_constant), None)
+        scaled = data if data and is_scaled(data) else None
+        other = data.dtype if data and not scaled else FLOAT32
+        choices: list[Any] = [(natural_dtype(array), other) for _, array in self.whole]
+        tries = itertools.product(*choices, [None, scaled] if scaled else [None])
         errors = []
-        for dtypes in itertools.islice(tries, MOST_TRIES):
+        for *dtypes, matched in itertools.islice(tries, MOST_TRIES):
+            layer = Layer(self.name, operator, list(inputs), [])
             try:
                 for (tensor, array), dtype in zip(self.whole, dtypes):
                     tensor.dtype, tensor.data = dtype, cast(array, dtype)
-                return self.finish(Layer(self.name, operator, list(inputs), []), data)
+                if matched:
+                    quantized.match_constants(layer, matched)
+                return self.finish(layer, scaled)
             except Error as error:
                 errors.append(error)
         # A complaint about a type that the user never chose would mislead.
-        raise next((error for error in errors if "int32" not in str(error)), errors[0])
+        raise min(errors, key=lambda error: bool(TYPE_COMPLAINT.search(str(error))))
 
     def options(self) -> dict[str, Any]:
         options = {}
@@ -120,7 +133,8 @@ class LayerMaker:
                     given[name] = self.tensor(name, self.item[name])
         free = [name for name in names if name not in given]
         if sources is None:
-            sources = ["previous"] if self.kind.required_inputs.intersection(free) else []
+            wanted = self.form.sized_by or self.kind.required_inputs
+            sources = [PREVIOUS] if any(name in wanted for name in free) else []
         if len(sources) <= len(self.form.sized_by):  # the rest will be made as weights
             free.sort(key=lambda name: name not in self.form.sized_by)
         if self.kind.is_variadic:
@@ -160,6 +174,7 @@ class LayerMaker:
         }
         sources = [given.get(name) for name in self.form.sized_by]
         require(all(sources), f"it needs the inputs {', '.join(self.form.sized_by)}")
+        sources = sources or [tensor for tensor in given.values() if tensor]
         # A ReLU drops half of the variance, so the weights before it make up for that.
         gain = 2 if getattr(operator, "activation", "").startswith("relu") else 1
         for role, parameter in operator.parameters(*sources, **sizes).items():
@@ -176,11 +191,9 @@ class LayerMaker:
             keys.check_keys(spec, OUTPUT_KEYS)
         return specs
 
-    def finish(self, layer: Layer, data: Tensor | None) -> Layer:
-        """Gives the layer its outputs, and checks it."""
+    def finish(self, layer: Layer, scaled: Tensor | None) -> Layer:
+        """Gives the layer its outputs, and checks it. `scaled` is its data, if quantized."""
         item, operator = self.item, layer.operator
-        if data and is_scaled(data):
-            quantized.match_constants(layer, data)
         for index, spec in enumerate(self.output_specs("intermediates")):
             tensor = Tensor(f"{self.name}/intermediate_{index}", (), read_dtype(spec, FLOAT32))
             self.tensors.set_quantization(tensor, spec)
@@ -203,14 +216,17 @@ class LayerMaker:
         for tensor, spec, dtype in zip(layer.outputs, specs, dtypes):
             tensor.dtype = read_dtype(spec, np.dtype(dtype))
             self.tensors.set_quantization(tensor, spec)
-            if "scale" not in spec and data and is_scaled(data) and tensor.dtype == data.dtype:
-                tensor.quantization = quantized.implied(operator, data)
+            if "scale" not in spec and scaled and tensor.dtype == scaled.dtype:
+                tensor.quantization = quantized.implied(operator, scaled)
                 require(tensor.quantization, "its input is quantized, so it needs a `scale`")
         self.set_shapes(layer, specs)
         return layer
 
     def set_shapes(self, layer: Layer, specs: list[Mapping]) -> None:
-        if specs and all("shape" in spec for spec in specs):
+        if not specs:
+            with suppress(Error):  # a subgraph's handles are known only when it is called
+                self.infer(layer)
+        elif all("shape" in spec for spec in specs):
             for tensor, spec in zip(layer.outputs, specs):
                 self.tensors.set_shape(tensor, spec)
         else:

@@ -10,7 +10,7 @@ from armrun import limits
 from armrun.errors import Error, located, require
 from armrun.formats import tflite
 from armrun.formats.sources import find, is_yaml, read_bytes
-from armrun.formats.topology import check_nesting, tensors_of, with_subgraphs
+from armrun.formats.topology import check_nesting, number, with_subgraphs
 from armrun.formats.yaml import keys
 from armrun.formats.yaml.blocks import COMMON_KEYS, MODEL, Entry, Expander, spelling
 from armrun.formats.yaml.calibration import quantize_as_asked
@@ -50,7 +50,7 @@ class Reader:
         self.specs = keys.mappings(network, "graphs")
         self.graphs: dict[str, tuple[Graph, Scope]] = {}
         self.unfinished: list[str] = []
-        self.shapes = Shapes()
+        self.shapes = Shapes()  # of the graph that is being built
 
     def model(self) -> Model:
         network = self.network
@@ -64,9 +64,7 @@ class Reader:
         if network.get("quantize") is not None:
             quantize_as_asked(model, network, self.tensors.seed)
         for graph in graphs:
-            for numbered in (graph.layers, tensors_of(graph)):
-                for index, each in enumerate(numbered):
-                    each.index = index
+            number(graph)
         return model
 
     def subgraph(self, name: str) -> Graph:
@@ -78,7 +76,9 @@ class Reader:
                 raise Error(f"graphs are nested past the limit of {limits.MAX_NESTING}")
             keys.check_keys(self.specs[name], GRAPH_KEYS)
             self.unfinished.append(name)
+            outer, self.shapes = self.shapes, Shapes()
             self.graphs[name] = self.graph(name, self.specs[name], f"{name}/")
+            self.shapes = outer
             self.unfinished.pop()
         return self.graphs[name][0]
 

@@ -22,7 +22,7 @@ from armrun.ops.base import Parameter
 FLOAT32 = np.dtype(np.float32)
 TYPE_NAMES = tuple(dict.fromkeys(dtype.name for dtype in DTYPES.values()))
 TYPE_KEYS = ("dtype", "scale", "zero_point", "axis")
-INPUT_KEYS = ("shape", *TYPE_KEYS, "dynamic", "state")
+INPUT_KEYS = ("shape", *TYPE_KEYS, "dynamic")
 OUTPUT_KEYS = ("name", "shape", *TYPE_KEYS, "dynamic")
 CONSTANT_KEYS = ("shape", *TYPE_KEYS, "values", "array", "state")
 # Seeded values are spread evenly around a middle: (middle, half the width).
@@ -108,6 +108,8 @@ class TensorMaker:
         tensor = Tensor(name, parameter.shape, FLOAT32, is_variable=parameter.role == "state")
         if tensor.is_variable:
             limits.check_shape(tensor.shape, FLOAT32.itemsize)
+        elif parameter.values is not None:
+            tensor.dtype, tensor.data = parameter.values.dtype, parameter.values
         elif self.archive:
             array = self.stored(name)
             if array.shape != tensor.shape:
@@ -134,7 +136,6 @@ class TensorMaker:
     def input(self, name: str, spec: Mapping) -> Tensor:
         keys.check_keys(spec, INPUT_KEYS)
         tensor = Tensor(name, (), read_dtype(spec, FLOAT32))
-        tensor.is_variable = keys.get(spec, "state", bool, False)
         self.set_shape(tensor, spec)
         self.set_quantization(tensor, spec)
         self.check(tensor, spec)
@@ -199,20 +200,22 @@ class TensorMaker:
                 if key in spec:
                     raise spec.error(f"{key} needs a scale", key)
             return
-        scales = self.numbers(spec, "scale", FLOAT32)
-        zero_points = self.numbers(spec, "zero_point", np.dtype(np.int64))
+        scales = self.numbers(tensor, spec, "scale", FLOAT32)
+        zero_points = self.numbers(tensor, spec, "zero_point", np.dtype(np.int64))
         if not scales.size or (tensor.data is None and not np.all(scales > 0)):
             raise spec.error("scale must be positive", "scale")
         if zero_points.size not in (1, scales.size):
             raise spec.error("there must be one zero point, or one for each scale", "zero_point")
         tensor.quantization = Quantization.of(scales, zero_points, keys.get(spec, "axis", int, 0))
 
-    def numbers(self, spec: Mapping, key: str, dtype: DType) -> Array:
-        """A number, a list of them, or the name of an array."""
+    def numbers(self, tensor: Tensor, spec: Mapping, key: str, dtype: DType) -> Array:
+        """A number, a list of them, or the name of an array, where `./` is the tensor's name."""
         value = spec.get(key, 0)
         with spec.at(key):
-            is_name = isinstance(value, str) and self.archive
-            return cast(self.stored(value) if is_name else literal(value), dtype).ravel()
+            if not (isinstance(value, str) and self.archive):
+                return cast(literal(value), dtype).ravel()
+            name = tensor.name + value[1:] if value.startswith("./") else value
+            return cast(self.stored(name), dtype).ravel()
 
     def check(self, tensor: Tensor, spec: Mapping) -> None:
         if tensor.quantization:

@@ -130,15 +130,17 @@ class GraphWriter:
 
         spec, zeros = {"scale": numbers(quantization.scales, "scale")}, quantization.zero_points
         if zeros.any():
-            spec["zero_point"] = numbers(zeros[:1] if np.all(zeros == zeros[0]) else zeros, "zero")
+            spec["zero_point"] = numbers(
+                zeros[:1] if np.all(zeros == zeros[0]) else zeros, "zero_point"
+            )
         return spec | ({"axis": quantization.axis} if quantization.axis else {})
 
     def input(self, tensor: Tensor) -> dict[str, Any]:
         spec = {"shape": tensor.shape, "dtype": tensor.dtype.name} | dynamic(tensor)
-        spec |= self.scales(tensor, self.names[tensor])
-        return spec | ({"state": True} if tensor.is_variable else {})
+        require(not tensor.is_variable, f"YAML cannot hold {tensor}, both an input and a state")
+        return spec | self.scales(tensor, self.names[tensor])
 
-    def constant(self, tensor: Tensor, key: str) -> dict[str, Any]:
+    def constant(self, tensor: Tensor, key: str, is_own: bool = True) -> dict[str, Any]:
         spec: dict[str, Any] = {"state": True} if tensor.is_variable else {}
         if tensor.data is not None and (tensor.size > MOST_INLINE or tensor.dtype.kind in "cu"):
             spec["array"] = self.array(key, tensor.data)
@@ -148,15 +150,23 @@ class GraphWriter:
             spec["shape"] = tensor.shape
         if tensor.dtype != FLOAT32:
             spec["dtype"] = tensor.dtype.name
-        return spec | self.scales(tensor, key)
+        spec |= self.scales(tensor, key)
+        if is_own and not tensor.is_variable:  # a reader finds these arrays by the tensor's name
+            own = self.prefix + key
+            spec = {
+                part: f"./{part}" if isinstance(value, str) and value == f"{own}/{part}" else value
+                for part, value in spec.items()
+                if part != "array" or value != own
+            }
+        return spec
 
-    def source(self, tensor: Tensor | None, key: str, previous: list[Tensor]) -> Any:
+    def source(self, tensor: Tensor | None, key: str, is_own: bool, previous: list[Tensor]) -> Any:
         """What stands for one of a layer's inputs."""
         if tensor is None:
             return None
         if tensor in self.names:
             return PREVIOUS if tensor in previous[:1] else self.names[tensor]
-        spec = self.constant(tensor, key)
+        spec = self.constant(tensor, key, is_own)
         is_bare = spec.keys() - {"dtype"} == {"values"}
         return tensor.data if is_bare and natural_dtype(tensor.values) == tensor.dtype else spec
 
@@ -179,7 +189,7 @@ class GraphWriter:
                 for tensor in layer.intermediates
             ]
         specs = self.outputs(layer)
-        if len(specs) == 1 and specs[0].keys() <= set(form_of(type(operator)).short_keys):
+        if len(specs) == 1 and specs[0].keys() <= set(form_of(operator.__class__).short_keys):
             return item | specs[0]
         if len(specs) > 1:
             specs = [{"name": self.names[t]} | spec for t, spec in zip(layer.outputs, specs)]
@@ -188,20 +198,24 @@ class GraphWriter:
 
     def inputs(self, layer: Layer, name: str, previous: list[Tensor]) -> dict[str, Any]:
         """Computed tensors go in the list `inputs`, and constants under their own keys."""
-        operator, listed, keyed = layer.operator, [], {}
-        form, tensors = form_of(type(operator)), operator.arguments(layer.inputs)
+        operator = layer.operator
+        listed: list[Any] = []
+        keyed: dict[str, Any] = {}
+        form, tensors = form_of(operator.__class__), operator.arguments(layer.inputs)
         roles = itertools.chain(operator.input_names, itertools.repeat(operator.input_names[-1:]))
         for place, (role, tensor) in enumerate(zip(roles, tensors)):
             has_key = role in form.input_keys
-            source = self.source(tensor, f"{name}/{role if has_key else place}", previous)
+            source = self.source(tensor, f"{name}/{role if has_key else place}", has_key, previous)
             is_first = not listed and tensor and not tensor.is_constant
-            if has_key and not is_first and (form.sized_by or tensor and tensor.is_constant):
+            if has_key and not is_first and (form.sized_by or (tensor and tensor.is_constant)):
                 keyed |= {role: source} if tensor else {}
             else:
                 listed.append(source)
         while listed and listed[-1] is None:
             listed.pop()
-        is_default = len(listed) == 1 and listed[0] is PREVIOUS and not form.sized_by[1:]
+        is_default = (
+            len(listed) == 1 and listed[0] is PREVIOUS and keyed.keys().isdisjoint(form.sized_by)
+        )
         return ({} if is_default or not listed else {"inputs": listed}) | keyed
 
     def outputs(self, layer: Layer) -> list[dict[str, Any]]:
