@@ -64,7 +64,7 @@ class LeakyRelu(Unary):
         return apply("prelu", x, self.alpha)
 
     def quantized(self, layer: Layer, x: Array) -> Array:
-        leak = rounding.rescale(x, _ratio(layer, abs(self.alpha))) * (-1 if self.alpha < 0 else 1)
+        leak = rounding.rescale(x, _ratio(layer, self.alpha))
         return np.where(x >= 0, rounding.rescale(x, _ratio(layer)), leak)
 
 
@@ -144,8 +144,10 @@ class Gelu(Unary):
 
 
 def _logistic_knots() -> Array:
-    """TFLite's 256 samples of the logistic function, at steps of 1/24, with 16 fraction bits."""
-    return away(65536 / (1 + np.exp(-np.arange(256) / 24))).clip(0, 65535).astype(np.int64)
+    """256 samples at steps of 1/24, each moved by half of the next chord's error, as in TFLite."""
+    fine = 65536 / (1 + np.exp(-np.arange(511) / 48))
+    left, middle, right = fine[:-1:2], fine[1::2], fine[2::2]
+    return np.append(away(left + (middle - (left + right) / 2) / 2), 65535).astype(np.int64)
 
 
 def _logistic_of_size(x: Array, scale: float, bits: int, top: int) -> tuple[Array, Array]:

@@ -169,9 +169,8 @@ class Div(Activated):
         return a / b
 
     def _multiplier(self, layer: Layer) -> tuple[Array, Array]:
-        first, second, output = np.array(_scales(layer), np.float32)
-        with np.errstate(all="ignore"):
-            return rounding.split_multiplier(first / (second * output))
+        first, second, output = _scales(layer)
+        return rounding.split_multiplier(first / (second * output))
 
     def quantized(self, layer: Layer, a: Array, b: Array) -> Array:
         a, b = a * np.sign(_nonzero(b)), np.abs(b)

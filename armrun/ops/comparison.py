@@ -27,11 +27,6 @@ class Comparison(Binary):
     def dtypes(self, layer: Layer) -> Any:
         return np.dtype(bool)
 
-    def is_quantized(self, layer: Layer) -> bool:
-        first, second = layer.input(0), layer.input(1)
-        alike = (first.scale, first.zero_point) == (second.scale, second.zero_point)
-        return super().is_quantized(layer) and not (alike and first.dtype == np.int16)
-
     def quantized(self, layer: Layer, a: Array, b: Array) -> Array:
         pairs = zip((a, b), layer.given_inputs)
         return np.asarray(self.plain(*(rounding.rescale(x << 8, each.scale) for x, each in pairs)))
@@ -44,14 +39,15 @@ class Comparison(Binary):
 
 
 _compare = partial(define, Comparison)
+_order = partial(_compare, scaled_types=(np.int8, np.uint8))  # TFLite ignores int16's scale here
 _logic = partial(define, plain_types=(np.bool_,), scaled_types=())
 
 _compare("EQUAL", "EqualOptions", np.equal, partial(apply, "equal"))
 _compare("NOT_EQUAL", "NotEqualOptions", np.not_equal, partial(apply, "not_equal"))
-_compare("LESS", "LessOptions", np.less, lt)
-_compare("LESS_EQUAL", "LessEqualOptions", np.less_equal, le)
-_compare("GREATER", "GreaterOptions", np.greater, gt)
-_compare("GREATER_EQUAL", "GreaterEqualOptions", np.greater_equal, ge)
+_order("LESS", "LessOptions", np.less, lt)
+_order("LESS_EQUAL", "LessEqualOptions", np.less_equal, le)
+_order("GREATER", "GreaterOptions", np.greater, gt)
+_order("GREATER_EQUAL", "GreaterEqualOptions", np.greater_equal, ge)
 _logic(Binary, "LOGICAL_AND", "LogicalAndOptions", np.logical_and, and_)
 _logic(Binary, "LOGICAL_OR", "LogicalOrOptions", np.logical_or, or_)
 _logic(Unary, "LOGICAL_NOT", "LogicalNotOptions", np.logical_not, lambda x: apply("equal", x, 0))

@@ -35,7 +35,7 @@ def _greedy(
     clashes: Callable[[Array], Array],
     sigma: float = 0.0,
 ) -> list[tuple[int, float]]:
-    """The (index, score) of the best box that passes, then of the best that it leaves, and so on."""
+    """The (index, score) of the best box that passes, then of the best one left, and so on."""
     kept: list[tuple[int, float]] = []
     left = np.flatnonzero(passes(scores))
     scores = scores[left]

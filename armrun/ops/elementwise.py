@@ -62,6 +62,7 @@ class Elementwise(Operator):
     def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
         check_type(inputs[0], *dict.fromkeys(self.plain_types + self.scaled_types))
         check_same_type(*inputs)
+        check_type(layer.output, self.dtypes(layer))
         if self.is_quantized(layer):
             check_scale(*inputs, *(each for each in layer.outputs if each.dtype.kind in "iu"))
         return broadcast(*(tensor.shape for tensor in inputs))

@@ -63,7 +63,7 @@ def _turns(steps: Array, length: int) -> Array:
 def _transform(build: Builder, x: View, bins: int) -> View:
     """The first complex `bins` of the discrete Fourier transform of each row of real [rows, n].
 
-    With n = p * q, sample q * a + b and bin c + p * d meet in the factor w^(q a c) * w^(b (c + p d)).
+    With n = p q, sample q a + b and bin c + p d meet in the factor w^(q a c) w^(b (c + p d)).
     So one product sums over a, and then one for each c sums over b.
     """
     rows, n = x.shape

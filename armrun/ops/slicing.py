@@ -66,7 +66,7 @@ class StridedSlice(Mover):
     offset: bool = False  # `end` counts from `begin`
 
     def _key(self, layer: Layer, begin: Any, end: Any) -> list[Any]:
-        """The index, with each ellipsis written out. `begin(i)` and `end(i)` are asked if needed."""
+        """The index, with no ellipsis. It calls `begin(i)` and `end(i)` only where they count."""
         shape, strides = layer.input().shape, integers(layer.input(3))
         require(len(strides) <= 32 and 0 not in strides, f"it cannot step by {strides}")
         places = (1 << len(strides)) - 1

@@ -30,6 +30,20 @@ class Abs(Unary):
         return rounding.rescale(np.abs(x), np.float32(layer.input().scale / layer.output.scale))
 
 
+@operator("SQRT")
+class Root(Unary):
+    def plain(self, x: Array) -> Array:
+        return np.sqrt(x)
+
+    def expression(self, x: Value) -> Value:
+        return apply("sqrt", x)
+
+    def quantized(self, layer: Layer, x: Array) -> Array:
+        """TFLite rounds this one down."""
+        real = x.clip(0).astype(np.float32) * np.float32(layer.input().scale)
+        return np.floor(np.sqrt(real) / np.float32(layer.output.scale))
+
+
 @operator("RSQRT")
 class ReciprocalRoot(Unary):
     """A quantized input that is not positive gives the largest output."""
@@ -79,10 +93,9 @@ def _sign(x: Value) -> Value:
 
 _unary = partial(define, Unary)
 
-_unary("NEG", "NegOptions", np.negative, Value.__neg__, plain_types=SIGNED)
+_unary("NEG", "NegOptions", np.negative, Value.__neg__, plain_types=SIGNED, scaled_types=())
 _unary("SQUARE", "SquareOptions", np.square, lambda x: x * x, plain_types=SIGNED)
 _unary("SIGN", "SignOptions", lambda x: np.nan_to_num(np.sign(x)), _sign, plain_types=SIGNED)
-_unary("SQRT", None, np.sqrt, partial(apply, "sqrt"))
 _unary("EXP", "ExpOptions", np.exp, partial(apply, "exp"), interpolates=True)
 _unary("SIN", None, np.sin, partial(apply, "sin"))
 _unary("COS", "CosOptions", np.cos, partial(apply, "cos"))

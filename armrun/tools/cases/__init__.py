@@ -11,7 +11,6 @@ import pkgutil
 from collections import Counter
 from dataclasses import replace
 
-from armrun.tools.cases.sketch import Case, Sketch, case, graph_case
 from armrun.tools.cases.operands import (
     Operand,
     boolean,
@@ -27,6 +26,7 @@ from armrun.tools.cases.operands import (
     u8,
     variable,
 )
+from armrun.tools.cases.sketch import Case, Sketch, case, graph_case
 
 __all__ = [
     "Case",

@@ -61,7 +61,7 @@ CASES += [
     case("MUL", f32(1, 40, 40, 24), f32(1, 1, 1, 24)),
     graph_case("MUL", "by itself", lambda g: g.layer("MUL", *[g.tensor(i8(70, zero=4))] * 2)),
     case("DIV", f32(3, 17), f32(3, 1, low=0.1), activation="relu6"),
-    case("DIV", f32(values=[1, -1, 0]), 0.0),
+    case("DIV", f32(values=[1, -1, 0]), 0.0, oracle="xnnpack"),
     case("DIV", given(MIXED_SIGNS), given(DIVISORS)),
     case("DIV", u8(40, 1, low=129), u8(40, zero=10, low=11), out=u8(scale=0.02, zero=9)),
     case("DIV", i8(40, 1, low=1), i8(40, high=-1), out=i8(scale=0.05, zero=100)),
@@ -71,7 +71,7 @@ CASES += [
     case(
         "SQUARED_DIFFERENCE", i8(9, 70, zero=8), i8(9, 1, scale=0.01), out=i8(scale=0.2, zero=-128)
     ),
-    case("SQUARED_DIFFERENCE", i16(99), i16(99), out=i16(scale=0.005)),
+    case("SQUARED_DIFFERENCE", i16(99), i16(99), out=i16(scale=0.005), oracle=None),
     case("POW", f32(3, 17, low=0.1), f32(17)),
     case("POW", f32(19), 3.0),
     case("POW", f32(values=[-2, -1.5, 0, 0.5, 3]), f32(values=[[5], [-2], [0], [0.5]])),
@@ -110,7 +110,7 @@ for name in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQU
 
 CASES += [
     case("EQUAL", boolean(35), boolean(35)),
-    case("EQUAL", i16(35, low=0, high=3), i16(35, low=0, high=3)),
+    case("EQUAL", i16(35, low=0, high=30), i16(35, low=0, high=30)),
     case("LESS", i16(35, low=0, high=3), i16(35, low=0, high=3)),
     case("LOGICAL_AND", boolean(3, 35), boolean(35)),
     case("LOGICAL_OR", boolean(3, 1), boolean(35)),

@@ -7,7 +7,7 @@ import numpy as np
 from armrun.tools.cases import Case, case, const, f32, given, i8, u8
 
 # The first two overlap by exactly a half. The last has its corners the other way round.
-BOXES = f32(values=[[0, 0, 1, 2], [0, 0, 1, 1], [0, 3, 1, 4], [5, 5, 5, 9], [1, 4.1, 0, 3.1]])
+BOXES = f32(values=[[0, 0, 1, 2], [0, 0, 1, 1], [0, 3, 1, 4], [5, 5, 6, 9], [1, 4.1, 0, 3.1]])
 SCORES = f32(values=[0.9, 0.8, 0.25, 0.5, 0.7])
 CENTRES = np.mgrid[0.1:0.9:8j, 0.1:0.9:5j].reshape(2, -1).T
 ANCHORS = np.hstack([CENTRES, np.full_like(CENTRES, 0.4)])

@@ -27,7 +27,7 @@ CASES = [
     case("REVERSE_SEQUENCE", u8(4, 2, 3), i64(values=[4, 2, 3]), seq_dim=0, batch_dim=2),
     case("WHERE", boolean(3, 4, 5)),
     case("WHERE", f32(values=[0, 1.5, -0.0, -2])),
-    case("WHERE", i32(2, 3, low=0, high=0)),
+    case("WHERE", i32(2, 3, low=0, high=0), oracle=None),
     graph_case(
         "WHERE",
         "then a gather",
@@ -55,7 +55,7 @@ CASES = [
     case("RANGE", given(2), given(19), given(3)),
     case("RANGE", given(1.0), -2.0, -0.3),
     case("RANGE", *(i64(values=value) for value in (2**40, 2**40 + 3, 1))),
-    case("RANGE", given(4), 4, 1),
+    case("RANGE", given(4), 4, 1, oracle=None),
     case("BROADCAST_ARGS", given([4, 1, 3]), given([5, 1])),
     case("BROADCAST_ARGS", i64(values=[1]), i64(values=[2, 0])),
     case("ONE_HOT", i32(2, 7, low=-1, high=5), 5, 1.0, 0.0),

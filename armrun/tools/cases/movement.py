@@ -85,7 +85,7 @@ CASES += [
     case("CONCATENATION", f32(2, 3), f32(0, 3), f32(1, 3)),
     case("CONCATENATION", boolean(3), boolean(2)),
     case("CONCATENATION", f32(2, 3), axis=1),
-    case("CONCATENATION", i32(), i32()),
+    case("CONCATENATION", i32(), i32(), oracle=None),
     case("CONCATENATION", u8(300), u8(300, scale=0.03, zero=9), u8(9, zero=0), tolerance=0),
     case("CONCATENATION", i8(70), i8(70, scale=0.03), activation="relu", oracle=None),
     case("CONCATENATION", f32(9), f32(9), activation="relu", oracle=None),

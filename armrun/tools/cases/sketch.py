@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from armrun.errors import DataDependent
 from armrun.graph import Array, Graph, Layer, Model, Tensor
 from armrun.ops import OPERATORS, evaluate
 from armrun.ops.base import results
@@ -70,9 +71,18 @@ class Sketch:
             for tensor, dtype in zip(layer.outputs, _one_each(operator.dtypes(layer), count)):
                 alike = (each.quantization for each in layer.given_inputs if each.dtype == dtype)
                 tensor.dtype, tensor.quantization = np.dtype(dtype), next(alike, None)
-        evaluate.infer(layer)
+        self._infer(layer)
         self.graph.layers.append(layer)
         return layer.outputs if count != 1 else layer.output
+
+    def _infer(self, layer: Layer) -> None:
+        """A shape that follows an input's values is taken from the values that it will be given."""
+        try:
+            evaluate.infer(layer)
+        except DataDependent:
+            given = dict(zip(self.graph.inputs, self.arrays))
+            inputs = [replace(x, data=given[x]) if x in given else x for x in layer.inputs]
+            evaluate.infer(replace(layer, inputs=inputs))
 
     def subgraph(self, draw: Callable[[Sketch], Any]) -> Graph:
         """A graph for a control-flow operator's option."""

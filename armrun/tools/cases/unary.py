@@ -10,11 +10,12 @@ every_i8 = partial(i8, values=np.arange(-128, 128))
 every_u8 = partial(u8, values=np.arange(256))
 HALVES = f32(values=[*np.arange(-4, 4.5, 0.5), -0.0, 0.49999997, 8388609, -1e10])
 EXTREMES = f32(values=[-1e4, -100, -20, 0, 20, 100, 1e4])
-PLAIN = "ABS NEG SQUARE SIGN EXP SIN COS ELU GELU HARD_SWISH LOGISTIC TANH LEAKY_RELU".split()
+FUNCTIONS = ("ABS", "NEG", "SQUARE", "SIGN", "EXP", "SIN", "COS")
+ACTIVATIONS = ("ELU", "GELU", "HARD_SWISH", "LOGISTIC", "TANH", "LEAKY_RELU")
 CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1")
 
 CASES = [
-    *(case(name, f32(3, 37, low=-8, high=8)) for name in (*PLAIN, *CLAMPS)),
+    *(case(name, f32(3, 37, low=-8, high=8)) for name in FUNCTIONS + ACTIVATIONS + CLAMPS),
     *(case(name, f32(3, 37, low=0.01, high=50)) for name in ("SQRT", "RSQRT", "LOG")),
     *(case(name, f32(values=[-1, 0, 1, np.inf])) for name in ("SQRT", "RSQRT", "LOG")),
     *(case(name, HALVES, tolerance=0) for name in ("FLOOR", "CEIL", "ROUND", "SIGN")),
@@ -58,6 +59,7 @@ CASES = [
     case("TANH", every_u8(zero=100), out=u8(scale=1 / 128)),
     case("LEAKY_RELU", every_i8(zero=5), out=i8(scale=0.03, zero=-80), alpha=0.3),
     case("LEAKY_RELU", every_u8(), out=u8(scale=0.04, zero=0), alpha=-0.5),
+    case("LEAKY_RELU", every_i8(), out=i8(scale=0.04, zero=-128), alpha=-0.5),
     case("LEAKY_RELU", i16(999), out=i16(scale=0.0003)),
     case("PRELU", i8(1, 4, 4, 19, zero=3), const(i8(1, 1, 19, scale=0.004, zero=-9))),
     case("PRELU", u8(5, 19), u8(5, 1, scale=0.01), out=u8(scale=0.04, zero=100)),

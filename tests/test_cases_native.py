@@ -1,0 +1,43 @@
+"""Every case on every level of the native backend, against the NumPy references."""
+
+import itertools
+
+import pytest
+
+import armrun
+from armrun.backends import cpu
+from armrun.tools.cases import all_cases
+
+
+def tensors_of(model):
+    layers = [layer for graph in model.graphs for layer in graph.layers]
+    return [tensor for layer in layers for tensor in layer.given_inputs + layer.outputs]
+
+
+def run_twice(model, arrays, **options):
+    """The second run shows whether state is carried, and whether the first damaged anything."""
+    network = armrun.Network(model, **options)
+    return network.run(*arrays) + network.run(*arrays)
+
+
+def check_natively(case):
+    model, arrays = case.model(), case.inputs()
+    tensors = tensors_of(model)
+    expected = run_twice(model, arrays, backend="ref")
+    levels = cpu.levels()
+    settings = [{"isa": isa, "threads": count} for isa, count in itertools.product(levels, (1, 3))]
+    settings.append({"isa": levels[0], "threads": 1, "fuse": False})
+    for exact in (False, True) if any(tensor.is_quantized for tensor in tensors) else (False,):
+        distinct = set()
+        for setting in settings:
+            outputs = run_twice(model, arrays, backend="neon", exact=exact, **setting)
+            fault = case.mismatch(outputs, expected, exact)
+            assert fault is None, f"{setting}, exact={exact}: {fault}"
+            distinct.add(b"".join(output.tobytes() for output in outputs))
+        if all(tensor.dtype.kind in "iub" for tensor in tensors):
+            assert len(distinct) == 1, f"exact={exact}: the bytes depend on the settings"
+
+
+@pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
+def test_native_matches_reference(case):
+    check_natively(case)
