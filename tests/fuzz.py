@@ -141,9 +141,9 @@ class Fuzzer:
         return [yaml, weights]
 
 
-def load_and_run(path, seed):
+def load_and_run(path, seed, backend):
     rng = np.random.default_rng(seed)
-    network = armrun.load(path, threads=1, exact=seed % 3 == 0)
+    network = armrun.load(path, backend=backend, threads=1, exact=seed % 3 == 0)
     most = (1, 4, 200)[seed % 7 % 3]
     inputs = [
         np.resize(rng.integers(1 - most, most, 61).astype(tensor.dtype), tensor.shape)
@@ -153,12 +153,12 @@ def load_and_run(path, seed):
     network.run(*inputs)
 
 
-def attempt(path, seed, strict):
+def attempt(path, seed, args):
     try:
-        load_and_run(path, seed)
+        load_and_run(path, seed, args.backend)
     except Exception as error:
         # An error that only wraps NumPy's complaint is harmless, but names no cause.
-        cause = error.__cause__ if strict and error.__cause__ else error
+        cause = error.__cause__ if args.strict and error.__cause__ else error
         if isinstance(cause, armrun.Error):
             return "refused"
         frames = traceback.extract_tb(cause.__traceback__)
@@ -168,7 +168,7 @@ def attempt(path, seed, strict):
     return "ran"
 
 
-def outcome_of(path, seed, strict):
+def outcome_of(path, seed, args):
     """Gives "ran", "refused", or a fault's kind on one line and then its details."""
     with tempfile.TemporaryFile("w+") as report:
         if (child := os.fork()) == 0:
@@ -178,7 +178,7 @@ def outcome_of(path, seed, strict):
                 faulthandler.enable(report)
                 faulthandler.register(signal.SIGPROF, report, chain=True)
                 signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_EACH)
-                print(attempt(path, seed, strict), end="", file=report, flush=True)
+                print(attempt(path, seed, args), end="", file=report, flush=True)
             finally:
                 os._exit(0)
         status = os.waitpid(child, 0)[1]
@@ -197,15 +197,19 @@ def main():
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--count", type=int, default=10**9, help="stop after this many files")
     parser.add_argument("--seed", type=int, default=0, help="the first file's; it counts up")
+    parser.add_argument("--backend", default="cpu,ref")
     parser.add_argument("--strict", action="store_true", help="also keep vague refusals")
     parser.add_argument("--out", type=Path, required=True, help="a folder for the findings")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     fuzzer, tally = Fuzzer(args.out, args.models), collections.Counter()
+    armrun.load(
+        NETWORKS / "blocks.yaml", backend=args.backend, threads=1
+    )  # children inherit imports
     seed, end = args.seed, time.monotonic() + args.seconds
     while time.monotonic() < end and seed < args.seed + args.count:
         files = fuzzer.make(seed)
-        outcome = outcome_of(files[0], seed, args.strict)
+        outcome = outcome_of(files[0], seed, args)
         kind = outcome.partition("\n")[0]
         tally[kind] += 1
         if kind not in ("ran", "refused") and tally[kind] == 1:

@@ -179,14 +179,12 @@ layers: [{lstm}, output_state: h, cell_state: c}}]""")
 
 
 def test_quantize_leaves_a_layer_with_no_integer_form_in_float(write):
-    path = write(
-        f"{PAIR}layers: [relu, {{type: cumsum, axis: 1}}, relu]\nquantize: {{float_io: true}}"
-    )
+    path = write(f"{PAIR}layers: [relu, neg, relu]\nquantize: {{float_io: true}}")
     assert operators(path) == [
         "QUANTIZE",
         "RELU",
         "DEQUANTIZE",
-        "CUMSUM",
+        "NEG",
         "QUANTIZE",
         "RELU",
         "DEQUANTIZE",

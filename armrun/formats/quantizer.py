@@ -13,7 +13,7 @@ import numpy as np
 from armrun.errors import Error, located
 from armrun.formats import quantized
 from armrun.formats.quantized import INT8, INT16, INT32, Range, spanning, stored_as, symmetric
-from armrun.formats.topology import graph_fields, number
+from armrun.formats.topology import number
 from armrun.graph import Array, DType, Graph, Layer, Quantization, Tensor
 from armrun.ops import OPERATORS
 from armrun.ops.evaluate import infer, run_graph
@@ -21,8 +21,19 @@ from armrun.ops.specialize import specialize
 
 FLOAT32 = np.dtype(np.float32)
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
-# They take 8-bit tensors too, but then mean something else.
-FLOAT_ONLY = ("CAST", "BITCAST", "QUANTIZE", "ASSIGN_VARIABLE")
+# The operators whose 8-bit form means the same, here and in LiteRT. Taking the type does not show
+# that: NEG, for one, negates the stored values.
+UINT8_FORMS = {
+    *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "ADD", "SUB", "MUL"),
+    *("MAXIMUM", "MINIMUM", "MAX_POOL_2D", "AVERAGE_POOL_2D", "POOLING2D", "MEAN", "SUM"),
+    *("REDUCE_MAX", "REDUCE_MIN", "ARG_MAX", "ARG_MIN", "RELU", "RELU6", "RELU_N1_TO_1", "GELU"),
+    *("RELU_0_TO_1", "LEAKY_RELU", "PRELU", "HARD_SWISH", *quantized.FIXED_RANGES, "RESHAPE"),
+    *("SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "CONCATENATION", "PACK", "UNPACK", "SPLIT", "SPLIT_V"),
+    *("SLICE", "STRIDED_SLICE", "PAD", "PADV2", "MIRROR_PAD", "GATHER", "TILE", "REVERSE_V2"),
+    *("SPACE_TO_DEPTH", "DEPTH_TO_SPACE", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", "SHAPE"),
+    *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"),
+}
+INT8_FORMS = {*UINT8_FORMS, LSTM, "BATCH_MATMUL", "SQUARED_DIFFERENCE", "ABS", "ELU", "EXP"}
 
 
 def calibrate(graph: Graph, samples: Iterable[list[Array]]) -> dict[Tensor, Range]:
@@ -140,11 +151,11 @@ class Quantizer:
         self.forms.update((tensor, [form]) for tensor, form in zip(layer.outputs, made.outputs))
 
     def has_integer_form(self, layer: Layer) -> bool:
-        """Tries the layer on stand-ins, so that its operator decides."""
+        """Ends by trying the layer on stand-ins, because its options may rule the form out."""
         operator, inputs = layer.operator, real_inputs(layer)
         data = [tensor for tensor in inputs if not tensor.is_constant]
         results = [tensor for tensor in layer.outputs if tensor.dtype == FLOAT32]
-        if not data or graph_fields(operator.__class__) or operator.name in FLOAT_ONLY:
+        if not data or operator.name not in (INT8_FORMS if self.dtype == INT8 else UINT8_FORMS):
             return False
         if not all(tensor in self.ranges for tensor in data + results):
             return False
@@ -159,12 +170,10 @@ class Quantizer:
         return True
 
     def is_plain_lstm(self, layer: Layer, states: list[Tensor]) -> bool:
-        """The integer form is int8, always uses tanh, and keeps its states to itself."""
+        """The integer form always uses tanh, and keeps its states to itself."""
         is_private = [self.uses[state] for state in states] == [1, 1]
         constants = all(t.is_constant or t.is_variable for t in layer.given_inputs[1:])
-        return (
-            is_private and constants and self.dtype == INT8 and layer.operator.activation == "tanh"
-        )
+        return is_private and constants and layer.operator.activation == "tanh"
 
     def integer_layer(self, layer: Layer) -> Layer:
         operator = layer.operator

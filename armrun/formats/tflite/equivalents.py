@@ -15,14 +15,13 @@ from armrun.ops.unknown import Unknown
 def in_tflite(layer: Layer) -> Layer:
     operator = layer.operator
     require(not isinstance(operator, Unknown), "armrun does not know this operator")
-    if operator.origin == "armrun":
-        operator = operator.builtin(layer) if hasattr(operator, "builtin") else None
-        require(operator, "TFLite cannot express it; keep this network as YAML")
+    if hasattr(operator, "builtin"):
+        operator = operator.builtin(layer)
+    is_known = operator and operator.origin != "armrun"
+    require(is_known, "TFLite cannot express it; keep this network as YAML")
     if operator.name == "PACK":
         operator = replace(operator, values_count=len(layer.inputs))
     named: dict[str, Any] = dict(zip(operator.input_names, layer.inputs))
-    if state := named.get("cell_state"):
-        require(state.is_variable, "TFLite keeps an LSTM's states inside it, not as inputs")
     inputs = list(layer.inputs)
     if operator.name == "CONV_2D" and not named.get("bias"):
         named["bias"] = zero_bias(layer)
