@@ -14,7 +14,71 @@ AR_INLINE F32 min(F32 a, F32 b) { return a < b ? a : b; }
 AR_INLINE F32 max(F32 a, F32 b) { return a > b ? a : b; }
 
 // Adding 2^23 pushes the fraction out. Larger floats have none.
-AR_INLINE I32 round_to_int(F32 x) {
-  const F32 step = x < 0 ? splat<F32>(-0x1p23f) : splat<F32>(0x1p23f);
-  return __builtin_convertvector((x > -0x1p23f) & (x < 0x1p23f) ? x + step - step : x, I32);
+AR_INLINE F32 round_even(F32 x) {
+  return magnitude(x) < 0x1p23f ? with_sign(magnitude(x) + 0x1p23f - 0x1p23f, x) : x;
 }
+
+AR_INLINE I32 round_to_int(F32 x) { return __builtin_convertvector(round_even(x), I32); }
+AR_INLINE F32 round_down(F32 x) { return round_even(x) > x ? round_even(x) - 1 : round_even(x); }
+AR_INLINE F32 round_up(F32 x) { return -round_down(-x); }
+AR_INLINE F32 truncate(F32 x) { return with_sign(round_down(magnitude(x)), x); }
+AR_INLINE bool any(I32 mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
+
+AR_INLINE F32 square_root(F32 x) {
+  for (int i = 0; i < kLanes; ++i) x[i] = __builtin_sqrtf(x[i]);
+  return x;
+}
+
+AR_INLINE I32 saturate_to_int(F32 x) {
+  const I32 whole = __builtin_convertvector(magnitude(x) < 0x1p31f ? x : F32{}, I32);
+  return x >= 0x1p31f ? splat<I32>(INT32_MAX) : x <= -0x1p31f ? splat<I32>(INT32_MIN) : whole;
+}
+
+AR_INLINE I32 high_multiply(I32 a, I32 b) {
+  for (int i = 0; i < kLanes; ++i) {
+    a[i] = min<int64_t>((int64_t{a[i]} * b[i] + (1 << 30)) >> 31, INT32_MAX);
+  }
+  return a;
+}
+
+template <typename T>
+AR_INLINE I32 load_wide(const T* from) {
+  return __builtin_convertvector(load<Vector<T, kLanes>>(from), I32);
+}
+
+// Subnormal halves count units of 2^-24, which is also the last place of floats from 0.5 to 1.
+AR_INLINE F32 load_wide(const Half* from) {
+  const U32 bits = (U32)load_wide(&from->bits), size = bits & 0x7fff;
+  const U32 normal = (size << 13) + (size >= 0x7c00 ? splat<U32>(224u << 23) : 112u << 23);
+  const F32 small = (F32)(size | 126 << 23) - 0.5f;
+  return with_sign(size < 0x400 ? small : (F32)normal, (F32)(bits << 16));
+}
+
+AR_INLINE void store_halves(Half* to, F32 x) {
+  const U32 size = (U32)magnitude(x), small = (U32)(magnitude(x) + 0.5f) & 0x7ff;
+  const U32 normal =
+      min((size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13, splat<U32>(0x7c00u));
+  const U32 bits = x != x ? splat<U32>(0x7e00u) : size < 113 << 23 ? small : normal;
+  store(to, __builtin_convertvector(bits | ((U32)x >> 16 & 0x8000), Vector<uint16_t, kLanes>));
+}
+
+AR_INLINE Bytes saturate_quad(Quad x) {
+  constexpr int kLowest = Byte(-1) < 0 ? -128 : 0;
+  for (I32& part : x.part) part = min(max(part, splat<I32>(kLowest)), splat<I32>(kLowest + 255));
+  return (Bytes)low_bytes(x);
+}
+
+class ByteTable {
+ public:
+  AR_INLINE explicit ByteTable(const uint8_t* entries) : entries_(entries) {}
+
+  AR_INLINE U8 operator()(U8 index) const {
+    for (int i = 0; i < kVectorBytes; ++i) index[i] = entries_[index[i]];
+    return index;
+  }
+
+ private:
+  const uint8_t* entries_;
+};
+
+#include "composed.h"

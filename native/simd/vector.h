@@ -23,6 +23,7 @@
 #endif
 
 #define AR_INLINE inline __attribute__((always_inline))
+#define AR_INLINE_LAMBDA __attribute__((always_inline))
 #define AR_NOINLINE __attribute__((noinline))
 #define AR_UNROLL _Pragma("GCC unroll 32")
 
@@ -55,6 +56,16 @@ using U16 = Vector<uint16_t>;
 using I8 = Vector<int8_t>;
 using U8 = Vector<uint8_t>;
 using Bytes = Vector<Byte>;
+
+// The bits of a float16.
+struct Half {
+  uint16_t bits;
+};
+
+// As many 32-bit lanes as a vector has bytes, in order.
+struct Quad {
+  I32 part[4];
+};
 
 // With memcpy in place of this, gcc 12 keeps NEON accumulators on the stack.
 template <typename V>
@@ -89,6 +100,35 @@ AR_INLINE V max(V a, V b) {
   return b > a ? b : a;
 }
 
+AR_INLINE F32 magnitude(F32 x) { return (F32)((I32)x & INT32_MAX); }
+
+// `size` must not be negative.
+AR_INLINE F32 with_sign(F32 size, F32 sign) { return (F32)((I32)size | ((I32)sign & INT32_MIN)); }
+
+// Lane i is lane Pick(i, lanes) of `a` followed by `b`.
+template <int (*Pick)(int, int), typename V, int... Lane>
+AR_INLINE V shuffle(V a, V b) {
+  constexpr int kCount = sizeof(V) / sizeof(a[0]);
+  if constexpr (sizeof...(Lane) < kCount) {
+    return shuffle<Pick, V, Lane..., sizeof...(Lane)>(a, b);
+  } else {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, Pick(Lane, kCount)...);
+#else
+    return __builtin_shuffle(a, b, decltype(a < b){Pick(Lane, kCount)...});
+#endif
+  }
+}
+
+constexpr int even_lanes(int lane, int) { return 2 * lane; }
+
+// The low bits of each lane, in order.
+AR_INLINE U16 low_words(I32 a, I32 b) { return shuffle<even_lanes>((U16)a, (U16)b); }
+AR_INLINE U8 low_bytes(Quad x) {
+  const U16 low = low_words(x.part[0], x.part[1]), high = low_words(x.part[2], x.part[3]);
+  return shuffle<even_lanes>((U8)low, (U8)high);
+}
+
 // Stores the first `bytes` of a vector, fewer than all, in pieces that halve.
 template <int Size>
 AR_INLINE void store_pieces(char* to, Vector<uint8_t, Size> value, int bytes) {
@@ -112,13 +152,13 @@ AR_INLINE void store_pieces(char* to, Vector<uint8_t, Size> value, int bytes) {
 template <int Size>
 AR_INLINE Vector<uint8_t, Size> load_pieces(const char* from, int bytes) {
   if constexpr (Size > 8) {
-    using Half = Vector<uint8_t, Size / 2>;
+    using Piece = Vector<uint8_t, Size / 2>;
     const int skipped = bytes & Size / 2;
-    const Half rest = load_pieces<Size / 2>(from + skipped, bytes);
+    const Piece rest = load_pieces<Size / 2>(from + skipped, bytes);
     const union {
-      Half half[2];
+      Piece half[2];
       Vector<uint8_t, Size> whole;
-    } joined = {{skipped ? load<Half>(from) : rest, skipped ? rest : Half{}}};
+    } joined = {{skipped ? load<Piece>(from) : rest, skipped ? rest : Piece{}}};
     return joined.whole;
   } else {
     uint64_t value = bytes & 1 ? load<uint8_t>(from + (bytes & 6)) : 0;
@@ -133,6 +173,15 @@ AR_INLINE Vector<uint8_t, Size> load_pieces(const char* from, int bytes) {
 //   fma(a, b, c)                                 a * b + c, fused where the hardware can
 //   min(a, b), max(a, b)                         of F32; NaN if b is NaN
 //   round_to_int(x)                              to nearest, halves to even, for |x| < 2^31
+//   minimum(a, b), maximum(a, b)                 of F32; NaN if either is
+//   round_even, round_away, round_down, round_up, square_root
+//   saturate_to_int(x)                           towards zero; NaN gives 0
+//   high_multiply(a, b), rounding_shift(x, n)    of I32, as in compiler/values.py
+//   any(mask)                                    of a comparison's result
+//   load_wide(from)                              kLanes narrow integers as I32, or Halves as F32
+//   store_halves(to, x)                          an F32 as Halves
+//   load_quad(from), saturate_quad(x)            a vector of bytes to a Quad, and a Quad to Bytes
+//   ByteTable(entries)(index)                    a U8 through 256 entries
 #include AR_INSTRUCTIONS
 
 // The first `bytes` of a vector, up to all of it. No other memory is touched; the rest loads as 0.
