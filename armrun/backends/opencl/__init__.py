@@ -1,0 +1,171 @@
+"""The `opencl` backend: the shared lowering, fusion and memory plan, and a kernel for each step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from ctypes import c_void_p
+from dataclasses import replace
+
+from armrun import profiler
+from armrun.backends import default_threads
+from armrun.backends.base import Backend, Memory, Options, StepInfo
+from armrun.backends.opencl import cache, tuning
+from armrun.backends.opencl.driver import USE_LESS, Device, Handle, choose_device, devices
+from armrun.backends.opencl.kernels import kernel_for
+from armrun.backends.opencl.program import Launch, Loop, OpenClProgram
+from armrun.backends.opencl.schedules import Schedule
+from armrun.backends.opencl.source import Kernel, ceil_divide
+from armrun.compiler import fusion, memory
+from armrun.compiler import primitives as p
+from armrun.compiler.builder import Builder
+from armrun.compiler.values import INT8, INT32, Buffer, View
+from armrun.errors import Unsupported, located
+from armrun.graph import Graph, Layer
+from armrun.ops.lowering import Lowered, lower
+
+__all__ = ["Device", "OpenClBackend", "devices"]
+
+ALIGNMENT = 256  # a whole number of cache lines on every GPU
+
+
+class OpenClBackend(Backend):
+    name = "opencl"
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.device = choose_device(options.device)
+        self.level = self.device.name
+        self.context = cache.context(self.device.index)
+        self.schedules: Mapping[str, Schedule] = tuning.stored_schedules(self.device)
+
+    def refusal(self, layer: Layer) -> str | None:
+        graph = Graph("", [], layer.outputs, [layer])
+        graph.inputs = [tensor for tensor in graph.free_tensors() if not tensor.is_variable]
+        try:
+            for step in _work(self.lower(graph).steps):
+                self._kernel(step, self.device).arguments()
+        except Unsupported as error:
+            return str(error)
+        return None
+
+    def lower(self, graph: Graph) -> Lowered:
+        """The graph's steps after fusion."""
+        lowered = lower(graph, Builder(self.options.exact, INT8, self.options.fuse))
+        inputs = [view.buffer for view in lowered.inputs]
+        outputs = _outputs(lowered) + [view.buffer for view in lowered.variables.values()]
+        lowered.steps = fusion.optimise(lowered.steps, inputs, outputs, self.options.fuse)
+        memory.check_extents(lowered.steps)
+        return lowered
+
+    def compile(self, graph: Graph) -> OpenClProgram:
+        with profiler.scope("optimise"):
+            lowered = self.lower(graph)
+            inputs, outputs = [view.buffer for view in lowered.inputs], _outputs(lowered)
+            variables = {tensor: view.buffer for tensor, view in lowered.variables.items()}
+            edges = [*inputs, *outputs, *variables.values()]
+            arena = memory.plan(lowered.steps, edges, ALIGNMENT)
+        with profiler.scope("pack"):
+            kernels = {step: self._kernel(step, self.device) for step in _work(lowered.steps)}
+            used = self._check_memory(kernels, edges, arena, list(variables.values()))
+        with profiler.scope("build"), ThreadPoolExecutor(default_threads()) as pool:
+            built = dict(zip(kernels, pool.map(self._build, kernels, kernels.values())))
+        fallible = [(step, kernel) for step, (kernel, _) in built.items() if kernel.failure]
+        flags = View.whole(Buffer(4 * len(fallible)), [len(fallible)], INT32)
+        for index, (_, kernel) in enumerate(fallible):
+            kernel.operands["failure"] = flags[index]
+        constants: dict[Buffer, Handle] = {}
+        launches = {step: self._launch(step, *pair, constants) for step, pair in built.items()}
+        return OpenClProgram(
+            graph,
+            memory=used,
+            device=self.device,
+            context=self.context,
+            loops=_loops(lowered.steps, launches),
+            arena=arena,
+            inputs=inputs,
+            outputs=outputs,
+            variables=variables,
+            flags=flags.buffer,
+            failures=[f"{step.layer}: {kernel.failure}" for step, kernel in fallible],
+        )
+
+    def _kernel(self, step: p.Step, device: Device) -> Kernel:
+        with located(step.layer) if step.layer else nullcontext():
+            return kernel_for(step, device, self.schedules)
+
+    def _build(self, step: p.Step, kernel: Kernel) -> tuple[Kernel, Handle]:
+        """A kernel that needs many registers may allow only smaller groups than its device does."""
+        while True:
+            built = cache.build(self.device, self.context, kernel.source(self.device))
+            if kernel.group <= max(built.max_group, 1):
+                return kernel, built.program
+            kernel = self._kernel(step, replace(self.device, max_group=built.max_group))
+
+    def _check_memory(
+        self,
+        kernels: Mapping[p.Step, Kernel],
+        edges: list[Buffer],
+        arena: memory.Plan,
+        variables: list[Buffer],
+    ) -> Memory:
+        """Drivers allocate lazily, which is too late for another backend to step in."""
+        operands = {view.buffer for kernel in kernels.values() for view in kernel.operands.values()}
+        weights = [buffer.size_bytes for buffer in operands if buffer.data is not None]
+        sizes = [arena.size_bytes, *(buffer.size_bytes for buffer in edges)]
+        for needed, offered, how in (
+            (sum(weights + sizes), self.device.memory_bytes, "in all"),
+            (max(weights + sizes), self.device.max_buffer_bytes, "in one buffer"),
+        ):
+            if needed > offered:
+                raise Unsupported(
+                    f"it needs {needed / 2**20:,.1f} MiB of device memory {how}, and "
+                    f"{self.device.name} offers {offered / 2**20:,.1f} MiB; {USE_LESS}"
+                )
+        state = sum(buffer.size_bytes for buffer in variables)
+        return Memory(sum(weights), state, sum(sizes) - state)
+
+    def _launch(
+        self, step: p.Step, kernel: Kernel, program: Handle, constants: dict[Buffer, Handle]
+    ) -> Launch:
+        operands: list[tuple[Handle | Buffer | None, int, int]] = []
+        for view in kernel.operands.values():
+            buffer, data = view.buffer, view.buffer.data
+            if data is not None and data.size and buffer not in constants:
+                address = c_void_p(data.ctypes.data)
+                constants[buffer] = Handle("buffer", self.context, data.nbytes, address)
+            place = constants.get(buffer, buffer) if buffer.size_bytes else None
+            operands.append((place, view.dtype.itemsize, view.offset))
+        moved = sum(
+            min(view.size * view.dtype.itemsize, view.buffer.size_bytes)
+            for view in step.reads() + step.writes()
+        )
+        name = f"{kernel.files[-1]} {kernel.detail}".strip()
+        info = StepInfo(step.layer, name, tuple(step.merged), step.multiply_adds, moved)
+        items = ceil_divide(kernel.items, kernel.group) * kernel.group
+        return Launch(program, items, kernel.group, operands, kernel.arguments(), info)
+
+
+def _outputs(lowered: Lowered) -> list[Buffer]:
+    return [view.buffer for view in (*lowered.outputs, lowered.count) if view]
+
+
+def _work(steps: Sequence[p.Step]) -> list[p.Step]:
+    return [step for step in steps if not isinstance(step, p.Label | p.Repeat)]
+
+
+def _loops(steps: Sequence[p.Step], launches: Mapping[p.Step, Launch]) -> list[Loop]:
+    """The host unrolls each `Repeat` as it enqueues."""
+    loops, pending = [], list[Launch]()
+    for step in [*steps, p.Label()]:
+        if step in launches:
+            pending.append(launches[step])
+            continue
+        turns = step.count if isinstance(step, p.Repeat) else 1
+        for launch in pending:
+            launch.info.multiply_adds *= turns
+            launch.info.bytes_moved *= turns
+        loops.append(Loop(turns, pending))
+        pending = []
+    return loops

@@ -1,0 +1,227 @@
+"""The kernel for each primitive."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from armrun.backends.opencl import maps, weighted
+from armrun.backends.opencl.driver import Device
+from armrun.backends.opencl.schedules import Schedule, schedule_for
+from armrun.backends.opencl.source import (
+    Kernel,
+    absent,
+    as_bits,
+    ceil_divide,
+    is_aligned,
+    number,
+    plain_group,
+    power_below,
+    type_name,
+)
+from armrun.compiler import primitives as p
+from armrun.compiler.values import FLOAT32, INT32, View, constant
+from armrun.errors import Unsupported
+from armrun.graph import DType
+
+MAX_SORTED = 1 << 16  # sorting takes time that grows with the square of a row's length
+OUT_OF_RANGE = "an index is out of range"
+COMBINATIONS = {
+    "set": "(b)",
+    "sum": "((WRAPPING)(a) + (b))",
+    "product": "((WRAPPING)(a) * (b))",
+    "max": "MAXIMUM(a, b)",
+    "min": "MINIMUM(a, b)",
+}
+
+
+def kernel_for(step: p.Step, device: Device, tuned: Mapping[str, Schedule]) -> Kernel:
+    """Raises `Unsupported` for a step that has none."""
+    if isinstance(step, p.Conv):
+        return weighted.conv_kernel(step, device, schedule_for(step, device, tuned))
+    if isinstance(step, p.Depthwise):
+        return weighted.depthwise_kernel(step, device, schedule_for(step, device, tuned))
+    if isinstance(step, p.Jump):
+        raise Unsupported("it branches on data, which would stall the device's queue")
+    if type(step) not in KERNELS:
+        raise Unsupported(f"there is no OpenCL kernel for the primitive {type(step).__name__}")
+    kernel = KERNELS[type(step)](step, device)
+    if kernel.failure:
+        kernel.operands["failure"] = absent(INT32)  # until the program has its flags
+    return kernel
+
+
+def _plain(
+    name: str, device: Device, items: int, operands: dict[str, View], **numbers: Any
+) -> Kernel:
+    """A kernel whose work-items are independent."""
+    kernel = Kernel((name,), items, plain_group(device), operands, {"items": items, **numbers})
+    kernel.is_specialised = max(view.size for view in operands.values()) >= device.specialise_from
+    return kernel
+
+
+def _wrapping(lane: DType) -> str:
+    return "float" if lane == FLOAT32 else "u" + type_name(lane)
+
+
+def _identity(kind: str, dtype: DType) -> float:
+    if kind in ("sum", "product"):
+        return int(kind == "product")
+    if dtype.kind == "f":
+        return -math.inf if kind.endswith("max") else math.inf
+    return np.iinfo(dtype).min if kind.endswith("max") else np.iinfo(dtype).max
+
+
+def _pool(step: p.Pool, device: Device) -> Kernel:
+    *pixels, depth = step.output.shape
+    start, lane = _identity(step.kind, step.output.dtype), step.output.lane
+    return _plain(
+        "pool",
+        device,
+        math.prod(pixels) * ceil_divide(depth, 4),
+        {"input": step.input, "output": step.output},
+        **weighted.window_numbers(step),
+        depth=depth,
+        is_sum=step.kind == "sum",
+        is_whole=is_aligned(step.input, 4) and is_aligned(step.output, 4),
+        start=number(start, lane),
+        fill=number(start if step.fill is None else step.fill, lane),
+    )
+
+
+def _share(kernel: Kernel, device: Device, length: int, lane: DType) -> int:
+    """Gives each of the kernel's items to as many work-items as pay, and returns how many."""
+    parts = 1
+    if device.kind != "CPU" and kernel.group * lane.itemsize <= device.local_bytes // 2:
+        # Each part meets all the others, so more than the square root of the length is slower.
+        parts = power_below(min(2 * math.isqrt(length), length // 4, kernel.group))
+    kernel.items *= parts
+    kernel.switches["PARTS"] = parts
+    kernel.shared = (type_name(lane), kernel.group) if parts > 1 else None
+    return parts
+
+
+def _reduce(step: p.Reduce, device: Device) -> Kernel:
+    (_, length, inner), lane = step.input.shape, step.input.lane
+    is_index, count = step.kind.startswith("arg"), step.output.size
+    kernel = _plain(
+        "reduce",
+        device,
+        count,
+        {"input": step.input, "output": step.output},
+        count=count,
+        length=length,
+        inner=inner,
+        is_sum=step.kind == "sum",
+        is_product=step.kind == "product",
+        is_max=step.kind.endswith("max"),
+        start=number(_identity(step.kind, step.input.dtype), lane),
+        scale=number(step.scale if step.kind == "sum" and lane == FLOAT32 else 1, lane),
+    )
+    parts = _share(kernel, device, length, INT32 if is_index else lane)
+    kernel.switches |= {
+        "SPACING": 1 if inner == 1 or parts == 1 else kernel.group // parts,
+        "IS_INDEX": is_index,
+        "LANE": type_name(lane),
+        "WRAPPING": _wrapping(lane),
+    }
+    kernel.detail = step.kind
+    return kernel
+
+
+def _rows(name: str, device: Device, operands: dict[str, View], **numbers: Any) -> Kernel:
+    rows, length = operands["input"].shape
+    kernel = _plain(name, device, rows, operands, rows=rows, length=length, **numbers)
+    kernel.files = ("rows", name)
+    _share(kernel, device, length, FLOAT32)
+    return kernel
+
+
+def _softmax(step: p.Softmax, device: Device) -> Kernel:
+    operands = {"input": step.input, "output": step.output}
+    return _rows("softmax", device, operands, beta=float(step.beta))
+
+
+def _measure(step: p.Measure, device: Device) -> Kernel:
+    operands = {name: getattr(step, name) for name in ("input", *step.written)}
+    return _rows("measure", device, operands, symmetric=step.symmetric)
+
+
+def _scan(step: p.Scan, device: Device) -> Kernel:
+    outer, length, inner = step.input.shape
+    operands = {"input": step.input, "output": step.output}
+    kernel = _plain("scan", device, outer * inner, operands, length=length, inner=inner)
+    kernel.switches["WRAPPING"] = _wrapping(step.input.dtype)
+    return kernel
+
+
+def _gather(step: p.Gather, device: Device) -> Kernel:
+    _, outer, length, inner = step.input.shape
+    operands = {
+        "input": as_bits(step.input),
+        "indices": step.indices,
+        "output": as_bits(step.output),
+    }
+    sizes = {"outer": outer, "length": length, "inner": inner, "picks": step.indices.shape[1]}
+    kernel = _plain("gather", device, step.output.size, operands, **sizes)
+    kernel.failure = OUT_OF_RANGE
+    return kernel
+
+
+def _scatter(step: p.Scatter, device: Device) -> Kernel:
+    updates, output = step.updates, step.output
+    if step.kind == "set":
+        updates, output = as_bits(updates), as_bits(output)
+    operands = {"updates": updates, "indices": step.indices, "output": output}
+    sizes = {"length": output.shape[0], "picks": step.indices.size}
+    kernel = _plain(
+        "scatter", device, output.shape[1], operands, skip_negative=step.skip_negative, **sizes
+    )
+    kernel.switches = {
+        "COMBINE(a, b)": COMBINATIONS[step.kind],
+        "WRAPPING": _wrapping(output.dtype),
+    }
+    kernel.failure = OUT_OF_RANGE
+    return kernel
+
+
+def _resize(step: p.Resize, device: Device) -> Kernel:
+    lane = step.input.lane
+    operands = {"input": step.input, "output": step.output}
+    for name, taps in (("rows", step.rows), ("columns", step.columns)):
+        weights = taps.weight.astype(lane).view(INT32)
+        operands[name] = constant(np.stack([taps.low, taps.high, weights], 1), INT32)
+    sizes = dict(zip(("height", "width", "depth"), step.input.shape[1:]))
+    sizes |= dict(zip(("output_height", "output_width"), step.output.shape[1:]))
+    sizes |= {"bits": step.bits, "offset": step.offset}
+    kernel = _plain("resize", device, step.output.size, operands, **sizes)
+    kernel.switches = {"IS_FLOAT": lane == FLOAT32, "LANE": type_name(lane)}
+    return kernel
+
+
+def _sort(step: p.Sort, device: Device) -> Kernel:
+    length, picks = step.input.shape[1], step.output.shape[1]
+    if length > MAX_SORTED:
+        raise Unsupported(f"the OpenCL kernel sorts rows of at most {MAX_SORTED} values")
+    operands = {"input": step.input, "output": step.output}
+    return _plain("sort", device, step.input.size, operands, length=length, picks=picks)
+
+
+KERNELS: dict[type[p.Step], Callable[[Any, Device], Kernel]] = {
+    p.Map: maps.map_kernel,
+    p.Copy: maps.copy_kernel,
+    p.Lookup: maps.lookup_kernel,
+    p.Blend: maps.blend_kernel,
+    p.Pool: _pool,
+    p.Reduce: _reduce,
+    p.Softmax: _softmax,
+    p.Measure: _measure,
+    p.Scan: _scan,
+    p.Gather: _gather,
+    p.Scatter: _scatter,
+    p.Resize: _resize,
+    p.Sort: _sort,
+}

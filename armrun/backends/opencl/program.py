@@ -1,0 +1,153 @@
+"""A graph as built kernels and constants on a device, and the instances that run it."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from armrun.backends.base import Event, Instance, Program, StepInfo, deliver
+from armrun.backends.opencl.driver import Device, Handle, call
+from armrun.compiler.memory import Plan
+from armrun.compiler.values import Buffer
+from armrun.errors import Error
+from armrun.graph import Array, Tensor
+
+
+@dataclass(frozen=True)
+class Launch:
+    program: Handle
+    items: int  # a multiple of `group`
+    group: int
+    # Each operand's buffer (None for a null pointer), item size and offset. A constant is a handle.
+    operands: list[tuple[Handle | Buffer | None, int, int]]
+    numbers: list[bytes]
+    info: StepInfo
+
+
+@dataclass(frozen=True)
+class Loop:
+    turns: int
+    launches: list[Launch]
+
+
+@dataclass(eq=False, kw_only=True)
+class OpenClProgram(Program):
+    device: Device
+    context: Handle
+    loops: list[Loop]
+    arena: Plan
+    inputs: list[Buffer]
+    outputs: list[Buffer]  # and last the count, if the last layer has one
+    variables: dict[Tensor, Buffer]
+    flags: Buffer  # an int32 for each of `failures`, which its kernel sets
+    failures: list[str]
+    upload: StepInfo = field(default_factory=lambda: StepInfo(None, "upload"))
+    download: StepInfo = field(default_factory=lambda: StepInfo(None, "download"))
+    overhead: StepInfo = field(default_factory=lambda: StepInfo(None, "host overhead"))
+
+    def __post_init__(self) -> None:
+        kept = [*self.variables.values(), self.flags]
+        self.uploads, self.downloads = self.inputs + kept, self.outputs + kept
+        self.upload.bytes_moved = sum(buffer.size_bytes for buffer in self.uploads)
+        self.download.bytes_moved = sum(buffer.size_bytes for buffer in self.downloads)
+        kernels = [launch.info for loop in self.loops for launch in loop.launches]
+        self.steps = [self.upload, *kernels, self.download, self.overhead]
+
+    def instantiate(self, state: Mapping[Tensor, Array]) -> Instance:
+        return OpenClInstance(self, [state[tensor] for tensor in self.variables])
+
+
+class OpenClInstance(Instance):
+    """State lives in the caller's arrays, and travels with the inputs and outputs."""
+
+    def __init__(self, program: OpenClProgram, state: list[Array]) -> None:
+        self.program, context = program, program.context
+        self.flags = np.zeros(len(program.failures), np.int32)
+        self.kept = [*state, self.flags]
+        self.plan = Handle("plan", context)
+        arena = Handle("buffer", context, max(program.arena.size_bytes, 1), None)
+        self.places = {buffer: (arena, at) for buffer, at in program.arena.offsets.items()}
+        for buffer in dict.fromkeys(program.uploads + program.downloads):
+            self.places[buffer] = Handle("buffer", context, max(buffer.size_bytes, 1), None), 0
+        self.plan.needs += [self.places, program.loops]
+        is_staged = not program.device.shares_memory
+        for buffer in program.uploads:
+            self._add_transfer(buffer, program.upload, is_staged)
+        for loop in program.loops:
+            call("add_loop", self.plan, loop.turns)
+            for launch in loop.launches:
+                self._add_launch(launch)
+        for buffer in program.downloads:
+            self._add_transfer(buffer, program.download, is_staged)
+
+    def _add_transfer(self, buffer: Buffer, info: StepInfo, is_staged: bool) -> None:
+        if buffer.size_bytes:
+            handle, is_upload = self.places[buffer][0], info is self.program.upload
+            call("add_transfer", self.plan, handle, buffer.size_bytes, is_upload, is_staged)
+
+    def _add_launch(self, launch: Launch) -> None:
+        addresses, numbers = [], []
+        for memory, itemsize, offset in launch.operands:
+            handle, start = self.places[memory] if isinstance(memory, Buffer) else (memory, 0)
+            addresses.append(handle and handle.address)
+            numbers.append(struct.pack("q", start // itemsize + offset))
+        numbers += launch.numbers
+        call(
+            "add_launch",
+            self.plan,
+            launch.program,
+            launch.items,
+            launch.group,
+            _pointers(addresses),
+            len(addresses),
+            b"".join(numbers),
+            bytes(map(len, numbers)),
+        )
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
+        results = self._execute("run", inputs)
+        return results if outputs is None else deliver(results, outputs)
+
+    def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Event]]:
+        program = self.program
+        commands = [program.upload for buffer in program.uploads if buffer.size_bytes]
+        for loop in program.loops:
+            commands += [launch.info for launch in loop.launches] * loop.turns
+        commands += [program.download for buffer in program.downloads if buffer.size_bytes]
+        times = (ctypes.c_int64 * (1 + 2 * len(commands)))()
+        origin = done = time.perf_counter_ns()
+        results = self._execute("profile", inputs, times)
+        # Whenever the device is not at work on a command, the run is waiting for the host.
+        events = []
+        for info, start, end in zip(commands, times[1::2], times[2::2]):
+            start = max(origin + start, done)
+            end = max(origin + end, start)
+            events += [Event(program.overhead, 0, done, start), Event(info, 0, start, end)]
+            done = end
+        events.append(Event(program.overhead, 0, done, max(origin + times[0], done)))
+        return results, events
+
+    def _execute(self, name: str, inputs: Sequence[Array], *arguments: object) -> list[Array]:
+        program = self.program
+        results = [np.empty(tensor.shape, tensor.dtype) for tensor in program.graph.outputs]
+        counts = [np.empty((), np.int32)] * (len(program.outputs) - len(results))
+        arrays = [*map(np.ascontiguousarray, inputs), *self.kept, *results, *counts, *self.kept]
+        call(name, self.plan, _pointers([x.ctypes.data for x in arrays if x.size]), *arguments)
+        if self.flags.size and self.flags.any():
+            failure = program.failures[np.flatnonzero(self.flags)[0]]
+            self.flags[:] = 0
+            raise Error(failure)
+        if counts:
+            counted = program.graph.layers[-1].output
+            pairs = zip(program.graph.outputs, results)
+            results = [x[: counts[0]] if tensor is counted else x for tensor, x in pairs]
+        return results
+
+
+def _pointers(addresses: Sequence[int | None]) -> ctypes.Array[ctypes.c_void_p]:
+    return (ctypes.c_void_p * len(addresses))(*addresses)

@@ -1,0 +1,88 @@
+"""`armrun tune`: finds and stores the fastest OpenCL schedules for a model."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import click
+
+from armrun.backends.base import Options
+from armrun.backends.opencl import OpenClBackend, tuning
+from armrun.cli.common import options
+from armrun.data.files import check_writable
+from armrun.data.random import input_shapes
+from armrun.errors import located, require
+from armrun.formats import read_model
+from armrun.graph import Shape
+from armrun.network import Network, entry_point
+from armrun.report.console import progress, show, table
+from armrun.report.text import notice, plural, print_json
+from armrun.tools.tuner import LEVELS, Tuned, tune
+
+FORMAT_VERSION = 1
+
+
+@click.command("tune")
+@click.argument("model")
+@click.option(
+    "--level",
+    type=click.Choice(list(LEVELS), case_sensitive=False),
+    default="normal",
+    show_default=True,
+    help="Try 4, 24 or all of the sizes for each shape of convolution.",
+)
+@options("device", "exact", "signature", "shape", "json")
+def command(
+    model: str, level: str, shapes: dict[str, Shape], as_json: bool, **settings: Any
+) -> None:
+    """Search OpenCL work-group and tile sizes, and store the best for later runs.
+
+    \b
+    Example:
+      armrun tune model.tflite --level rapid
+    """
+    path = tuning.tuning_path()
+    tuning.read_tunings(path)  # a damaged file is reported before any work, and left alone
+    path.parent.mkdir(parents=True, exist_ok=True)
+    check_writable(path)
+    backend = OpenClBackend(Options(exact=settings["exact"], device=settings["device"]))
+    source = read_model(model)
+    graph, inputs, _ = entry_point(source, settings["signature"])
+    sizes = input_shapes(replace(graph, inputs=inputs), shapes)
+    plan = Network(source, "opencl,ref", shapes=sizes, **settings).plan()
+    for fallback in plan.fallbacks[:1]:
+        notice(f"not all layers run on OpenCL: {fallback.layer}: {fallback.reason}")
+    notice(f"tuning {source.name} on {backend.device.identity}")
+    results: list[Tuned] = []
+    with located(source.name):
+        for segment in plan.segments:
+            if segment.backend.name == backend.name:
+                graph = segment.program.graph
+                results += tune(backend, graph, level, lambda rounds: progress(rounds, "tuning"))
+        require(results, "it has no convolution or matrix product on OpenCL, so nothing to tune")
+    tuning.store_schedules(backend.device, {each.signature: each.schedule for each in results})
+    notice(f"stored {plural(len(results), 'shape')} in {path}")
+    if as_json:
+        document = {"format": FORMAT_VERSION, "device": backend.device.identity, "file": str(path)}
+        print_json(document | {"level": level, "shapes": [_entry(each) for each in results]})
+    else:
+        show(_table(results))
+
+
+def _entry(tuned: Tuned) -> dict[str, Any]:
+    return {
+        "signature": tuned.signature,
+        "schedule": asdict(tuned.schedule),
+        "before_ms": tuned.before_ns / 1e6,
+        "after_ms": tuned.after_ns / 1e6,
+    }
+
+
+def _table(results: list[Tuned]) -> Any:
+    rows: list[Any] = [(x.layer, x.signature, x.schedule, x.before_ns, x.after_ns) for x in results]
+    rows.append(("all", "", "", sum(row[3] for row in rows), sum(row[4] for row in rows)))
+    return table(
+        ["~first layer", "~shape", "schedule", ">before ms", ">after ms"],
+        [(*row[:3], f"{row[3] / 1e6:.4f}", f"{row[4] / 1e6:.4f}") for row in rows],
+    )

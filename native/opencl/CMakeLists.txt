@@ -1,0 +1,17 @@
+# The OpenCL host, and the kernels' text, which the driver compiles at run time.
+
+file(GLOB kernels CONFIGURE_DEPENDS *.cl)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernels})
+set(TEXTS "")
+foreach(kernel ${kernels})
+  get_filename_component(name ${kernel} NAME_WE)
+  file(READ ${kernel} text)
+  string(APPEND TEXTS "{\"${name}\", R\"cl(${text})cl\"},\n")
+endforeach()
+configure_file(texts.cpp.in texts.cpp @ONLY)
+
+target_sources(armrun PRIVATE
+  ${CMAKE_CURRENT_SOURCE_DIR}/host.cpp
+  ${CMAKE_CURRENT_SOURCE_DIR}/plan.cpp
+  ${CMAKE_CURRENT_BINARY_DIR}/texts.cpp)
+target_link_libraries(armrun PRIVATE ${CMAKE_DL_LIBS})
