@@ -45,7 +45,6 @@ class Parameter:
 
     shape: Shape
     fan_in: int = 0  # how many of its values meet in one sum; 0 for a bias
-    channel_axis: int = 0
     role: str = "weights"  # or "bias", "gain" (near 1), "slope" (near 0.25) or "state"
     values: Array | None = None  # for an input that is computed, not learnt: it stays as it is
 

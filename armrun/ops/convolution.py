@@ -32,7 +32,7 @@ def correlate(sliding: Sliding, x: Array, weights: Array) -> Array:
     groups = x.shape[-1] // depth
     sums = np.zeros((len(x), *sliding.outputs, channels))
     for tap, written, read in sliding.taps():
-        matrices = weights[(slice(None), *tap)].reshape(groups, -1, depth)
+        matrices = weights[tap].reshape(groups, -1, depth)
         pixels = x[read].reshape(-1, groups, depth)
         if depth == 1:
             products = pixels * matrices[..., 0]
@@ -46,7 +46,7 @@ def filter_parameters(shape: Shape, channel_axis: int) -> dict[str, Parameter]:
     """Weights of this shape, and a bias for each output channel."""
     channels = shape[channel_axis]
     return {
-        "weights": Parameter(shape, math.prod(shape) // channels, channel_axis),
+        "weights": Parameter(shape, math.prod(shape) // channels),
         "bias": Parameter((channels,), role="bias"),
     }
 
@@ -91,7 +91,7 @@ class Conv2d(Convolution):
         weighting.bias_type = self.bias_type
         if weighting.is_hybrid:
             scales, depth = weighting.weights.scales, weighting.weights.shape[3]
-            weighting.symmetric = np.all(scales == scales[0]) and depth == layer.input().shape[3]
+            weighting.symmetric = not np.ptp(scales) and depth == layer.input().shape[3]
         return weighting
 
     def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:

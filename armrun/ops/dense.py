@@ -9,9 +9,10 @@ import numpy as np
 from armrun.compiler.builder import Builder
 from armrun.compiler.primitives import Geometry
 from armrun.compiler.values import Value, View
-from armrun.errors import Error, require
+from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ops.base import Operator, Parameter, activation_option, check_rank, operator, option
+from armrun.ops.checks import broadcast
 from armrun.ops.convolution import count_of, filter_parameters
 from armrun.ops.weighted import Weighting, bias_type_option
 
@@ -91,10 +92,7 @@ class BatchMatmul(Operator):
         matching, columns = y.shape[-2:][:: -1 if self.adj_y else 1]
         require(depth == matching, f"the inner sizes of {x} and {y} differ")
         self.weighting(layer).check(columns)
-        try:
-            return (*np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), rows, columns)
-        except ValueError:
-            raise Error(f"the batch sizes of {x} and {y} do not broadcast") from None
+        return (*broadcast(x.shape[:-2], y.shape[:-2]), rows, columns)
 
     def multiply_adds(self, layer: Layer) -> int:
         return layer.output.size * layer.input().shape[-2 if self.adj_x else -1]

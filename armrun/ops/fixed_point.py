@@ -96,7 +96,7 @@ def inverse_square_root(value: Array) -> tuple[Array, Array]:
     """1 / sqrt(value) as a multiplier and an exponent for `fixed_multiply`."""
     pairs = (bit_length(np.maximum(value, 2)) - 28) >> 1
     normal = np.where(pairs > 0, value >> 2 * np.abs(pairs), value << 2 * np.abs(pairs))
-    half, x = rounding_shift(normal >> 1, 1), np.int64(1 << 28)
+    half, x = rounding_shift(normal >> 1, 1), np.full_like(value, 1 << 28)
     for _ in range(5):
         cube = clip(64 * high_multiply(high_multiply(x, x), x), 32)
         x = clip(8 * (high_multiply(3 << 27, x) - high_multiply(half, cube)), 32)

@@ -13,7 +13,7 @@ from armrun.compiler.builder import Builder
 from armrun.compiler.values import FLOAT32, INT8, INT16, INT32, UINT8, Value, View, apply
 from armrun.errors import require
 from armrun.graph import Array, Shape, Tensor
-from armrun.ops.base import check_rank, check_type
+from armrun.ops.base import check_type
 from armrun.ops.recurrence import (
     by_time,
     check_input,
@@ -102,7 +102,11 @@ class Cell:
         """Returns the size of one step's output."""
         given, x = self.tensors, self.tensors["x"]
         require(self.cell_clip >= 0 and self.projection_clip >= 0, "its clips must not be negative")
-        units, outputs = check_rank(given["recurrent_to_output"], 2)
+        sizer = given["recurrent_to_output"]
+        found = f"{sizer.dtype}{list(sizer.shape)}"
+        name = f"{self.prefix}recurrent_to_output"
+        require(sizer.rank == 2, f"its input {name!r} is {found}, and must be a matrix")
+        units, outputs = sizer.shape
         require(units and outputs and x.shape[-1], "its weights must not be empty")
         projects = "projection_weights" in given or "projection_bias" in given
         auxiliary = given.get("auxiliary")

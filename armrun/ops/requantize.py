@@ -83,7 +83,8 @@ def inverse_square_root(value: Value) -> tuple[Value, Value]:
     """A multiplier for `high_multiply`, and a count for `rounding_shift` after it."""
     pairs = (4 - apply("leading_zeros", value)) >> 1
     normal = where(pairs > 0, value >> 2 * pairs, value << -2 * pairs)
-    half, x = apply("rounding_shift", normal >> 1, 1), 1 << 28
+    half = apply("rounding_shift", normal >> 1, 1)
+    x: Any = 1 << 28
     for _ in range(5):
         x = (_times(x, 3 << 27) - _times(half, _times(_times(x, x), x) << 6)) << 3
     multiplier = _times(x, fixed_point.ROOT_HALF) << apply("maximum", -11 - pairs, 0)

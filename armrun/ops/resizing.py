@@ -78,6 +78,7 @@ class ResizeBilinear(Resize):
     def taps(self, layer: Layer, axis: int) -> Taps:
         """Weights are integers for int8 and int16 images, and otherwise float32."""
         last, one = layer.input().shape[axis] - 1, unit(layer.input().dtype)
+        positions: Array
         if one == 1:
             positions = self.positions(layer, axis) - np.float32(self.half_pixel_centers / 2)
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,10 @@ from armrun.errors import require
 from armrun.graph import Array, Shape
 
 MAX_REACH = 1 << 24  # of a kernel, a stride or a padding, so that positions fit 32 bits
-Region = tuple[slice, ...]
+Index = Any  # a tuple, for NumPy
 
 
-def per_axis(value: int | Sequence[int], axes: int, name: str) -> Shape:
+def per_axis(value: Any, axes: int, name: str) -> Shape:
     """One positive size for each axis, from one for all or a list."""
     sizes = tuple(value) if isinstance(value, list | tuple) else (value,) * axes
     valid = len(sizes) == axes and all(type(n) is int and 0 < n <= MAX_REACH for n in sizes)
@@ -95,8 +95,8 @@ class Sliding:
             (y.before, x.before),
         )
 
-    def taps(self) -> Iterator[tuple[Shape, Region, Region]]:
-        """As `Axis.taps`. The regions index arrays of [batch, *image, channels]."""
+    def taps(self) -> Iterator[tuple[Index, Index, Index]]:
+        """As `Axis.taps`, as indices of [filters, *kernel, ...] and of [batch, *image, ...]."""
         for each in itertools.product(*(axis.taps() for axis in self.axes)):
-            tap, written, read = zip(*each)
-            yield tap, (slice(None), *written), (slice(None), *read)
+            tap, written, read = ((slice(None), *part) for part in zip(*each))
+            yield tap, written, read

@@ -23,6 +23,7 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ops import fixed_point, requantize, rounding
 from armrun.ops.base import Operator, check_type, operator
+from armrun.ops.checks import check_scale
 
 
 def scaled_gaps(gaps: Array, scale: float) -> tuple[Array, Array]:
@@ -30,7 +31,7 @@ def scaled_gaps(gaps: Array, scale: float) -> tuple[Array, Array]:
     require(scale >= 0, "its beta and its input's scale must not be negative")
     multiplier, exponent = rounding.split_multiplier(min(scale * 2.0**24, (2**31 - 1) / 4))
     exponent = exponent + 2
-    fits = gaps <= (31 << 26) >> max(exponent, 0)
+    fits = gaps <= (31 << 26) >> max(int(exponent), 0)
     return rounding.fixed_multiply(-gaps * fits, multiplier, exponent), fits
 
 
@@ -61,7 +62,8 @@ def lower_total(build: Builder, terms: Value, bits: int) -> tuple[Value, Value]:
 
 
 def check_rows(x: Tensor, *types: object) -> Shape:
-    check_type(x, *types)
+    if check_type(x, *types) != FLOAT32:
+        check_scale(x)
     require(x.rank and x.shape[-1], f"its input {x} must have a last axis that is not empty")
     return x.shape
 

@@ -40,7 +40,7 @@ def spread(sliding: Sliding, x: Array, weights: Array) -> Array:
     """
     sums = np.zeros((len(x), *(axis.inputs for axis in sliding.axes), len(weights)))
     for tap, read, written in sliding.taps():
-        sums[written] += x[read] @ weights[(slice(None), *tap)].T
+        sums[written] += x[read] @ weights[tap].T
     return sums
 
 

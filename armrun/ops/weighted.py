@@ -22,6 +22,7 @@ from armrun.errors import Unsupported, require
 from armrun.graph import Array, Tensor
 from armrun.ops import requantize, rounding
 from armrun.ops.base import check_type, option
+from armrun.ops.checks import check_scale
 
 Kernel = Callable[..., View]  # (input, weights, the output's type, **fields of `Weighted`)
 
@@ -41,7 +42,6 @@ class Weighting:
     bias_type: str = "auto"
     symmetric: bool = False  # how a hybrid layer quantizes its input
     in_double: bool = False  # the reference scales its sums in float64, not in fixed point
-    short_product: bool = False  # the reference rounds input scale * weight scale to float32
 
     @property
     def is_hybrid(self) -> bool:
@@ -62,6 +62,9 @@ class Weighting:
         is_float = check_type(x, FLOAT32, INT8, UINT8, INT16) == FLOAT32
         check_type(weights, *dict.fromkeys((x.dtype, INT8, UINT8)))
         require(weights.size, f"its weights {weights} are empty")
+        check_type(self.output, *([FLOAT32] if is_float else [INT8, UINT8, INT16, INT32]))
+        if not is_float and self.output.dtype != INT32:
+            check_scale(x, self.output)
         if bias:
             check_type(bias, *([FLOAT32] if is_float else [INT32, INT64][: x.dtype.itemsize]))
             require(bias.size == channels, f"its bias {bias} must have {channels} values")
@@ -74,12 +77,7 @@ class Weighting:
 
     def ratios(self) -> Array:
         """What takes a sum to the output's steps, for each weight scale."""
-        scale = self.input.scales[0]
-        require(self.output.scales[0] > 0, "its output's scale must be positive")
-        precision = np.float32 if self.short_product else np.float64
-        return (self.weights.scales.astype(precision) * scale).astype(
-            np.float64
-        ) / self.output.scale
+        return self.weights.scales.astype(float) * self.input.scale / self.output.scale
 
     def reference(
         self,
@@ -184,7 +182,6 @@ class Weighting:
         return kernel(self.output.dtype, requantization=stage)
 
     def _float_ratios(self, count: int) -> Array:
-        require(self.output.scales[0] > 0, "its output's scale must be positive")
         ratios = self.input.scales[0] * self.weights.scales / self.output.scales[0]
         return ratios if ratios.size == count else np.resize(ratios, count)
 

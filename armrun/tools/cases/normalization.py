@@ -9,7 +9,8 @@ from armrun.tools.cases import case, f32, i8, i16, u8
 softmax = partial(case, "SOFTMAX")
 log_softmax = partial(case, "LOG_SOFTMAX")
 l2 = partial(case, "L2_NORMALIZATION")
-local = partial(case, "LOCAL_RESPONSE_NORMALIZATION")
+# LiteRT's reference kernel leaves out the last channel of each window.
+local = partial(case, "LOCAL_RESPONSE_NORMALIZATION", oracle="builtin")
 SHARES = i8(scale=1 / 256, zero=-128)
 
 CASES = [

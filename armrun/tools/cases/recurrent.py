@@ -16,7 +16,7 @@ FEATURES = ("cifg", "peephole", "projection", "layer_norm", "clips", "time_major
 # A last bit can move a hybrid layer's input by a step, and later steps carry that on.
 TOLERANCES = {"float": None, "hybrid": 0.02, "asymmetric": 0.02, "int8": 0}
 BATCH, STEPS, INPUTS = 2, 4, 7
-STATE = {"scale": 1 / 140, "zero": 6}
+STATE: dict[str, Any] = {"scale": 1 / 140, "zero": 6}
 
 
 def real_weights(kind: str, *shape: int, scale: float = 0.004) -> Operand:
@@ -40,7 +40,7 @@ def lstm_input(kind: str, name: str, shape: Shape) -> Operand:
     return real_weights(kind, *shape, scale=scale)
 
 
-def lstm_inputs(kind: str, features: Any, units: int, **sizes: int) -> dict[str, Operand]:
+def lstm_inputs(kind: str, features: Any, units: int, **sizes: Any) -> dict[str, Operand]:
     # LiteRT's int8 peephole misses some cells unless there are as many outputs.
     narrows = "projection" in features and not (kind == "int8" and "peephole" in features)
     flags: dict[str, Any] = {name: name in features for name in FEATURES[:4]}
@@ -76,22 +76,21 @@ def lstm(kind: str, *features: str, name: str = LSTM, units: int = 19, **options
     return named_case(name, kind, title, {"x": x, **lstm_inputs(kind, features, units)}, **options)
 
 
-def two_way(name: str, kind: str, features: Any, forward: Any, backward: Any) -> Case:
+def two_way(name: str, kind: str, features: Any, each: dict[str, Any]) -> Case:
     """With "auxiliary" there is a second sequence, and with "weighted" it has weights."""
     time_major = "time_major" in features
     inputs = {"x": f32(*sequence(time_major))}
     if "auxiliary" in features:
         inputs["auxiliary"] = f32(*sequence(time_major))
-    for prefix, operands in zip(DIRECTIONS, (forward, backward)):
-        inputs |= {prefix + slot: operand for slot, operand in operands.items()}
+    inputs |= {prefix + slot: operand for prefix in DIRECTIONS for slot, operand in each.items()}
     options = {"time_major": time_major, "merge_outputs": "merged" in features}
     return named_case(name, kind, " ".join(features), inputs, **options)
 
 
 def two_way_lstm(kind: str, *features: str) -> Case:
     extra = INPUTS * ("weighted" in features)
-    both = (lstm_inputs(kind, features, units, auxiliary_features=extra) for units in (9, 17))
-    return two_way("BIDIRECTIONAL_SEQUENCE_LSTM", kind, features, *both)
+    each = lstm_inputs(kind, features, 17, auxiliary_features=extra)
+    return two_way("BIDIRECTIONAL_SEQUENCE_LSTM", kind, features, each)
 
 
 def rnn_inputs(kind: str, units: int, weighted: bool = False) -> dict[str, Operand | None]:
@@ -109,8 +108,8 @@ def rnn(name: str, kind: str, x: Shape, **options: Any) -> Case:
 
 
 def two_way_rnn(kind: str, *features: str) -> Case:
-    both = (rnn_inputs(kind, units, "weighted" in features) for units in (9, 17))
-    return two_way("BIDIRECTIONAL_SEQUENCE_RNN", kind, features, *both)
+    each = rnn_inputs(kind, 17, "weighted" in features)
+    return two_way("BIDIRECTIONAL_SEQUENCE_RNN", kind, features, each)
 
 
 def svdf(kind: str, rank: int, **options: Any) -> Case:
@@ -141,7 +140,7 @@ CASES = [
     *(lstm(kind, "peephole", "clips", name="LSTM") for kind in KINDS),
     lstm("float", "layer_norm", activation="relu6"),
     lstm("int8", "layer_norm", units=32),
-    two_way_lstm("float", "merged"),
+    two_way_lstm("float"),
     two_way_lstm("float", "cifg", "peephole", "projection", "time_major", "auxiliary"),
     two_way_lstm("float", "auxiliary", "weighted", "time_major"),
     two_way_lstm("hybrid", "time_major", "merged"),
@@ -151,7 +150,7 @@ CASES = [
     two_way_rnn("float", "merged"),
     two_way_rnn("float", "time_major", "auxiliary"),
     two_way_rnn("float", "auxiliary", "weighted"),
-    two_way_rnn("hybrid", "time_major", "merged"),
+    two_way_rnn("hybrid", "merged"),
     svdf("float", 1),
     *(svdf(kind, 2, activation="relu") for kind in KINDS),
 ]

@@ -47,7 +47,7 @@ def weighted(name: str, kind: str, x: Shape, weights: Shape, live: int = 0, **op
     axis = {"DEPTHWISE_CONV_2D": 3, "CONV_3D": 4, "CONV_3D_TRANSPOSE": 3}.get(name, 0)
     data, *stored, out = operands(kind, x, weights, axis)
     filters, bias = (each if i < live else const(each) for i, each in enumerate(stored))
-    inputs = [data, filters, bias if options.pop("bias", True) else None]
+    inputs: list[Any] = [data, filters, bias if options.pop("bias", True) else None]
     if image := options.pop("image", None):
         inputs[:2] = [x[0], *image, weights[axis]], filters, data
     words = [kind, x, weights, *(f"{key}={value}" for key, value in options.items())]
