@@ -18,8 +18,8 @@ from numpy import ndarray
 from armrun import backends, formats, profiler
 from armrun.backends.base import Backend, Event, Options, deliver
 from armrun.backends.placement import Fallback
-from armrun.backends.plans import Plan, Planner, Record, Runner
-from armrun.errors import Error, Unsupported, located, require
+from armrun.backends.plans import Plan, Planner, Record, Runner, WrongShapes
+from armrun.errors import Error, located, require
 from armrun.graph import Array, DType, Graph, Layer, Model, Shape, Tensor
 from armrun.limits import MAX_THREADS
 from armrun.ops.specialize import placeholder
@@ -108,10 +108,9 @@ class Network:
                 tensor.shape = shape
         try:
             plan = self.plan()
-        except Error as error:
+        except WrongShapes:
             # The size that a file stores for a dynamic dimension need not be one that can run.
-            dynamic = any(-1 in (tensor.shape_signature or ()) for tensor in self.inputs)
-            if shapes or not dynamic or isinstance(error, Unsupported):
+            if shapes or not any(tensor.shape_signature for tensor in self.inputs):
                 raise
             return
         self._runner.instance(plan)

@@ -96,13 +96,19 @@ def _choose_all(backends: Sequence[Backend], refusals: Refusals) -> dict[Layer, 
             why = "; ".join(f"{name}: {reason}" for name, reason in reasons.items())
             left.setdefault(why, []).append(layer)
     if left:
-        lines = [
-            f"  {first}{f' and {len(more)} more' if more else ''}: {why}"
-            for why, (first, *more) in left.items()
-        ]
+        lines = [f"  {_summary(layers)}: {why}" for why, layers in left.items()]
         advice = "add ref to the list of backends, as in `--backend neon,ref`"
         raise Unsupported("\n".join([f"no listed backend takes these layers; {advice}:", *lines]))
     return chosen
+
+
+def _summary(layers: Sequence[Layer]) -> str:
+    """The first layer of each operator, and how many others there are."""
+    firsts: dict[str, Layer] = {}
+    for layer in layers:
+        firsts.setdefault(layer.operator.name, layer)
+    more = len(layers) - len(firsts)
+    return ", ".join(map(str, firsts.values())) + (f" and {more} more" if more else "")
 
 
 def split(graph: Graph, chosen: Mapping[Layer, Backend]) -> list[tuple[Backend, Graph]]:

@@ -12,7 +12,7 @@ from armrun.backends import backend_class
 from armrun.backends.base import Backend, Event, Instance, Memory, Options, StepInfo
 from armrun.backends.litert import LiteRtBackend
 from armrun.backends.placement import Chain, Fallback, Segment, place
-from armrun.errors import Unsupported, located, require
+from armrun.errors import Error, Unsupported, located, require
 from armrun.graph import Array, Graph, Layer, Model, Shape, Tensor
 from armrun.limits import check_memory
 from armrun.ops.evaluate import State
@@ -20,6 +20,10 @@ from armrun.ops.specialize import Resources, Stage, first_stage, placeholder
 from armrun.profiler import scope
 
 PLANS_KEPT = 8  # for each graph
+
+
+class WrongShapes(Error):
+    """A graph cannot run on inputs of these shapes, on any backend."""
 
 
 @dataclass(eq=False)
@@ -127,7 +131,10 @@ class Planner(Locked):
         if isinstance(self.backends[0], LiteRtBackend):
             return self._open_in_litert(self.backends[0], graph, arguments, every_layer)
         with scope("optimise"):
-            stage = first_stage(graph, arguments, self.resources, prune=not every_layer)
+            try:
+                stage = first_stage(graph, arguments, self.resources, prune=not every_layer)
+            except Error as error:
+                raise WrongShapes(str(error)) from error.__cause__
         watched = stage.graph.layers if every_layer else []
         stage.graph.outputs += [tensor for layer in watched for tensor in layer.outputs]
         with scope("compile"):

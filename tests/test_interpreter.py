@@ -1,0 +1,179 @@
+"""The same scripts on armrun's Interpreter and on LiteRT's."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sketches import classifier, counter, model_of, recurrent, saved, two_signatures
+
+import armrun
+from armrun import interpreter as ours
+from armrun.tools.cases import const, i8
+
+theirs = pytest.importorskip("ai_edge_litert.interpreter")
+
+
+def assert_same(got, want):
+    assert type(got) is type(want)
+    if isinstance(want, dict):
+        assert list(got) == list(want)
+        assert_same(list(got.values()), list(want.values()))
+    elif isinstance(want, list | tuple):
+        for a, b in zip(got, want, strict=True):
+            assert_same(a, b)
+    elif isinstance(want, np.ndarray):
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        assert_allclose(got, want, rtol=1e-4, atol=1e-4 if want.dtype.kind == "f" else 0)
+    else:
+        assert got == want
+
+
+def compare(script, path):
+    assert_same(list(script(ours, str(path))), list(script(theirs, str(path))))
+
+
+def outcome(function, *arguments, **options):
+    try:
+        function(*arguments, **options)
+    except (ValueError, RuntimeError) as error:
+        return ValueError if isinstance(error, ValueError) else RuntimeError
+    return None
+
+
+def ramp(shape, dtype=np.float32):
+    return (np.arange(np.prod(shape)).reshape(shape) % 7 - 3).astype(dtype)
+
+
+def ends(interpreter):
+    return interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
+
+
+def quantized():
+    weights = const(i8(4, 1, 1, 3, scale=[0.01, 0.02, 0.03, 0.04], low=-127))
+    bias = const(np.zeros(4, np.int32))
+    return model_of(lambda g: g.layer("CONV_2D", i8(1, 2, 2, 3, zero=5), weights, bias))
+
+
+@pytest.mark.parametrize("make", [classifier, recurrent, quantized])
+def test_details_runs_and_resets(make, tmp_path):
+    def script(module, path):
+        with open(path, "rb") as file:
+            reference = module.OpResolverType.BUILTIN_REF
+            it = module.Interpreter(None, file.read(), None, 2, reference)
+        yield it.get_input_details(), it.get_output_details(), it.get_tensor_details()
+        yield it.get_signature_list(), it.num_subgraphs()
+        (detail,), (x, y) = it.get_input_details(), ends(it)
+        it.allocate_tensors()
+        for between in (it.allocate_tensors, it.reset_all_variables, it.allocate_tensors):
+            it.set_tensor(x, ramp(detail["shape"], detail["dtype"]))
+            it.invoke()
+            yield it.get_tensor(y), it.get_tensor(1)
+            between()
+
+    compare(script, saved(make()[0], tmp_path))
+
+
+def test_resource_variables_outlast_reset_all_variables(tmp_path):
+    def script(module, path):
+        it = module.Interpreter(model_path=path)
+        it.allocate_tensors()
+        for _ in range(2):
+            it.set_tensor(ends(it)[0], ramp([3]))
+            it.invoke()
+            yield it.get_tensor(ends(it)[1])
+            it.reset_all_variables()
+
+    compare(script, saved(counter()[0], tmp_path))
+
+
+@pytest.mark.parametrize("is_dynamic", [True, False])
+def test_resizing_and_views(is_dynamic, tmp_path):
+    def script(module, path):
+        it = module.Interpreter(model_path=path)
+        x, y = ends(it)
+        image, scores = it.tensor(x), it.tensor(y)
+        for shape in ([3, 5, 4, 3], [2, 6, 6, 3]):
+            it.resize_tensor_input(x, shape, strict=is_dynamic)
+            yield it.get_input_details()[0]["shape"]
+            it.allocate_tensors()
+            image()[...] = ramp(shape)
+            it.invoke()
+            yield scores().copy(), it.get_output_details()
+
+    model, _ = classifier()
+    if not is_dynamic:
+        model.graphs[0].inputs[0].shape_signature = None
+    compare(script, saved(model, tmp_path))
+
+
+def test_signature_runners(tmp_path):
+    def script(module, path):
+        it = module.Interpreter(model_path=path)
+        add, scale = it.get_signature_runner("add"), it.get_signature_runner("scale")
+        yield it.get_signature_list(), add.get_input_details(), scale.get_output_details()
+        for rows in (2, 5):
+            yield add(x=ramp([3])), scale(rows=ramp([rows, 3])), scale.get_input_details()
+        yield outcome(it.get_signature_runner), outcome(it.get_signature_runner, "other")
+        yield outcome(add), outcome(add, y=ramp([3])), outcome(add, x=ramp([3], np.int8))
+
+    compare(script, saved(two_signatures(), tmp_path))
+
+
+@pytest.mark.filterwarnings("ignore:.*preserve_all_tensors")
+def test_preserved_tensors(tmp_path):
+    def script(module, path):
+        it = module.Interpreter(model_path=path, experimental_preserve_all_tensors=True)
+        count = len(it.get_tensor_details())
+        it.allocate_tensors()
+        it.set_tensor(ends(it)[0], ramp([1, 6, 6, 3]))
+        it.invoke()
+        yield [it.get_tensor(index) for index in range(count)]
+
+    compare(script, saved(classifier()[0], tmp_path))
+
+
+def test_mistakes_raise_the_same_types(tmp_path):
+    def script(module, path):
+        new, image = module.Interpreter, ramp([1, 6, 6, 3])
+        yield outcome(new), outcome(new, path, b"both"), outcome(new, path + ".missing")
+        yield outcome(new, model_content=b"not a model at all")
+        yield outcome(new, path, num_threads=0), outcome(new, path, num_threads="2")
+        yield outcome(new, path, experimental_op_resolver_type="fast")
+        it = new(path)
+        x, y = ends(it)
+        yield outcome(it.invoke), outcome(it.set_tensor, x, image), outcome(it.get_tensor, y)
+        it.allocate_tensors()
+        yield outcome(it.set_tensor, x, image[0]), outcome(it.set_tensor, x, image.astype(float))
+        yield outcome(it.set_tensor, 99, image), outcome(it.get_tensor, -1), outcome(it.tensor(99))
+        yield outcome(it.get_tensor_details, 1), outcome(it.get_signature_runner)
+        row = it.tensor(x)()[0, 1]
+        yield outcome(it.invoke), outcome(it.allocate_tensors)
+        del row
+        yield outcome(it.invoke)
+        resize = it.resize_tensor_input
+        yield outcome(resize, x, [1, 6, 6, 4], True), outcome(resize, x, [-1, 6, 6, 3])
+        yield outcome(resize, 99, [1]), outcome(resize, x, [[1]])
+        yield outcome(resize, x, [1, 6, 6, 4]), outcome(it.invoke), outcome(it.allocate_tensors)
+
+    compare(script, saved(classifier()[0], tmp_path))
+
+
+def test_what_it_cannot_honour_is_refused(tmp_path):
+    path = saved(classifier()[0], tmp_path)
+    with pytest.raises(ValueError, match="delegate"):
+        armrun.Interpreter(path, experimental_delegates=[object()])
+    with pytest.raises(armrun.Error, match="delegate"):
+        ours.load_delegate("libedgetpu.so.1")
+    it = armrun.Interpreter(path)
+    it.allocate_tensors()
+    inner = next(d["index"] for d in it.get_tensor_details() if d["shape"].tolist() == [1, 8])
+    with pytest.raises(ValueError, match="preserve_all_tensors"):
+        it.get_tensor(inner)
+
+
+def test_details_of_real_models(shared):
+    def script(module, path):
+        it = module.Interpreter(model_path=path)
+        yield it.get_input_details(), it.get_output_details(), it.get_signature_list()
+
+    for path in sorted(shared.glob("models/converted/*.tflite")):
+        compare(script, path)
