@@ -5,6 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 import pytest
+from random_graphs import random_cases
 
 import armrun
 from armrun.formats import tflite
@@ -17,7 +18,7 @@ RESOLVERS = {
     "builtin": litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     "xnnpack": litert.OpResolverType.AUTO,
 }
-CASES = [case for case in all_cases() if case.oracle]
+CASES = [case for case in all_cases() + random_cases(40) if case.oracle]
 
 
 def run_in_litert(content, arrays, kernels):

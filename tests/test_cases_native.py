@@ -3,6 +3,7 @@
 import itertools
 
 import pytest
+from random_graphs import random_cases
 
 import armrun
 from armrun.backends import cpu
@@ -38,6 +39,6 @@ def check_natively(case):
             assert len(distinct) == 1, f"exact={exact}: the bytes depend on the settings"
 
 
-@pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", all_cases() + random_cases(20), ids=lambda case: case.name)
 def test_native_matches_reference(case):
     check_natively(case)
