@@ -75,4 +75,5 @@ struct Traits {
   int32_t widens_bytes;    // 8-bit inputs are staged as int16
   int32_t unsigned_bytes;  // activations are uint8 and not int8
   int32_t pairs_overflow;  // two products are added in 16 bits
+  int32_t plain_bias;      // what `requantize_plain` expects in the bias
 };

@@ -14,14 +14,14 @@
 
 // LEVEL(name, whose general kernels it shares, the features that it needs), best first.
 #if defined(__x86_64__)
-#define AR_LEVELS(LEVEL)                                                         \
+#define AR_LEVELS(LEVEL)                                                                 \
   LEVEL(avx512vnni, avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni") \
-  LEVEL(avx512, avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl")           \
+  LEVEL(avx512, avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl")                   \
   LEVEL(avx2, avx2, "avx2", "fma", "bmi2")
 #elif defined(__aarch64__)
-#define AR_LEVELS(LEVEL)                 \
+#define AR_LEVELS(LEVEL)               \
   LEVEL(i8mm, neon, "dotprod", "i8mm") \
-  LEVEL(dotprod, neon, "dotprod")        \
+  LEVEL(dotprod, neon, "dotprod")      \
   LEVEL(neon, neon, "neon")
 #else
 #define AR_LEVELS(LEVEL)
@@ -29,7 +29,7 @@
 
 namespace armrun {
 
-#define AR_DECLARE(name, shared, ...)                   \
+#define AR_DECLARE(name, shared, ...)                     \
   extern const Entry name##_matrix[], shared##_general[]; \
   extern const Traits name##_traits;
 AR_LEVELS(AR_DECLARE)
@@ -48,8 +48,9 @@ std::string detect_features() {
   std::string found;
 #if defined(__x86_64__)
 #define AR_PROBE(name) found += __builtin_cpu_supports(name) ? name " " : "";
-  AR_PROBE("avx2") AR_PROBE("fma") AR_PROBE("bmi2") AR_PROBE("avx512f") AR_PROBE("avx512bw")
-  AR_PROBE("avx512dq") AR_PROBE("avx512vl") AR_PROBE("avx512vnni")
+  AR_PROBE("avx2")
+  AR_PROBE("fma") AR_PROBE("bmi2") AR_PROBE("avx512f") AR_PROBE("avx512bw") AR_PROBE("avx512dq")
+      AR_PROBE("avx512vl") AR_PROBE("avx512vnni")
 #elif defined(__aarch64__) && defined(__APPLE__)
   const auto has = [](const char* key) {
     int value = 0;
@@ -65,7 +66,7 @@ std::string detect_features() {
   if (getauxval(AT_HWCAP) >> 20 & 1) found += "dotprod ";
   if (getauxval(AT_HWCAP2) >> 13 & 1) found += "i8mm ";
 #endif
-  return found;
+          return found;
 }
 
 const std::vector<Level>& levels() {
@@ -76,7 +77,8 @@ const std::vector<Level>& levels() {
     std::vector<Level> kept;
     for (const Level& level : built) {
       bool runs = true;
-      for (std::string need : level.needs) runs &= !!strstr(armrun_features(), (need + " ").c_str());
+      for (std::string need : level.needs)
+        runs &= !!strstr(armrun_features(), (need + " ").c_str());
       if (runs) kept.push_back(level);
     }
     return kept;

@@ -46,6 +46,11 @@ class Context:
         self.places = places  # the slot and the offset of all but the constants
         self.constants: dict[int, Array] = {}  # by address
 
+    def at_level(self, level: str) -> Context:
+        other = Context(level, self.places)
+        other.constants = self.constants
+        return other
+
     def ref(self, view: View | None) -> Any:
         """The `Ref` of a view's first element."""
         if view is None:

@@ -1,0 +1,120 @@
+"""The native CPU backend: lowers a graph, fuses it, packs its weights and plans its windows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from armrun import native, profiler
+from armrun.backends import default_threads
+from armrun.backends.base import Backend, Memory, Options, Program, StepInfo
+from armrun.backends.cpu import conv, depthwise, general, peak, schedule, winograd  # noqa: F401
+from armrun.backends.cpu.binding import Context, Launch, bind
+from armrun.backends.cpu.program import CpuProgram
+from armrun.compiler import fusion, memory
+from armrun.compiler import primitives as p
+from armrun.compiler.builder import Builder
+from armrun.compiler.values import INT8, UINT8
+from armrun.errors import Error, Unsupported, located
+from armrun.graph import Graph, Layer
+from armrun.limits import check_memory
+from armrun.ops.lowering import lower
+
+LEVELS = ("neon", "dotprod", "i8mm", "avx2", "avx512", "avx512vnni", "portable")
+
+
+def levels() -> list[str]:
+    """The instruction sets that this CPU runs, best first."""
+    return native.library().armrun_levels().decode().split()
+
+
+def features() -> list[str]:
+    return native.library().armrun_features().decode().split()
+
+
+def measure_limits(options: Options) -> peak.Limits:
+    backend = CpuBackend(options)
+    return peak.measure(backend.level, backend.threads)
+
+
+class CpuBackend(Backend):
+    name = "neon"
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.level = options.isa.lower() if options.isa else levels()[0]
+        if self.level not in LEVELS:
+            raise Error(f"unknown instruction set {options.isa!r}; choose from {', '.join(LEVELS)}")
+        if self.level not in levels():
+            raise Error(f"this CPU lacks {self.level}; it runs {', '.join(levels())}")
+        # Threads past the cores would only take turns, and hold up those that wait for them.
+        self.threads = min(options.threads, max(default_threads(), 2))
+
+    def _builder(self) -> Builder:
+        byte = UINT8 if native.traits(self.level).unsigned_bytes else INT8
+        return Builder(self.options.exact, byte, self.options.fuse)
+
+    def refusal(self, layer: Layer) -> str | None:
+        given = dict.fromkeys(layer.given_inputs)
+        inputs = [tensor for tensor in given if tensor.data is None and not tensor.is_variable]
+        try:
+            self.compile(Graph(layer.name, inputs, layer.outputs, [layer]))
+        except Unsupported as error:
+            return str(error).removeprefix(f"{layer}: ")
+        return None
+
+    def compile(self, graph: Graph) -> Program:
+        with profiler.scope("optimise"):
+            lowered = lower(graph, self._builder())
+            counts = [lowered.count] if lowered.count else []
+            written = [
+                view.buffer for view in (*lowered.outputs, *counts, *lowered.variables.values())
+            ]
+            read = [view.buffer for view in lowered.inputs]
+            steps = fusion.optimise(lowered.steps, read, written, self.options.fuse)
+            memory.check_extents(steps)
+            steps = list(self._prepared(steps))
+            arena = memory.plan(steps, read + written)
+        with profiler.scope("pack"):
+            slot, first = native.enum("kArena"), native.enum("kFirstExternal")
+            places = {buffer: (slot, offset) for buffer, offset in arena.offsets.items()}
+            places.update({buffer: (first + i, 0) for i, buffer in enumerate(read + written)})
+            context, launches = Context(self.level, places), {}
+            for step in steps:
+                if not isinstance(step, p.Control):
+                    with located(step.layer or graph.name):
+                        launches[step] = bind(step, context)
+            timetable = schedule.lay_out(steps, launches, context, self.threads)
+        constants = list(context.constants.values())
+        needs = Memory(
+            weights_bytes=sum(array.nbytes for array in constants),
+            state_bytes=sum(tensor.nbytes for tensor in lowered.variables),
+            scratch_bytes=arena.size_bytes + self.threads * timetable.scratch_bytes,
+        )
+        check_memory(needs.total_bytes)
+        return CpuProgram(
+            graph,
+            [self._describe(step, launch) for step, launch in launches.items()],
+            needs,
+            schedule=timetable,
+            constants=constants,
+            arena_bytes=arena.size_bytes,
+            threads=self.threads,
+            variables=list(lowered.variables),
+            is_counted=bool(counts),
+        )
+
+    def _prepared(self, steps: Sequence[p.Step]) -> Iterator[p.Step]:
+        traits = native.traits(self.level)
+        for step in steps:
+            if not isinstance(step, p.Conv):
+                yield step
+            elif self.options.winograd and winograd.pays(step, traits):
+                yield winograd.WinogradConv(**vars(step))
+            else:
+                yield from conv.prepare(step, traits)
+
+    def _describe(self, step: p.Step, launch: Launch) -> StepInfo:
+        name = " ".join(filter(None, (launch.kernel, launch.detail, launch.level or self.level)))
+        views = step.reads() + step.writes()
+        moved = sum(min(view.size * view.dtype.itemsize, view.buffer.size_bytes) for view in views)
+        return StepInfo(step.layer, name, tuple(step.merged), step.multiply_adds, moved)

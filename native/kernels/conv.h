@@ -1,0 +1,172 @@
+// Convolution and matrix products, for float32 and for bytes.
+//
+// Pixels are read in place, a run at a time. Where there is padding, a chunk's input rows are first
+// copied to scratch with it, so that the tiles know nothing of borders.
+#pragma once
+
+#include "epilogue.h"
+#include "staging.h"
+
+namespace armrun {
+namespace {
+
+template <typename Product>
+constexpr bool kOfBytes = __is_same(Product, ByteProduct);
+
+// One block of channels over one chunk of pixels.
+struct Block {
+  const Conv& conv;
+  const Target& target;
+  const char* input;
+  const int32_t* terms;  // what each pixel adds to all its sums, or null
+  const char* weights;
+  int channel, count;
+};
+
+template <typename Product, typename Sum, int Rows, int Cols>
+AR_INLINE void accumulate(Sum (&tile)[Rows][Cols], const char* const (&pixels)[Rows],
+                          const Conv& conv, const char* weights) {
+  constexpr int kBurst = Product::kBurst, kStep = Product::kStepBytes;
+  constexpr int kWeights = Cols * Product::kWeightBytes;
+  const intptr_t run_bytes = conv.run_bytes, burst_bytes = run_bytes & -(kBurst * kStep);
+  const int32_t *run = conv.runs, *last = run + conv.run_count;
+  do {
+    intptr_t at = *run;
+    const intptr_t end = at + run_bytes, bursts_end = at + burst_bytes;
+    if constexpr (kBurst > 1) {
+      for (; at != bursts_end; at += kBurst * kStep, weights += kBurst * kWeights) {
+        Product::template add<kBurst>(tile, pixels, at, weights);
+      }
+      if (at == end) continue;
+    }
+    do {
+      Product::template add<1>(tile, pixels, at, weights);
+      weights += kWeights;
+    } while ((at += kStep) != end);
+  } while (++run != last);
+}
+
+// Computes `tiles` tiles of Rows pixels, from `pixel` on.
+template <typename Product, int Rows, int Cols>
+AR_NOINLINE void conv_tiles(const Block& block, int pixel, int tiles) {
+  using Sum = typename Product::Sum;
+  constexpr int kHeld = Product::kPairsRows ? Rows + Rows % 2 : Rows;
+  const Conv& conv = block.conv;
+  const Sum* bias = (const Sum*)(static_cast<const int32_t*>(conv.out.bias) + block.channel);
+  for (; tiles; --tiles, pixel += Rows) {
+    const char* pixels[kHeld];
+    Sum held[kHeld][Cols], tile[Rows][Cols];
+  AR_UNROLL for (int r = 0; r < kHeld; ++r) {
+      pixels[r] = block.input + conv.pixels[pixel + min(r, Rows - 1)];
+      // Keeps each address whole in a register; gcc would add its parts up again at every step.
+      asm("" : "+r"(pixels[r]));
+      AR_UNROLL for (int c = 0; c < Cols; ++c) held[r][c] = load<Sum>(bias + c);
+    }
+    const auto unpair = [&]() __attribute__((always_inline)) {
+      if constexpr (Product::kPairsRows) {
+        AR_UNROLL for (int i = 0; i < kHeld / 2 * Cols; ++i) {
+          Product::unpair(held[i / Cols * 2][i % Cols], held[i / Cols * 2 + 1][i % Cols]);
+        }
+      }
+    };
+    unpair();  // it is its own inverse
+    accumulate<Product>(held, pixels, conv, block.weights);
+    unpair();
+    AR_EACH(r, c) tile[r][c] = held[r][c];
+    if constexpr (kOfBytes<Product>) {
+      if (block.terms) AR_EACH(r, c) tile[r][c] += block.terms[pixel + r];
+    }
+    finish(tile, block.target, {pixel, block.channel, block.count});
+  }
+}
+
+template <typename Product, int Cols, int Rows = Product::rows(Cols)>
+AR_INLINE void conv_tiles_of(int rows, const Block& block, int pixel, int tiles) {
+  if (rows == Rows) return conv_tiles<Product, Rows, Cols>(block, pixel, tiles);
+  if constexpr (Rows > 1) conv_tiles_of<Product, Cols, Rows - 1>(rows, block, pixel, tiles);
+}
+
+template <typename Product, int Cols = kTileVectors>
+AR_INLINE void conv_block(const Block& block, int pixels) {
+  if constexpr (Cols > 1) {
+    if (block.count <= (Cols - 1) * kLanes) return conv_block<Product, Cols - 1>(block, pixels);
+  }
+  constexpr int kRows = Product::rows(Cols);
+  int full = pixels / kRows, rest = pixels % kRows, first = 0;
+  // A short last tile would wait on its few sums, so it shares with the one before.
+  if (full && rest && rest < kRows / 2) --full, first = (rest + kRows) / 4 * 2, rest += kRows - first;
+  if (full) conv_tiles<Product, kRows, Cols>(block, 0, full);
+  if (first) conv_tiles_of<Product, Cols>(first, block, full * kRows, 1);
+  if (rest) conv_tiles_of<Product, Cols>(rest, block, full * kRows + first, 1);
+}
+
+// sum(x * (w - zero)) = sum(x * w) - zero * sum(x). The last term is the same for all channels.
+AR_NOINLINE void weight_zero_terms(const Conv& conv, const char* input, int pixels, int32_t* terms) {
+  for (int pixel = 0; pixel < pixels; pixel += kLanes) {
+    // The last group steps back if it can, and otherwise repeats its last pixel.
+    pixel = max(min(pixel, pixels - kLanes), 0);
+    int32_t few[kLanes];
+    if (pixels < kLanes) for (int i = 0; i < kLanes; ++i) few[i] = conv.pixels[min(i, pixels - 1)];
+    const int32_t* offsets = pixels < kLanes ? few : conv.pixels + pixel;
+    I32 sums[kLanes] = {};
+    for (int run = 0; run < conv.run_count; ++run) {
+      const char* ones = (const char*)conv.ones;
+      for (int at = 0; at < conv.run_bytes; at += kVectorBytes, ones += kLanes * kWordRows) {
+        const auto w = ByteProduct::load_weights(ones);
+        const char* from = input + conv.runs[run] + at;
+        AR_UNROLL for (int i = 0; i < kLanes; ++i) {
+          sums[i] = ByteProduct::dot(sums[i], load<I32>(from + offsets[i]), w);
+        }
+      }
+    }
+    AR_UNROLL for (int width = kLanes / 2; width; width /= 2) {
+      AR_UNROLL for (int i = 0; i < width; ++i) sums[i] = pair_sums(sums[2 * i], sums[2 * i + 1]);
+    }
+    store(terms + pixel, sums[0] * -conv.weight_zero);
+  }
+}
+
+template <typename Product>
+void conv(const Conv& p, Frame& frame, Window window) {
+  constexpr bool kBytewise = kOfBytes<Product>;
+  const Sliding& in = p.image;
+  const int width = in.output_width, image_pixels = in.output_height * width;
+  const int block_channels = p.block_vectors * kLanes;
+  const int first_channel = window.block_begin * block_channels;
+  const int channels = min(window.block_end * block_channels, p.outputs) - first_channel;
+  int32_t* terms = kBytewise && p.ones ? (int32_t*)(frame.scratch + p.staged_bytes) : nullptr;
+  int image = window.row_begin / in.output_height;
+  for (int pixel = window.row_begin * width, end = window.row_end * width; pixel < end;) {
+    if (pixel == (image + 1) * image_pixels) ++image;
+    const int y = (pixel - image * image_pixels) / width, x = pixel % width;
+    const int reach = p.wraps ? (image + 1) * image_pixels - pixel : width - x;
+    const int pixels = min(min(p.chunk, reach), end - pixel);
+    const Target target = target_at(p.out, frame, pixel, image);
+    const char* input = at(frame, in.input) + image * in.image_step;
+    if (p.staged_bytes) {
+      const int rows = (pixels - 1) / width * in.stride_y + (in.size_y - 1) * in.dilation_y + 1;
+      const int zero = target.input_zeros ? *target.input_zeros : in.zero;
+      stage<kBytewise ? 1 : 4, kBytewise && kWidensBytes>(in, input, y * in.stride_y - in.top, rows,
+                                                      x * in.stride_x - in.left, in.span, zero,
+                                                      frame.scratch);
+      input = frame.scratch;
+    } else {
+      input += y * in.stride_y * in.row_step + x * in.stride_x * in.pixel_step;
+    }
+    if (terms) weight_zero_terms(p, input, pixels, terms);
+    const char* weights = at(frame, p.weights) + image * p.set_bytes;
+    for (int i = window.block_begin; i < window.block_end; ++i) {
+      // A recurrent layer's weights may outgrow the cache. Every other turn starts with those that
+      // the turn before left in it.
+      const int index = frame.turn & 1 ? window.block_begin + window.block_end - 1 - i : i;
+      const int channel = index * block_channels, count = min(block_channels, p.outputs - channel);
+      conv_block<Product>({p, target, input, terms, weights + index * p.block_bytes, channel, count},
+                          pixels);
+    }
+    if (kBytewise) revisit_bytes(target, pixels, first_channel, channels);
+    pixel += pixels;
+  }
+}
+
+}  // namespace
+}  // namespace armrun

@@ -1,0 +1,163 @@
+// The operations of dot.h for NEON: plain, with dot products, and with i8mm.
+#pragma once
+
+constexpr int kTileVectors = 4, kWordRows = 4, kDepthwisePixels = 4;
+constexpr int kPlainBias = 0x4b400000;  // the bits of 1.5 * 2^23
+
+// Multiplies by lane, so one load from a pixel serves four steps.
+template <typename Product>
+struct ByLane {
+  static constexpr int kStepBytes = 4, kWeightBytes = 16, kBurst = 4;
+  static constexpr bool kPairsRows = false;
+  static constexpr int rows(int vectors) { return vectors == 4 ? 5 : vectors == 3 ? 6 : 8; }
+
+  template <int Steps, typename Sum, int Rows, int Cols>
+  static AR_INLINE void add(Sum (&tile)[Rows][Cols], const char* const (&pixels)[Rows], intptr_t at,
+                            const char* weights) {
+    F32 x[Rows];
+    AR_UNROLL for (int r = 0; r < Rows; ++r) {
+      if constexpr (Steps == 4) {
+        x[r] = load<F32>(pixels[r] + at);
+      } else {
+        // The empty assembly saves the move that would clear the unused lanes.
+        asm("" : "=w"(x[r]) : "0"(load<float>(pixels[r] + at)));
+      }
+    }
+    add_lanes<0, Steps>(tile, x, weights);
+  }
+
+  template <int Lane, int Steps, typename Sum, int Rows, int Cols>
+  static AR_INLINE void add_lanes(Sum (&tile)[Rows][Cols], const F32 (&x)[Rows],
+                                  const char* weights) {
+    Sum w[Cols];
+    AR_UNROLL for (int c = 0; c < Cols; ++c) w[c] = load<Sum>(weights + (Lane * Cols + c) * 16);
+    AR_UNROLL for (int c = 0; c < Cols; ++c) {
+      AR_UNROLL for (int r = 0; r < Rows; ++r) {
+        tile[r][c] = Product::template dot_lane<Lane>(tile[r][c], x[r], w[c]);
+      }
+    }
+    if constexpr (Lane + 1 < Steps) add_lanes<Lane + 1, Steps>(tile, x, weights);
+  }
+};
+
+struct FloatProduct : ByLane<FloatProduct> {
+  static constexpr int kDepth = 1;
+  using Sum = F32;
+  template <int Lane>
+  static AR_INLINE F32 dot_lane(F32 sum, F32 x, F32 w) {
+    return vfmaq_laneq_f32(sum, w, x, Lane);
+  }
+};
+
+#if defined(__ARM_FEATURE_DOTPROD)
+constexpr bool kPairsOverflow = false;
+
+struct DotProducts {
+  using Sum = I32;
+  static AR_INLINE I32 load_weights(const char* from) { return load<I32>(from); }
+  static AR_INLINE I32 dot(I32 sum, I32 x, I32 w) { return vdotq_s32(sum, (I8)x, (I8)w); }
+};
+#endif
+
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+// SMMLA multiplies 2 pixels by 2 channels, 8 deep. Rows r and r + 1 of a tile hold both pixels'
+// sums, for the first two and for the last two channels of each vector.
+struct ByteProduct : DotProducts {
+  static constexpr int kStepBytes = 8, kWeightBytes = 32, kBurst = 1, kDepth = 8, kRun = 8;
+  static constexpr bool kPairsRows = true;
+  static constexpr int rows(int vectors) { return vectors == 4 ? 6 : 8; }
+
+  static AR_INLINE void unpair(I32& first, I32& second) {
+    const I64 a = (I64)first, b = (I64)second;
+    first = (I32)vzip1q_s64(a, b), second = (I32)vzip2q_s64(a, b);
+  }
+
+  template <int Steps, int Rows, int Cols>
+  static AR_INLINE void add(I32 (&tile)[Rows][Cols], const char* const (&pixels)[Rows], intptr_t at,
+                            const char* weights) {
+    I8 x[Rows / 2];
+    AR_UNROLL for (int r = 0; r < Rows; r += 2) {
+      I64 halves[2];
+      asm("" : "=w"(halves[0]) : "0"(load<double>(pixels[r] + at)));
+      asm("" : "=w"(halves[1]) : "0"(load<double>(pixels[r + 1] + at)));
+      x[r / 2] = (I8)vzip1q_s64(halves[0], halves[1]);
+    }
+    AR_UNROLL for (int c = 0; c < Cols; ++c) {
+      const I8 w[2] = {load<I8>(weights + 32 * c), load<I8>(weights + 32 * c + 16)};
+      AR_UNROLL for (int r = 0; r < Rows; ++r) {
+        tile[r][c] = vmmlaq_s32(tile[r][c], x[r / 2], w[r % 2]);
+      }
+    }
+  }
+};
+#elif defined(__ARM_FEATURE_DOTPROD)
+struct ByteProduct : ByLane<ByteProduct>, DotProducts {
+  static constexpr int kDepth = 4, kRun = 4;
+  template <int Lane>
+  static AR_INLINE I32 dot_lane(I32 sum, F32 x, I32 w) {
+    return vdotq_laneq_s32(sum, (I8)w, (I8)x, Lane);
+  }
+};
+#else
+// A vector has each channel's first two values in its low half, and the other two in its high half.
+// Two products share 16 bits, which holds unless both weights are -128.
+constexpr bool kPairsOverflow = true;
+
+struct ByteProduct : Broadcasting<ByteProduct> {
+  using Sum = I32;
+  struct Halves {
+    int8x8_t low;
+    I8 high;
+  };
+  static constexpr int kStepBytes = 4, kWeightBytes = 16, kDepth = 4, kRun = 2;
+  static constexpr int rows(int vectors) { return vectors == 4 ? 5 : 6; }
+  static AR_INLINE I8 load_weights(const char* from) { return load<I8>(from); }
+  static AR_INLINE Halves broadcast(const char* from) {
+    return {(int8x8_t)vdup_n_s16(load<int16_t>(from)), (I8)vdupq_n_s16(load<int16_t>(from + 2))};
+  }
+  static AR_INLINE I32 dot(I32 sum, Halves x, I8 w) {
+    return vpadalq_s16(sum, vmlal_high_s8(vmull_s8(x.low, vget_low_s8(w)), x.high, w));
+  }
+  static AR_INLINE I32 dot(I32 sum, I32 x, I8 w) { return dot(sum, {vget_low_s8((I8)x), (I8)x}, w); }
+};
+#endif
+
+AR_INLINE void interleave(const Bytes (&rows)[4], I32 (&words)[4]) {
+  const I8 upper[2] = {vzip1q_s8(rows[0], rows[1]), vzip2q_s8(rows[0], rows[1])};
+  const I8 lower[2] = {vzip1q_s8(rows[2], rows[3]), vzip2q_s8(rows[2], rows[3])};
+  AR_UNROLL for (int half = 0; half < 2; ++half) {
+    if constexpr (ByteProduct::kRun == 2) {
+      words[2 * half] = (I32)vzip1q_s64((I64)upper[half], (I64)lower[half]);
+      words[2 * half + 1] = (I32)vzip2q_s64((I64)upper[half], (I64)lower[half]);
+    } else {
+      words[2 * half] = (I32)vzip1q_s16((I16)upper[half], (I16)lower[half]);
+      words[2 * half + 1] = (I32)vzip2q_s16((I16)upper[half], (I16)lower[half]);
+    }
+  }
+}
+
+AR_INLINE I16 widen_bytes(const char* from) { return vmovl_s8(load<int8x8_t>(from)); }
+AR_INLINE I32 pair_sums(I32 a, I32 b) { return vpaddq_s32(a, b); }
+
+AR_INLINE Bytes narrow(const I32 (&values)[4], const ByteLimits& limits) {
+  I16 halves[2];
+  AR_UNROLL for (int h = 0; h < 2; ++h) {
+    const I16 both = vqmovn_high_s32(vqmovn_s32(values[2 * h]), values[2 * h + 1]);
+    halves[h] = vqaddq_s16(both, limits.zero_point);
+  }
+  const I8 bytes = vqmovn_high_s16(vqmovn_s16(halves[0]), halves[1]);
+  return vminq_s8(vmaxq_s8(bytes, limits.low), limits.high);
+}
+
+// Conversions and narrowing run on one pipe at half rate, so this does without most of them. Near
+// 1.5 * 2^23 a float's bits count in whole numbers, which makes adding it a conversion. The bias
+// has brought those bits in. It needs |sum| < 2^22, results within int16, an even zero point (so
+// that ties stay even) and no clamp but the type's.
+AR_INLINE Bytes requantize_plain(const I32 (&sums)[4], const F32 (&scales)[4],
+                                 const ByteLimits& limits) {
+  const F32 magic = (F32)splat<I32>(kPlainBias);
+  const F32 shifted = (F32)((I32)magic + vmovl_s16(vget_low_s16(limits.zero_point)));
+  I16 x[4];
+  AR_UNROLL for (int v = 0; v < 4; ++v) x[v] = (I16)(((F32)sums[v] - magic) * scales[v] + shifted);
+  return vqmovn_high_s16(vqmovn_s16(vuzp1q_s16(x[0], x[1])), vuzp1q_s16(x[2], x[3]));
+}
