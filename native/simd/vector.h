@@ -27,6 +27,13 @@
 #define AR_NOINLINE __attribute__((noinline))
 #define AR_UNROLL _Pragma("GCC unroll 32")
 
+// Promises that the turns of a loop touch different memory.
+#if defined(__clang__)
+#define AR_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define AR_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 namespace armrun {
 namespace {
 
