@@ -11,16 +11,14 @@ from armrun.compiler.builder import Builder
 from armrun.compiler.values import Value, View, apply, where
 from armrun.graph import Array, Layer, Tensor
 from armrun.ops import requantize, rounding
-from armrun.ops.base import Parameter, operator
-from armrun.ops.elementwise import SCALED, Binary, Unary, define
+from armrun.ops.base import Parameter, check_type, operator
+from armrun.ops.elementwise import SCALED, Binary, Unary, define, precisely
 from armrun.ops.fixed_point import clip
 from armrun.ops.rounding import away, high_multiply, rounding_shift
 
 
-def _ratio(layer: Layer, factor: float = 1.0) -> np.float32:
-    """The input's scale, times a factor, over the output's: all in float32."""
-    with np.errstate(all="ignore"):
-        return np.float32(layer.input().scale) * np.float32(factor) / np.float32(layer.output.scale)
+def _ratio(layer: Layer, factor: float = 1.0) -> float:
+    return layer.input().scale * float(np.float32(factor)) / layer.output.scale
 
 
 @operator("RELU")
@@ -71,6 +69,9 @@ class LeakyRelu(Unary):
 @operator("PRELU")
 class Prelu(Binary):
     scaled_types = SCALED
+
+    def check_operands(self, x: Tensor, *others: Tensor) -> None:
+        check_type(others[0], *[x.dtype] + [np.int8] * (x.dtype == np.int16))
 
     def parameters(self, *inputs: Tensor) -> dict[str, Parameter]:
         return {"alpha": Parameter(inputs[0].shape[-1:], role="slope")}
@@ -175,7 +176,7 @@ def _is_fixed_point(layer: Layer) -> bool:
 @operator("LOGISTIC")
 class Logistic(Unary):
     def plain(self, x: Array) -> Array:
-        return 1 / (1 + np.exp(-x))
+        return 1 / (1 + precisely(np.exp, -x))
 
     def expression(self, x: Value) -> Value:
         return apply("logistic", x)
@@ -190,7 +191,7 @@ class Logistic(Unary):
 @operator("TANH")
 class Tanh(Unary):
     def plain(self, x: Array) -> Array:
-        return np.tanh(x)
+        return precisely(np.tanh, x)
 
     def expression(self, x: Value) -> Value:
         return apply("tanh", x)
@@ -206,6 +207,6 @@ define(
     Unary,
     "ELU",
     None,
-    lambda x: np.where(x < 0, np.expm1(x), x),
+    lambda x: np.where(x < 0, precisely(np.expm1, x), x),
     lambda x: where(x < 0, apply("exp", x) - 1, x),
 )

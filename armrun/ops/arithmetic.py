@@ -133,9 +133,8 @@ class Mul(Activated):
         return a * b
 
     def _ratio(self, layer: Layer) -> float:
-        first, second, output = np.array(_scales(layer), np.float32)
-        with np.errstate(all="ignore"):
-            return float(first * second / output)
+        first, second, output = _scales(layer)
+        return first * second / output
 
     def quantized(self, layer: Layer, a: Array, b: Array) -> Array:
         return rounding.rescale(a * b, self._ratio(layer))

@@ -35,6 +35,11 @@ def widened(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype == np.float16 else x
 
 
+def precisely(function: np.ufunc, x: Array) -> Array:
+    """Rounded once. NumPy's float32 functions vary in their last bit by CPU, as tables must not."""
+    return function(x, dtype=np.float64).astype(np.float32)
+
+
 def centre(x: Array, tensor: Tensor) -> Array:
     """Steps from the zero point, as int64."""
     return x.astype(np.int64) - tensor.zero_point
@@ -59,9 +64,12 @@ class Elementwise(Operator):
         x = layer.input()
         return x.dtype in self.scaled_types and (is_scaled(x) or x.dtype not in self.plain_types)
 
+    def check_operands(self, x: Tensor, *others: Tensor) -> None:
+        check_same_type(x, *others)
+
     def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
         check_type(inputs[0], *dict.fromkeys(self.plain_types + self.scaled_types))
-        check_same_type(*inputs)
+        self.check_operands(*inputs)
         check_type(layer.output, self.dtypes(layer))
         if self.is_quantized(layer):
             check_scale(*inputs, *(each for each in layer.outputs if each.dtype.kind in "iu"))

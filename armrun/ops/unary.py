@@ -10,7 +10,7 @@ from armrun.compiler.values import Value, apply, where
 from armrun.graph import Array, Layer
 from armrun.ops import rounding
 from armrun.ops.base import operator
-from armrun.ops.elementwise import FLOATS, Unary, define
+from armrun.ops.elementwise import FLOATS, Unary, define, precisely
 from armrun.ops.fixed_point import inverse_square_root
 
 SIGNED = (*FLOATS, np.int8, np.int16, np.int32, np.int64)
@@ -27,7 +27,7 @@ class Abs(Unary):
         return abs(x)
 
     def quantized(self, layer: Layer, x: Array) -> Array:
-        return rounding.rescale(np.abs(x), np.float32(layer.input().scale / layer.output.scale))
+        return rounding.rescale(np.abs(x), layer.input().scale / layer.output.scale)
 
 
 @operator("SQRT")
@@ -76,7 +76,7 @@ class Log(Unary):
     interpolates = True
 
     def plain(self, x: Array) -> Array:
-        return np.log(x)
+        return precisely(np.log, x)
 
     def expression(self, x: Value) -> Value:
         return apply("log", x)
@@ -84,7 +84,7 @@ class Log(Unary):
     def sampled(self, layer: Layer, x: Array) -> Array:
         output = layer.output
         lowest = np.float32(np.iinfo(output.dtype).min - output.zero_point)
-        return np.where(x > 0, np.log(x), lowest * np.float32(output.scale))
+        return np.where(x > 0, self.plain(x), lowest * np.float32(output.scale))
 
 
 def _sign(x: Value) -> Value:
@@ -96,7 +96,7 @@ _unary = partial(define, Unary)
 _unary("NEG", "NegOptions", np.negative, Value.__neg__, plain_types=SIGNED, scaled_types=())
 _unary("SQUARE", "SquareOptions", np.square, lambda x: x * x, plain_types=SIGNED)
 _unary("SIGN", "SignOptions", lambda x: np.nan_to_num(np.sign(x)), _sign, plain_types=SIGNED)
-_unary("EXP", "ExpOptions", np.exp, partial(apply, "exp"), interpolates=True)
+_unary("EXP", "ExpOptions", partial(precisely, np.exp), partial(apply, "exp"), interpolates=True)
 _unary("SIN", None, np.sin, partial(apply, "sin"))
 _unary("COS", "CosOptions", np.cos, partial(apply, "cos"))
 _unary("FLOOR", None, np.floor, partial(apply, "floor"))

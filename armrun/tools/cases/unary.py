@@ -62,10 +62,11 @@ CASES = [
     case("LEAKY_RELU", every_i8(), out=i8(scale=0.04, zero=-128), alpha=-0.5),
     case("LEAKY_RELU", i16(999), out=i16(scale=0.0003)),
     case("PRELU", i8(1, 4, 4, 19, zero=3), const(i8(1, 1, 19, scale=0.004, zero=-9))),
+    case("PRELU", i16(5, 19), const(i8(19, scale=0.004))),
     case("PRELU", u8(5, 19), u8(5, 1, scale=0.01), out=u8(scale=0.04, zero=100)),
     *(case(name, every_i8(scale=0.07, zero=-3), out=i8(scale=0.03, zero=-70)) for name in CLAMPS),
     *(case(name, every_u8()) for name in CLAMPS),
-    case("RELU", i16(999), out=i16(scale=0.00013)),
+    case("RELU", i16(30000, scale=0.000181), out=i16(scale=0.000997)),
     case("RELU6", i16(999, scale=0.0004)),
 ]
 
