@@ -61,7 +61,7 @@ class Weighting:
         x, weights, bias = self.input, self.weights, self.bias
         is_float = check_type(x, FLOAT32, INT8, UINT8, INT16) == FLOAT32
         check_type(weights, *dict.fromkeys((x.dtype, INT8, UINT8)))
-        require(weights.size, f"its weights {weights} are empty")
+        require(channels and all(weights.shape[-2:]), f"its weights {weights} are empty")
         check_type(self.output, *([FLOAT32] if is_float else [INT8, UINT8, INT16, INT32]))
         if not is_float and self.output.dtype != INT32:
             check_scale(x, self.output)

@@ -143,6 +143,7 @@ CASES = [
     matmul(f32(2, 3, 7, 17), f32(2, 3, 17, 19)),
     matmul(f32(2, 1, 9, 5), f32(3, 4, 9), adj_x=True, adj_y=True),
     matmul(f32(2, 5, 9), const(f32(9, 33))),
+    matmul(f32(0, 2, 3), f32(0, 3, 4), oracle=None),
     matmul(const(f32(5, 9)), f32(3, 9, 4)),
     matmul(f32(2, 5, 24), const(i8(24, 17, low=-127))),
     matmul(f32(2, 5, 24), const(i8(2, 17, 24)), adj_y=True, asymmetric_quantize_inputs=True),
