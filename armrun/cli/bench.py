@@ -29,7 +29,7 @@ from armrun.tools.layer_times import Recording
 from armrun.tools.machine import pin, start_benchmark
 from armrun.tools.results import Benchmark, Result, to_document
 
-SUITE = ("mobilenet_v2", "mobilenet_v2_int8", "resnet18_int8", "keyword_spotter_int8")
+SUITE = ("mobilenet_v2", "mobilenet_v2_int8", "resnet18", "keyword_spotter_int8")
 SECONDS_FOR_ONE, SECONDS_FOR_EACH = 2.0, 1.0
 ROWS_FOR_EACH = 5
 MAX_RUNS = 1_000_000
@@ -176,7 +176,7 @@ def _run(
     recordings, failures, said = [], 0, set()
 
     def notify(network: Network) -> None:
-        for line in placement_notes(network):
+        for line in placement_notes(network)[1:]:  # the tables and the JSON name the backend
             if line not in said:
                 said.add(line)
                 notice(line)

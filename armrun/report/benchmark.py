@@ -34,9 +34,13 @@ def memory_text(timing: Timing) -> str:
     return "unknown" if timing.memory_bytes is None else bytes_text(timing.memory_bytes)
 
 
+def _factor(value: Any) -> str:
+    return f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
+
+
 def ratio_text(ratio: Ratio) -> str:
-    interval = "" if ratio.low is None else f" ({ratio.low:.2f} to {ratio.high:.2f})"
-    return f"{ratio.value:.2f}x{interval}"
+    interval = "" if ratio.low is None else f" ({_factor(ratio.low)} to {_factor(ratio.high)})"
+    return f"{_factor(ratio.value)}x{interval}"
 
 
 def latency_figures(timing: Timing) -> dict[str, str]:
@@ -80,7 +84,7 @@ def result_tables(result: Result, max_rows: int) -> list[Any]:
 def _histogram_text(timing: Timing) -> str:
     counts, edges = histogram(timing.rounds_ms, BINS)
     heights = -(-counts * (len(BARS) - 1) // counts.max())
-    return f"{time_text(edges[0])} {''.join(BARS[h] for h in heights)} {time_text(edges[-1])}"
+    return f"{time_text(edges[0])} {''.join(BARS[h] for h in heights)} {time_text(edges[-1])}+"
 
 
 def summary_tables(results: list[Result]) -> list[Any]:
@@ -116,13 +120,13 @@ def _race_table(race: list[tuple[Result, Timing]]) -> Any:
             time_text(other.latency.median_ms),
             time_text(other.load_ms),
             memory_text(other),
-            f"{ratio.value:.2f}x",
-            "" if ratio.low is None else f"{ratio.low:.2f}-{ratio.high:.2f}",
+            f"{_factor(ratio.value)}x",
+            "" if ratio.low is None else f"{_factor(ratio.low)}-{_factor(ratio.high)}",
         ]
         for (result, other), ratio in zip(race, ratios)
     ]
     mean = geometric_mean(ratio.value for ratio in ratios)
-    rows.append(["geometric mean", "", "", "", f"{mean:.2f}x", ""])
+    rows.append(["geometric mean", "", "", "", f"{_factor(mean)}x", ""])
     return table(
         ["~model", ">its\nmedian", ">its\nload", ">its\nmemory", ">speed-up", ">95%\ninterval"],
         rows,

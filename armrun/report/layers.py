@@ -22,13 +22,16 @@ def time_text(time_ms: float) -> str:
     return f"{time_ms * 1e3:.{2 if abs(time_ms) < 0.01 else 1}f} µs"
 
 
-def shapes_text(shapes: Sequence[Sequence[int]]) -> str:
-    return ", ".join(map(shape_text, shapes[:2])) + ", …" * (len(shapes) > 2)
+def shapes_text(shapes: Sequence[Sequence[int]], most: int = 2) -> str:
+    more = len(shapes) - most
+    return ", ".join(map(shape_text, shapes[:most])) + f" +{more}" * (more > 0)
 
 
 def kernel_text(row: LayerTime) -> str:
+    """The level is left out, as it has its own column, and lesser kernels are only counted."""
     if row.kernel:
-        return row.kernel
+        main, *others = row.kernel.split(" + ")
+        return main.removesuffix(f" {row.level}") + f" +{len(others)}" * bool(others)
     return "no work" if row.merged_into is None else f"merged into {row.merged_into}"
 
 
@@ -123,19 +126,29 @@ def _narrow_table(
     lower = ["", "name", "output", "backend", "moved", "share", "bound"]
     lines = []
     for row in rows:
-        cells = _cells(row, total_ms, max(width - 63, 12))
+        cells = _cells(row, total_ms, max((width - 46) // 2, 12))
+        cells |= {"input": shapes_text(row.inputs, 1), "output": shapes_text(row.outputs, 1)}
         lines.append([cells.get(key, "") for key in upper])
         if row.kernel:
             lines.append([styled(cells.get(key, ""), "dim") for key in lower])
     for name, time_ms in sums:
         lines.append(["", name, "", "", "", time_text(time_ms), ""])
     marks = [">", "~", "~", "~", ">", ">", ">"]
-    return table([f"{mark}{a}\n{b}" for mark, a, b in zip(marks, upper, lower)], lines)
+    result = table([f"{mark}{a}\n{b}" for mark, a, b in zip(marks, upper, lower)], lines)
+    if width < 100:
+        result.padding = 0
+    return result
 
 
 def _operator_table(profile: Profile) -> Any:
     rows = [
-        [name, count, time_text(time_ms), f"{time_ms / profile.total_ms:.1%}", count_text(macs)]
+        [
+            name,
+            count,
+            time_text(time_ms),
+            f"{time_ms / profile.total_ms:.1%}",
+            count_text(macs) if macs else "",
+        ]
         for name, count, time_ms, macs in by_operator(profile)
         if time_ms
     ]

@@ -110,7 +110,7 @@ def _layer_table(profile: Profile, styles: dict[str, str]) -> str:
             f'<td class="key {styles[row.operator]}">{text(row.operator)}</td>',
             _cell(shapes_text(row.outputs), f"from {shapes_text(row.inputs)}"),
             _cell(runner_text(row)),
-            _cell(short_name(kernel_text(row), 28), kernel_text(row)),
+            _cell(short_name(kernel_text(row), 28), row.kernel),
             times(row.time_ms if row.kernel else None),
             _number(row.multiply_adds or None, count_text),
             _number(row.bytes_moved or None, bytes_text),

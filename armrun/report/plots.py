@@ -103,7 +103,7 @@ def distribution(timing: Timing) -> str:
     counts, edges = histogram(timing.rounds_ms, BINS)
     x = Axis(edges[0], edges[-1], RIGHT, width - RIGHT)
     y = Axis(0, counts.max(), height - BOTTOM, TOP + 30)
-    parts = _x_grid(x, height, _time_labels(x), "latency; the last bar also has the slowest 1%")
+    parts = _x_grid(x, height, _time_labels(x), "latency; the last bar includes all slower runs")
     for count, low, high in zip(counts, edges, edges[1:]):
         box = {"x": x(low), "y": y(count), "width": x(high) - x(low), "height": y(0) - y(count)}
         parts.append(_shape("rect", "bar c0", f"{count} from {time_text(low)}", **box))

@@ -26,7 +26,7 @@ from armrun.tools.results import Result, Timing
 ROUNDS = 10
 MIN_ROUNDS = 3
 MAX_TURN_SECONDS = 0.5
-MAX_SAMPLES = 20_000  # kept from a run by the clock; more are thinned evenly
+MAX_SAMPLES = 5000  # kept from a run by the clock; more are thinned evenly
 WARMUP_SECONDS = 0.2
 # Another backend's idle workers spin for a while, and newly woken ones can share a core.
 SETTLE_SECONDS = 0.2
@@ -74,7 +74,6 @@ def measure(
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
     arrays = _inputs(model, setup)
     shapes = [list(array.shape) for array in arrays]
-    stated = {name: str(value) for name, value in setup.options.items()}
     for wanted_threads in setup.threads:
         options = setup.options | {"threads": wanted_threads, "shapes": shapes}
         # In exact mode LiteRT runs its reference kernels, which would flatter any rival.
@@ -99,7 +98,7 @@ def measure(
         profile, recording = profile_network(ours, arrays)
         recording.scopes = [*reading.walk(), *loading.walk()]
         yield (
-            Result(model.name, digest, shapes, threads, stated, timing, versus, profile),
+            Result(model.name, digest, shapes, threads, setup.options, timing, versus, profile),
             recording,
         )
 

@@ -71,10 +71,10 @@ def summarise(rounds: Rounds) -> Latency:
 
 
 def histogram(rounds: Rounds, bins: int) -> tuple[Array, Array]:
-    """Counts and edges. The slowest 1% join the last bin, so that they do not flatten the rest."""
+    """Counts and edges. Stragglers join the last bin, so that they do not flatten the rest."""
     samples = np.concatenate(rounds)
-    low = samples.min()
-    high = max(float(np.percentile(samples, 99)), low * 1.001)
+    low, p90, p99 = np.percentile(samples, [0, 90, 99])
+    high = max(min(p99, p90 + 2 * (p90 - low)), low * 1.001)
     return np.histogram(np.minimum(samples, high), bins, (low, high))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import astuple, dataclass
 from functools import cache
@@ -150,18 +151,17 @@ def _rows(layers: list[Layer], runs: list[list[Event]]) -> dict[Hashable, LayerT
         _step_key(event.step): _row(event.step) for event in runs[0][:1] if not event.step.layer
     }
     rows |= {_layer_key(layer): _row(StepInfo(layer, "")) for layer in layers}
-    kernels: dict[Hashable, dict[str, None]] = {}
+    steps: dict[Hashable, list[StepInfo]] = defaultdict(list)
     for step in dict.fromkeys(event.step for events in runs for event in events):
-        key = _step_key(step)
-        row = rows.setdefault(key, _row(step))
-        kernels.setdefault(key, {})[step.kernel] = None
-        row.backend, row.kernel = step.backend, "+".join(kernels[key])
+        steps[_step_key(step)].append(step)
+        row = rows.setdefault(_step_key(step), _row(step))
         for layer in step.merged:
             merged = rows.setdefault(_layer_key(layer), _row(StepInfo(layer, "")))
-            if not merged.kernel:
-                merged.backend, merged.merged_into = step.backend, row.index
-    for key in kernels:
-        rows[key].merged_into = None
+            merged.backend, merged.merged_into = step.backend, row.index
+    for key, own in steps.items():
+        own.sort(key=lambda step: (-step.multiply_adds, -step.bytes_moved))
+        rows[key].backend, rows[key].merged_into = own[0].backend, None
+        rows[key].kernel = " + ".join(dict.fromkeys(step.kernel for step in own))
 
     # A step states its work for one pass. Row bands make one pass in many turns, whereas a step in
     # the body of a loop makes a pass in each turn.

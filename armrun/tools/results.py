@@ -55,7 +55,7 @@ class LayerTime:
     dtype: str
     backend: str = ""
     level: str = ""
-    kernel: str = ""  # empty for a layer that has no step of its own
+    kernel: str = ""  # the main one first; empty for a layer that has no step of its own
     time_ms: float = 0.0
     multiply_adds: int = 0
     bytes_moved: int = 0
@@ -98,7 +98,7 @@ class Result:
     digest: str  # of the model's file
     inputs: list[list[int]]
     threads: int
-    options: dict[str, str]
+    options: dict[str, Any]
     timing: Timing
     versus: list[Timing]
     profile: Profile
@@ -161,8 +161,6 @@ def _typed(kind: Any, value: Any, place: str) -> Any:
         return None if value is None else _typed(inner[0], value, place)
     if origin is list and isinstance(value, list):
         return [_typed(inner[0], item, f"{place}[{i}]") for i, item in enumerate(value)]
-    if origin is dict and isinstance(value, dict):
-        return {key: _typed(inner[1], item, f"{place}.{key}") for key, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
         hints = _field_types(kind)
         names = [
@@ -171,7 +169,7 @@ def _typed(kind: Any, value: Any, place: str) -> Any:
             if field.name in value or field.default is dataclasses.MISSING
         ]
         return kind(**{n: _typed(hints[n], value.get(n), f"{place}.{n}") for n in names})
-    if kind is str and isinstance(value, str):
+    if (origin or kind) in (str, dict) and isinstance(value, origin or kind):
         return value
     if kind in (int, float) and type(value) in (int, kind) and abs(value) < MAX_NUMBER:
         return kind(value)
