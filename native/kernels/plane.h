@@ -35,9 +35,9 @@ AR_INLINE void with_mover(int64_t bytes, Loop loop) {
     return loop([=](To to, From from) { __builtin_memmove(to, from, bytes); });
   }
   loop([=](To to, From from) {
-    using Piece = Vector<uint8_t, 32>;
-    for (int64_t i = 0; i < bytes - 32; i += 32) store(to + i, load<Piece>(from + i));
-    store(to + bytes - 32, load<Piece>(from + bytes - 32));
+    constexpr int kPiece = kVectorBytes < 32 ? 16 : 32;
+    for (int64_t i = 0; i < bytes - 32; i += 32) move_ends<kPiece>(to + i, from + i, 32);
+    move_ends<kPiece>(to + bytes - 32, from + bytes - 32, 32);
   });
 }
 

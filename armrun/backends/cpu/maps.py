@@ -30,7 +30,7 @@ CHUNK_VECTORS = 8
 STAGED_TILE = 1024  # elements: a few staged views then stay in the first-level cache
 DIRECT_TILE = 4096
 
-COMMUTATIVE = "add multiply minimum maximum equal not_equal and or xor high_multiply".split()
+COMMUTATIVE = ("add", "multiply", "minimum", "maximum", "equal", "not_equal", "and", "or", "xor")
 CYCLES = {  # for a vector, where it is well above one
     **dict.fromkeys(("divide", "sqrt", "high_multiply", "rounding_shift"), 4),
     **dict.fromkeys(("exp", "log", "tanh", "logistic", "erf", "table"), 10),
@@ -154,7 +154,7 @@ def _choose_tile(planes: Planes, items: Sequence[int], chunk: int) -> None:
     if any(row == item < abs(column) for row, column, item in steps):
         planes.tile_rows = min(rows, max(16, STAGED_TILE // columns))
         planes.tile_columns = min(columns, round_up(STAGED_TILE // planes.tile_rows, chunk))
-    elif rows == 1 or columns % chunk == 0 and columns >= 128 or columns > STAGED_TILE // 2:
+    elif rows == 1 or (columns % chunk == 0 and columns >= 128) or columns > STAGED_TILE // 2:
         is_direct = all(column in (0, item) for _, column, item in steps)
         planes.tile_columns = min(columns, DIRECT_TILE if is_direct else STAGED_TILE)
     else:
