@@ -135,7 +135,7 @@ class L2Pool2d(Pool):
 
     def reference(self, layer: Layer, x: Array) -> Array:
         sliding = self.sliding(layer)
-        means = fold_windows(np.add, 0, np.square(x), sliding) / window_counts(sliding)
+        means = fold_windows(np.add, 0, np.square(x, dtype=float), sliding) / window_counts(sliding)
         return rounding.activate(np.sqrt(means), self.activation, layer.output)
 
     def lower(self, build: Builder, layer: Layer, x: View) -> Value:
