@@ -195,6 +195,16 @@ def test_sweep_and_folder_end_with_a_summary(model, quick, tmp_path):
     assert summary.count("geometric mean") == 2 and summary.count("<b>small</b>") == 8
 
 
+def test_a_closed_pipe_loses_no_file(model, quick, monkeypatch, tmp_path):
+    def closed(*_):
+        raise BrokenPipeError
+
+    monkeypatch.setattr(bench, "show", closed)
+    with pytest.raises(BrokenPipeError):
+        run(model, *QUICK, "--csv", tmp_path / "layers.csv")
+    assert "CONV_2D" in (tmp_path / "layers.csv").read_text()
+
+
 def test_the_suite_is_built_in():
     assert set(bench.SUITE) <= set(formats.config_names())
 
@@ -277,7 +287,7 @@ def test_overlapping_work_shares_the_clock(spans, shares):
 def test_bands_on_two_threads_add_up_and_count_their_work_once(model, monkeypatch):
     network = Network(formats.read_model(model), "ref", threads=1)
     first, _, second, _ = (
-        StepInfo(layer, "kernel", multiply_adds=100, backend="ref")
+        StepInfo(layer, "kernel", multiply_adds=10**6, backend="ref")
         for layer in network.plan().graph.layers
     )
     turns = [(first, 0, 0, 4), (first, 1, 0, 2), (second, 1, 2, 6), (first, 0, 4, 6)]
@@ -286,8 +296,19 @@ def test_bands_on_two_threads_add_up_and_count_their_work_once(model, monkeypatc
     monkeypatch.setattr(Network, "profile", lambda *_: ([], events))
     profile, _ = layer_times.profile_network(network, [np.zeros((1, 32, 32, 3), np.float32)])
     assert [row.time_ms for row in profile.layers] == pytest.approx([4000, 0, 3000, 0])
-    assert [row.multiply_adds for row in profile.layers] == [100, 0, 100, 0]
+    assert [row.multiply_adds for row in profile.layers] == [10**6, 0, 10**6, 0]
     assert (profile.overhead_ms, profile.total_ms) == pytest.approx((2000, 9000))
+
+
+def test_a_loop_inside_a_layer_counts_every_pass(tmp_path):
+    path = tmp_path / "lstm.yaml"
+    path.write_text(
+        "inputs: {x: {shape: [1, 9, 4], dtype: float32}}\n"
+        "layers: [{type: unidirectional_sequence_lstm, units: 8}]"
+    )
+    network = Network(formats.read_model(path), "neon", threads=1)
+    profile, _ = layer_times.profile_network(network, [np.zeros((1, 9, 4), np.float32)])
+    assert profile.layers[0].multiply_adds == 9 * 4 * 8 * (4 + 8)
 
 
 def test_latency_figures_and_warnings():

@@ -15,6 +15,7 @@ from armrun import formats
 from armrun.backends.opencl import devices
 from armrun.cli import main
 from armrun.errors import Error
+from armrun.tools import benchmark
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -86,7 +87,8 @@ def run_command(line):
 
 
 @each_page
-def test_commands(page, folder):
+def test_commands(page, folder, monkeypatch):
+    monkeypatch.setattr(benchmark, "SETTLE_SECONDS", 0)
     for language, prompt in (("sh", ""), ("console", r"\$ ")):
         for block in blocks(page, language):
             pattern = rf"(?m)^{prompt}(?:\.venv/bin/)?(armrun .*)"

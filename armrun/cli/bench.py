@@ -146,13 +146,16 @@ def command(
     )
 
     benchmark = start_benchmark()
-    recordings, failures = _run(benchmark, paths, setup, None if as_json else layers)
-    if benchmark.results:
-        if as_json:
+    recordings: list[Recording] = []
+    try:
+        failures = _run(benchmark, recordings, paths, setup, None if as_json else layers)
+        if benchmark.results and as_json:
             print_json(to_document(benchmark))
-        elif not is_single:
+        elif benchmark.results and not is_single:
             show(*summary_tables(benchmark.results))
-        _write_files(files, benchmark, recordings)
+    finally:  # a closed pipe or Ctrl-C loses nothing that was measured
+        if recordings:
+            _write_files(files, benchmark, recordings)
     if failures:
         notice(f"{failures} of {len(paths)} models could not be timed")
         raise SystemExit(BAD_INPUT)
@@ -170,10 +173,14 @@ def _check_files(files: dict[str, Path | None], models: list[Path], is_single: b
 
 
 def _run(
-    benchmark: Benchmark, paths: list[Path], setup: Setup, max_rows: int | None
-) -> tuple[list[Recording], int]:
-    """Adds results, and shows each unless `max_rows` is None. A bad model stops no other."""
-    recordings, failures, said = [], 0, set()
+    benchmark: Benchmark,
+    recordings: list[Recording],
+    paths: list[Path],
+    setup: Setup,
+    max_rows: int | None,
+) -> int:
+    """Adds results, and shows each unless `max_rows` is None. Returns how many models failed."""
+    failures, said = 0, set()
 
     def notify(network: Network) -> None:
         for line in placement_notes(network)[1:]:  # the tables and the JSON name the backend
@@ -184,18 +191,18 @@ def _run(
     for path in paths:
         try:
             for result, recording in measure(path, setup, notify):
-                if max_rows is not None:
-                    heading = [] if benchmark.results else [machine_text(benchmark.machine), ""]
-                    show(*heading, *result_tables(result, max_rows))
-                _warn(result)
                 benchmark.results.append(result)
                 recordings.append(recording)
+                if max_rows is not None:
+                    heading = [] if recordings[1:] else [machine_text(benchmark.machine), ""]
+                    show(*heading, *result_tables(result, max_rows))
+                _warn(result)
         except Error as error:
             if len(paths) == 1:
                 raise
             notice(f"Error: {error}")
             failures += 1
-    return recordings, failures
+    return failures
 
 
 def _warn(result: Result) -> None:

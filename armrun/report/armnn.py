@@ -1,7 +1,7 @@
 """A profile with the structure and event names of Arm NN's profiler, for scripts that read those.
 
 "Neon" in a name is Arm NN's word for its fast CPU backend. The level that really ran ends each
-kernel timer's name, and is in each entry of "Graph".
+CPU kernel's name, and is in each entry of "Graph".
 """
 
 from __future__ import annotations
@@ -114,7 +114,7 @@ def _measurements(row: LayerTime, by_run: list[list[Window]]) -> dict[str, list[
     """A layer's time is its share of the clock: less than stop minus start if layers interleave."""
     kernels = dict.fromkeys(window.kernel for run in by_run for window in run)
     timers = {
-        f"{TIMERS[row.backend]}/{i}: {kernel}/{row.level}": [
+        f"{TIMERS[row.backend]}/{i}: {kernel}": [
             sum(window.share_ns for window in run if window.kernel == kernel) for run in by_run
         ]
         for i, kernel in enumerate(kernels)

@@ -45,7 +45,8 @@ def _change_tables(change: Change) -> list[Any]:
         ("change", f"{value} ({low} to {high}, at 95% confidence)"),
         ("verdict", styled(change.verdict, STYLES[change.verdict])),
     ]
-    parts = [styled(f"{change.model}, {plural(change.threads, 'thread')}", "bold"), fields(rows)]
+    title = f"{change.model}, {plural(change.threads, 'thread')}"
+    parts: list[Any] = [styled(title, "bold"), fields(rows)]
     moved = [layer for layer in change.layers[:MAX_LAYERS] if layer.change_ms]
     if moved:
         columns = [">#", "~name", "~operator", ">old", ">new", ">change", "kernel"]

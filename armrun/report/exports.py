@@ -52,7 +52,7 @@ def trace_json(benchmark: Benchmark, recordings: Sequence[Recording]) -> str:
 
 def _trace_events(result: Result, recording: Recording) -> list[dict[str, Any]]:
     inferences = recording.inferences[:TRACED_INFERENCES]
-    origin_ns = min(each.start_ns for each in [*recording.scopes, *inferences])
+    origin_ns = min([span.start_ns for span in recording.scopes] + [inferences[0].start_ns])
 
     def complete(name: str, kind: str, track: int, start_ns: int, end_ns: int) -> dict[str, Any]:
         times = {"ts": (start_ns - origin_ns) / 1e3, "dur": (end_ns - start_ns) / 1e3}

@@ -78,7 +78,7 @@ def layer_tables(profile: Profile, max_rows: int = MAX_ROWS) -> list[Any]:
 
 def _cells(row: LayerTime, total_ms: float, name_width: int) -> dict[str, Any]:
     share = row.time_ms / total_ms
-    cells = {
+    cells: dict[str, Any] = {
         "#": "" if row.index is None else row.index,
         "name": short_name(row.name, name_width),
         "operator": row.operator,

@@ -75,7 +75,7 @@ def measure(
     arrays = _inputs(model, setup)
     shapes = [list(array.shape) for array in arrays]
     for wanted_threads in setup.threads:
-        options = setup.options | {"threads": wanted_threads, "shapes": shapes}
+        options: dict[str, Any] = setup.options | {"threads": wanted_threads, "shapes": shapes}
         # In exact mode LiteRT runs its reference kernels, which would flatter any rival.
         entrants = [(setup.backends[0], options)] + [
             (backend, options | {"exact": False} if backend == "litert" else options)

@@ -81,8 +81,8 @@ def _start_backend(backend: str, options: dict[str, Any]) -> None:
     x, y = (Tensor(name, (1,), np.dtype(np.float32)) for name in "xy")
     graph = Graph("main", [x], [y], [Layer("y", OPERATORS["ADD"](), [x, x], [y])])
     model = formats.tflite.read(formats.tflite.write(Model("start", [graph])), "start")
-    network = Network(model, backend, **options | {"signature": None, "shapes": None})
-    network.run(np.zeros(1, np.float32))
+    general = {name: options[name] for name in options.keys() - {"signature", "shapes"}}
+    Network(model, backend, **general).run(np.zeros(1, np.float32))
 
 
 def _peak_bytes() -> int:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import astuple, dataclass
 from functools import cache
-from itertools import groupby
+from itertools import groupby, takewhile
 
 import numpy as np
 
@@ -146,11 +147,8 @@ def _inference(start_ns: int, events: list[Event], positions: dict[Hashable, int
 
 
 def _rows(layers: list[Layer], runs: list[list[Event]]) -> dict[Hashable, LayerTime]:
-    """Rows without times: what runs before any layer, the graph's layers, and then the rest."""
-    rows = {
-        _step_key(event.step): _row(event.step) for event in runs[0][:1] if not event.step.layer
-    }
-    rows |= {_layer_key(layer): _row(StepInfo(layer, "")) for layer in layers}
+    """Rows without times: what runs before any layer, the layers in order, and then the rest."""
+    rows = {_layer_key(layer): _row(StepInfo(layer, "")) for layer in layers}
     steps: dict[Hashable, list[StepInfo]] = defaultdict(list)
     for step in dict.fromkeys(event.step for events in runs for event in events):
         steps[_step_key(step)].append(step)
@@ -162,16 +160,29 @@ def _rows(layers: list[Layer], runs: list[list[Event]]) -> dict[Hashable, LayerT
         own.sort(key=lambda step: (-step.multiply_adds, -step.bytes_moved))
         rows[key].backend, rows[key].merged_into = own[0].backend, None
         rows[key].kernel = " + ".join(dict.fromkeys(step.kernel for step in own))
+    _count_work(rows, layers, runs[0])
 
-    # A step states its work for one pass. Row bands make one pass in many turns, whereas a step in
-    # the body of a loop makes a pass in each turn.
+    leading = {_step_key(e.step) for e in takewhile(lambda e: e.step.layer is None, runs[0])}
+    edges = {key: -math.inf if key in leading else math.inf for key in rows}
+    places = {key: edges[key] if row.index is None else row.index for key, row in rows.items()}
+    return dict(sorted(rows.items(), key=lambda item: places[item[0]]))
+
+
+def _count_work(rows: dict[Hashable, LayerTime], layers: list[Layer], events: list[Event]) -> None:
+    """A step states its work for one pass.
+
+    Row bands make one pass in many turns, but the body of a WHILE makes a pass in each turn. An
+    operator with a loop of its own, such as an LSTM, knows its total.
+    """
     outer, counted = set(layers), set()
-    for step, _ in groupby(event.step for event in runs[0]):
+    for step, _ in groupby(event.step for event in events):
         if step not in counted or (step.layer and step.layer not in outer):
             rows[_step_key(step)].multiply_adds += int(step.multiply_adds)
             rows[_step_key(step)].bytes_moved += int(step.bytes_moved)
         counted.add(step)
-    return rows
+    for layer in layers:
+        if (row := rows[_layer_key(layer)]).multiply_adds:
+            row.multiply_adds = max(row.multiply_adds, int(layer.operator.multiply_adds(layer)))
 
 
 def _row(step: StepInfo) -> LayerTime:
