@@ -109,6 +109,27 @@ def test_shared_models_survive_yaml(shared, tmp_path):
         assert list(map(facts, copy.graphs)) == list(map(facts, model.graphs)), model.name
 
 
+def test_variables_run_in_litert(tmp_path):
+    pytest.importorskip("ai_edge_litert")
+    (tmp_path / "total.yaml").write_text("""
+inputs: {x: {shape: [2]}}
+graphs:
+  start:
+    inputs: {}
+    layers: [{type: var_handle, shared_name: v}, {type: assign_variable, value: [1.0, 2.0]}]
+    outputs: []
+layers:
+  - {type: call_once, init: start}
+  - {name: handle, type: var_handle, shared_name: v}
+  - {type: read_variable}
+  - {name: total, type: add, inputs: [x, previous]}
+  - {type: assign_variable, inputs: [handle, total]}
+""")
+    convert(tmp_path / "total.yaml", tmp_path / "total.tflite")
+    network, x = armrun.load(tmp_path / "total.tflite", backend="litert"), np.float32([10, 20])
+    assert [network.run(x)[0].tolist() for _ in range(2)] == [[11, 22], [21, 42]]
+
+
 def test_any_name_survives_yaml(tmp_path):
     model = formats.read_model(NETWORKS[0])
     graph = model.graphs[0]

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 from armrun import limits
 from armrun.errors import Error
-from armrun.graph import Graph, Tensor
+from armrun.graph import Graph, Layer, Tensor
 
 
 @functools.cache
@@ -19,12 +18,14 @@ def graph_fields(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in fields if "Graph" in str(field.type))
 
 
-def subgraphs(graph: Graph) -> Iterator[Graph]:
+def called_by(layer: Layer) -> list[Graph]:
+    graphs = (getattr(layer.operator, name) for name in graph_fields(layer.operator.__class__))
+    return [graph for graph in graphs if graph]
+
+
+def subgraphs(graph: Graph) -> list[Graph]:
     """The graphs that this one's layers call, once for each call."""
-    for layer in graph.layers:
-        for name in graph_fields(layer.operator.__class__):
-            if called := getattr(layer.operator, name):
-                yield called
+    return [called for layer in graph.layers for called in called_by(layer)]
 
 
 def with_subgraphs(graphs: list[Graph]) -> list[Graph]:

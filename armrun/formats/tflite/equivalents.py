@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from armrun.errors import require
-from armrun.graph import Layer, Quantization, Tensor
+from armrun.formats.topology import called_by
+from armrun.graph import Graph, Layer, Quantization, Tensor
 from armrun.ops.unknown import Unknown
 
 
@@ -29,6 +31,25 @@ def in_tflite(layer: Layer) -> Layer:
         place = operator.input_names.index("bias")
         inputs[place : place + 1] = [scaled_bias(named["bias"], named["x"], named["weights"])]
     return replace(layer, operator=operator, inputs=inputs)
+
+
+def handles(graphs: list[Graph]) -> set[Tensor]:
+    """The tensors that name a variable. They are int32 here, and have a type of their own there."""
+    found: set[Tensor] = set()
+    passed: dict[Tensor | None, list[Tensor]] = defaultdict(list)
+    for layer in (layer for graph in graphs for layer in graph.layers):
+        if layer.operator.name == "VAR_HANDLE":
+            found.update(layer.outputs)
+        for called in called_by(layer):  # its inputs are the layer's last ones
+            for outer, inner in zip(reversed(layer.inputs), reversed(called.inputs)):
+                passed[outer].append(inner)
+            for inner, outer in zip(called.outputs, layer.outputs):
+                passed[inner].append(outer)
+    waiting = list(found)
+    for tensor in waiting:
+        waiting += [other for other in passed[tensor] if other not in found]
+        found.update(passed[tensor])
+    return found
 
 
 def zero_bias(layer: Layer) -> Tensor:

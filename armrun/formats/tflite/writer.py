@@ -10,7 +10,7 @@ from armrun.errors import Error, located, require
 from armrun.formats import flat
 from armrun.formats.flat import Tree
 from armrun.formats.tflite import schema
-from armrun.formats.tflite.equivalents import in_tflite
+from armrun.formats.tflite.equivalents import handles, in_tflite
 from armrun.formats.tflite.options import write_options
 from armrun.formats.tflite.schema import (
     BufferSlot,
@@ -78,6 +78,7 @@ class Writer:
         self.codes: dict[tuple[str, str], int] = {}
         self.buffers: list[Tree] = [{}]  # the first is the empty one
         self.data_bytes = 0
+        self.handles = handles(graphs)
 
     def buffer(self, data: Array) -> int:
         self.data_bytes += data.nbytes
@@ -104,11 +105,12 @@ class Writer:
         }
 
     def tensor(self, tensor: Tensor) -> Tree:
-        if tensor.dtype.name not in schema.TYPES:
+        stored = "resource" if tensor in self.handles else tensor.dtype.name
+        if stored not in schema.TYPES:
             raise Error(f"tensor {tensor.name!r} has a type that armrun cannot write")
         table: Tree = {
             TensorSlot.SHAPE: np.array(tensor.shape, np.int32),
-            TensorSlot.TYPE: np.int8(schema.TYPES.index(tensor.dtype.name)),
+            TensorSlot.TYPE: np.int8(schema.TYPES.index(stored)),
             TensorSlot.NAME: tensor.name,
             TensorSlot.IS_VARIABLE: np.bool_(tensor.is_variable),
             TensorSlot.HAS_RANK: np.True_,
