@@ -1,14 +1,15 @@
 """Convolutions of seeded random geometry on every level, and the contract that windows keep."""
 
 import os
-from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 import armrun
 from armrun.backends import cpu
-from armrun.backends.cpu import schedule
+from armrun.backends.base import Options
+from armrun.backends.cpu import bands, schedule
 from armrun.tools.cases import all_cases, const, f32, graph_case, i8, i32, u8
 
 LEVELS = [os.environ["ARMRUN_ISA"]] if os.environ.get("ARMRUN_ISA") else cpu.levels()
@@ -133,7 +134,7 @@ def test_any_split_of_a_window_gives_the_bytes_of_the_whole(monkeypatch):
     def random_cuts(size):
         inner = random.choice(np.arange(1, size), min(size - 1, 3), replace=False) if size else []
         edges = [0, *sorted(map(int, inner)), size]
-        return list(zip(edges, edges[1:]))
+        return list(pairwise(edges))
 
     def random_windows(launch, threads):
         parts = [(*r, *b) for r in random_cuts(launch.rows) for b in random_cuts(launch.blocks)]
@@ -156,8 +157,36 @@ def test_any_split_of_a_window_gives_the_bytes_of_the_whole(monkeypatch):
         assert [a.tobytes() for a in split] == [a.tobytes() for a in whole], case.name
 
 
+@pytest.mark.parametrize("kind", ["float32", "int8", "uint8"])
+def test_row_bands_give_the_bytes_of_whole_layers(kind, monkeypatch):
+    def draw(g, seed):
+        random = np.random.default_rng(seed)
+        x = g.tensor(image(random, kind, 1 + seed % 2, 61, 23, 5))
+        for name, kernel in (
+            ("CONV_2D", 1 + seed % 3),
+            ("DEPTHWISE_CONV_2D", 3),
+            ("CONV_2D", 1),
+        ) * 2:
+            options = {"kernel": (kernel, kernel), "padding": random.choice(["same", "valid"])}
+            options[random.choice(["stride", "dilation"])] = (int(random.choice([1, 1, 2])), 1)
+            x = weighted_layer(g, random, kind, name, x, 12, **options)
+        return x
+
+    monkeypatch.setattr(bands, "cache_bytes", lambda: 60_000 if kind == "float32" else 15_000)
+    moved = 0
+    for seed in range(SEEDS // 3):
+        case = graph_case("CONV_2D", f"chain {seed}", lambda g, seed=seed: draw(g, seed))
+        whole = run(case, fuse=False, threads=1)[0]
+        for threads in (1, 2):
+            network = armrun.Network(case.model(), "neon", threads=threads)
+            outputs, events = network.profile(*case.inputs())
+            assert outputs[0].tobytes() == whole.tobytes(), (seed, threads)
+            moved += len(events) > 3 * len({event.step for event in events})
+    assert moved, "no chain ran in bands"
+
+
 def test_limits_are_measured():
-    limits = cpu.measure_limits(replace(armrun.backends.base.Options(), isa=LEVELS[0]))
+    limits = cpu.measure_limits(Options(isa=LEVELS[0]))
     assert min(vars(limits).values()) > 0
 
 

@@ -4,7 +4,7 @@
 #include "mix.h"
 #include "plan.h"
 
-// What becomes of the sums. The first three are quick and happen in registers.
+// What becomes of the sums.
 enum Ending {
   kFloats,
   kBytes,       // no scaled sum can leave int32
@@ -92,6 +92,11 @@ struct Winograd {
   Epilogue out;
   Conv product;  // of one position. Its weights are [block][position][input][channel]
   float* zeros;  // a pixel of padding
+};
+
+// Copies as many rows as its window has from one band slot down to the other.
+struct Move {
+  int64_t row_bytes;
 };
 
 struct Peak {

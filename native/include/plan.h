@@ -37,7 +37,7 @@ enum Action { kCompute, kJump, kJumpUnless, kRepeat };
 // A stage that computes has tasks, which may run side by side. A task is consecutive calls.
 struct Stage {
   int32_t action;
-  int32_t first_call, tasks, calls_per_task;
+  int32_t first_task, tasks;
   int32_t target;  // the stage that a jump goes to
   int32_t turns;
   Ref condition;
@@ -54,6 +54,7 @@ struct Event {
 // One instance of a compiled graph. Python owns all memory but the pool's.
 struct Plan {
   Stage* stages;
+  int32_t* tasks;  // each one's first call, and one more entry for the end
   Call* calls;
   char** slots;
   char* scratch;

@@ -21,11 +21,19 @@ struct Block {
   const int32_t* terms;  // what each pixel adds to all its sums, or null
   const char* weights;
   int channel, count;
+  uintptr_t ahead = 0;  // the weights to prefetch, from the first tile on
+  intptr_t ahead_per_pixel = 0, pace = 0;
 };
+
+// A model's weights lie in the order of their use, and mostly come from memory. While a block's
+// tiles compute, they fetch as many bytes as the block has from this much further on.
+constexpr intptr_t kPrefetchBytes = 128 << 10;
+
+AR_INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void*)address, 0, 2); }
 
 template <typename Product, typename Sum, int Rows, int Cols>
 AR_INLINE void accumulate(Sum (&tile)[Rows][Cols], const char* const (&pixels)[Rows],
-                          const Conv& conv, const char* weights) {
+                          const Conv& conv, const char* weights, uintptr_t ahead, intptr_t pace) {
   constexpr int kBurst = Product::kBurst, kStep = Product::kStepBytes;
   constexpr int kWeights = Cols * Product::kWeightBytes;
   const intptr_t run_bytes = conv.run_bytes, burst_bytes = run_bytes & -(kBurst * kStep);
@@ -36,11 +44,13 @@ AR_INLINE void accumulate(Sum (&tile)[Rows][Cols], const char* const (&pixels)[R
     if constexpr (kBurst > 1) {
       for (; at != bursts_end; at += kBurst * kStep, weights += kBurst * kWeights) {
         Product::template add<kBurst>(tile, pixels, at, weights);
+        prefetch(ahead += pace);
       }
       if (at == end) continue;
     }
     do {
       Product::template add<1>(tile, pixels, at, weights);
+      if (kBurst == 1) prefetch(ahead += pace);
       weights += kWeights;
     } while ((at += kStep) != end);
   } while (++run != last);
@@ -56,11 +66,12 @@ AR_NOINLINE void conv_tiles(const Block& block, int pixel, int tiles) {
   for (; tiles; --tiles, pixel += Rows) {
     const char* pixels[kHeld];
     Sum held[kHeld][Cols], tile[Rows][Cols];
-  AR_UNROLL for (int r = 0; r < kHeld; ++r) {
+    AR_UNROLL for (int r = 0; r < kHeld; ++r) {
       pixels[r] = block.input + conv.pixels[pixel + min(r, Rows - 1)];
       // Keeps each address whole in a register; gcc would add its parts up again at every step.
       asm("" : "+r"(pixels[r]));
-      AR_UNROLL for (int c = 0; c < Cols; ++c) held[r][c] = load<Sum>(bias + c);
+      AR_UNROLL for (int c = 0; c < Cols; ++c)
+        held[r][c] = load<Sum>(bias + c);
     }
     const auto unpair = [&]() __attribute__((always_inline)) {
       if constexpr (Product::kPairsRows) {
@@ -70,11 +81,17 @@ AR_NOINLINE void conv_tiles(const Block& block, int pixel, int tiles) {
       }
     };
     unpair();  // it is its own inverse
-    accumulate<Product>(held, pixels, conv, block.weights);
+    accumulate<Product>(held, pixels, conv, block.weights,
+                        block.ahead + pixel * block.ahead_per_pixel, block.pace);
     unpair();
     AR_EACH(r, c) tile[r][c] = held[r][c];
     if constexpr (kOfBytes<Product>) {
-      if (block.terms) AR_EACH(r, c) tile[r][c] += block.terms[pixel + r];
+      if (block.terms)
+        AR_EACH(r, c) tile[r][c] += block.terms[pixel + r];
+      if (conv.out.ending == kHybrid) {
+        finish_hybrid(tile, block.target, {pixel, block.channel, block.count});
+        continue;
+      }
     }
     finish(tile, block.target, {pixel, block.channel, block.count});
   }
@@ -87,26 +104,39 @@ AR_INLINE void conv_tiles_of(int rows, const Block& block, int pixel, int tiles)
 }
 
 template <typename Product, int Cols = kTileVectors>
-AR_INLINE void conv_block(const Block& block, int pixels) {
+AR_INLINE void conv_block(Block block, int pixels) {
   if constexpr (Cols > 1) {
     if (block.count <= (Cols - 1) * kLanes) return conv_block<Product, Cols - 1>(block, pixels);
   }
   constexpr int kRows = Product::rows(Cols);
+  constexpr int kBurstBytes = Product::kBurst * Cols * Product::kWeightBytes;
+  const intptr_t steps =
+      intptr_t{block.conv.run_count} * block.conv.run_bytes / Product::kStepBytes;
+  const intptr_t bytes = steps * Cols * Product::kWeightBytes;
+  block.ahead = reinterpret_cast<uintptr_t>(block.weights);
+  if (pixels > kRows) {
+    block.ahead += max(bytes, kPrefetchBytes);
+    block.ahead_per_pixel = bytes / pixels;
+    block.pace = min(kBurstBytes * kRows / pixels, 64);
+  }
   int full = pixels / kRows, rest = pixels % kRows, first = 0;
   // A short last tile would wait on its few sums, so it shares with the one before.
-  if (full && rest && rest < kRows / 2) --full, first = (rest + kRows) / 4 * 2, rest += kRows - first;
+  if (full && rest && rest < kRows / 2)
+    --full, first = (rest + kRows) / 4 * 2, rest += kRows - first;
   if (full) conv_tiles<Product, kRows, Cols>(block, 0, full);
   if (first) conv_tiles_of<Product, Cols>(first, block, full * kRows, 1);
   if (rest) conv_tiles_of<Product, Cols>(rest, block, full * kRows + first, 1);
 }
 
 // sum(x * (w - zero)) = sum(x * w) - zero * sum(x). The last term is the same for all channels.
-AR_NOINLINE void weight_zero_terms(const Conv& conv, const char* input, int pixels, int32_t* terms) {
+AR_NOINLINE void weight_zero_terms(const Conv& conv, const char* input, int pixels,
+                                   int32_t* terms) {
   for (int pixel = 0; pixel < pixels; pixel += kLanes) {
     // The last group steps back if it can, and otherwise repeats its last pixel.
     pixel = max(min(pixel, pixels - kLanes), 0);
     int32_t few[kLanes];
-    if (pixels < kLanes) for (int i = 0; i < kLanes; ++i) few[i] = conv.pixels[min(i, pixels - 1)];
+    if (pixels < kLanes)
+      for (int i = 0; i < kLanes; ++i) few[i] = conv.pixels[min(i, pixels - 1)];
     const int32_t* offsets = pixels < kLanes ? few : conv.pixels + pixel;
     I32 sums[kLanes] = {};
     for (int run = 0; run < conv.run_count; ++run) {
@@ -120,7 +150,8 @@ AR_NOINLINE void weight_zero_terms(const Conv& conv, const char* input, int pixe
       }
     }
     AR_UNROLL for (int width = kLanes / 2; width; width /= 2) {
-      AR_UNROLL for (int i = 0; i < width; ++i) sums[i] = pair_sums(sums[2 * i], sums[2 * i + 1]);
+      AR_UNROLL for (int i = 0; i < width; ++i)
+        sums[i] = pair_sums(sums[2 * i], sums[2 * i + 1]);
     }
     store(terms + pixel, sums[0] * -conv.weight_zero);
   }
@@ -147,8 +178,8 @@ void conv(const Conv& p, Frame& frame, Window window) {
       const int rows = (pixels - 1) / width * in.stride_y + (in.size_y - 1) * in.dilation_y + 1;
       const int zero = target.input_zeros ? *target.input_zeros : in.zero;
       stage<kBytewise ? 1 : 4, kBytewise && kWidensBytes>(in, input, y * in.stride_y - in.top, rows,
-                                                      x * in.stride_x - in.left, in.span, zero,
-                                                      frame.scratch);
+                                                          x * in.stride_x - in.left, in.span, zero,
+                                                          frame.scratch);
       input = frame.scratch;
     } else {
       input += y * in.stride_y * in.row_step + x * in.stride_x * in.pixel_step;
@@ -160,8 +191,8 @@ void conv(const Conv& p, Frame& frame, Window window) {
       // the turn before left in it.
       const int index = frame.turn & 1 ? window.block_begin + window.block_end - 1 - i : i;
       const int channel = index * block_channels, count = min(block_channels, p.outputs - channel);
-      conv_block<Product>({p, target, input, terms, weights + index * p.block_bytes, channel, count},
-                          pixels);
+      conv_block<Product>(
+          {p, target, input, terms, weights + index * p.block_bytes, channel, count}, pixels);
     }
     if (kBytewise) revisit_bytes(target, pixels, first_channel, channels);
     pixel += pixels;

@@ -39,7 +39,8 @@ AR_NOINLINE void depthwise_tiles(const Strip& strip, int pixel, int tiles, int c
     const auto apply = [&](int tap) __attribute__((always_inline)) {
       const char* weights = strip.weights + tap * Cols * kWeightBytes;
       decltype(ByteProduct::load_weights(weights)) w[Cols];
-  AR_UNROLL for (int c = 0; c < Cols; ++c) w[c] = ByteProduct::load_weights(weights + c * kWeightBytes);
+      AR_UNROLL for (int c = 0; c < Cols; ++c)
+        w[c] = ByteProduct::load_weights(weights + c * kWeightBytes);
       intptr_t at = strip.taps[tap] + pixel * step;
       AR_UNROLL for (int r = 0; r < Rows; ++r, at += step) {
         asm("" : "+r"(at));  // or gcc keeps a pointer for every load, on the stack
@@ -49,7 +50,8 @@ AR_NOINLINE void depthwise_tiles(const Strip& strip, int pixel, int tiles, int c
       }
     };
     if constexpr (Taps) {
-      AR_UNROLL for (int tap = 0; tap < Taps; ++tap) apply(tap);
+      AR_UNROLL for (int tap = 0; tap < Taps; ++tap)
+        apply(tap);
     } else {
       for (int tap = 0; tap < strip.tap_count; ++tap) apply(tap);
     }
@@ -75,9 +77,11 @@ AR_INLINE void fill_plane(const Sliding& in, const char* const (&rows)[kWordRows
   const auto convert = [&](intptr_t at, auto read) __attribute__((always_inline)) {
     Bytes x[kWordRows];
     I32 words[4];
-    AR_UNROLL for (int r = 0; r < kWordRows; ++r) x[r] = read(rows[r] + at);
+    AR_UNROLL for (int r = 0; r < kWordRows; ++r)
+      x[r] = read(rows[r] + at);
     interleave(x, words);
-    AR_UNROLL for (int v = 0; v < 4; ++v) store(to + 4 * at + v * kVectorBytes, words[v]);
+    AR_UNROLL for (int v = 0; v < 4; ++v)
+      store(to + 4 * at + v * kVectorBytes, words[v]);
   };
   intptr_t at = 0;
   for (; at + kVectorBytes <= bytes; at += kVectorBytes) convert(at, load<Bytes>);
@@ -95,13 +99,14 @@ AR_INLINE void depthwise_row(const Depthwise& p, Target target, const char* plan
   for (int block = 0; block < blocks; ++block) {
     const int32_t* columns = p.columns + 4 * block;
     const int first = starts[block], channel = block * kVectorBytes;
-    const Strip strip = {target,
-                         {planes + columns[0], planes + columns[1], planes + columns[2], planes + columns[3]},
-                         step,
-                         p.taps + first,
-                         starts[block + 1] - first,
-                         static_cast<const char*>(p.weights) + intptr_t{first} * kVectorBytes * kWordRows,
-                         channel};
+    const Strip strip = {
+        target,
+        {planes + columns[0], planes + columns[1], planes + columns[2], planes + columns[3]},
+        step,
+        p.taps + first,
+        starts[block + 1] - first,
+        static_cast<const char*>(p.weights) + intptr_t{first} * kVectorBytes * kWordRows,
+        channel};
     const int count = min(channels - channel, kVectorBytes), left = min(rest - channel, count);
     const int pixels = whole + (left == count);
     if (kWordRows == 4 && strip.tap_count == 3) {
@@ -145,10 +150,12 @@ AR_INLINE void depthwise_float_tile(const Depthwise& p, const Target& target, co
                                     int first_tap, int tap_rows, Place place) {
   static const float kPadding[Cols * kLanes] = {};
   const Sliding& in = p.image;
-  const intptr_t pixel_step = in.pixel_step, row_step = in.row_step * in.dilation_y, pitch = p.pitch;
+  const intptr_t pixel_step = in.pixel_step, row_step = in.row_step * in.dilation_y,
+                 pitch = p.pitch;
   const float* weights = static_cast<const float*>(p.weights) + first_tap * pitch + place.channel;
   const float* bias = static_cast<const float*>(p.out.bias) + place.channel;
-  const intptr_t left = intptr_t{place.pixel} * in.stride_x - in.left, apart = Width > 1 ? 1 : in.stride_x;
+  const intptr_t left = intptr_t{place.pixel} * in.stride_x - in.left,
+                 apart = Width > 1 ? 1 : in.stride_x;
   const uintptr_t width = in.width;
   F32 tile[Rows][Cols];
   AR_EACH(r, c) tile[r][c] = load<F32>(bias + c * kLanes);
@@ -165,7 +172,8 @@ AR_INLINE void depthwise_float_tile(const Depthwise& p, const Target& target, co
         const char* from = uintptr_t(x) < width ? (const char*)address : (const char*)kPadding;
         asm("" : "+r"(from));  // a conditional move, not a branch
         AR_UNROLL for (int c = 0; c < Cols; ++c) {
-          const F32 value = Cols > 1 ? load<F32>(from + c * kVectorBytes) : load_part<F32>(from, 4 * place.count);
+          const F32 value =
+              Cols > 1 ? load<F32>(from + c * kVectorBytes) : load_part<F32>(from, 4 * place.count);
           AR_UNROLL for (int r = 0; r < Rows; ++r) {
             const int k = column - r * Stride;
             if (k >= 0 && k < Width) tile[r][c] = fma(value, w[k][c], tile[r][c]);
@@ -198,8 +206,9 @@ void depthwise_float_rows(const Depthwise& p, Frame& frame, Window window) {
                                                      {x, channel, 2 * kLanes});
       }
       for (; channel < in.channels; channel += kLanes) {
-        depthwise_float_tile<Rows, 1, Width, Stride>(p, target, input, first * in.size_x, taps,
-                                                     {x, channel, min(in.channels - channel, kLanes)});
+        depthwise_float_tile<Rows, 1, Width, Stride>(
+            p, target, input, first * in.size_x, taps,
+            {x, channel, min(in.channels - channel, kLanes)});
       }
     }
   }

@@ -6,8 +6,9 @@
 #include "kernel.h"
 #include "matrix.h"
 
-#define AR_EACH(r, c) \
-  AR_UNROLL for (int r = 0; r < Rows; ++r) AR_UNROLL for (int c = 0; c < Cols; ++c)
+#define AR_EACH(r, c)                                \
+  AR_UNROLL for (int r = 0; r < Rows; ++r) AR_UNROLL \
+    for (int c = 0; c < Cols; ++c)
 
 namespace armrun {
 namespace {
@@ -89,21 +90,29 @@ AR_INLINE void finish(F32 (&tile)[Rows][Cols], const Target& target, Place place
   }
 }
 
+template <int Rows, int Cols>
+AR_INLINE void finish_hybrid(I32 (&sums)[Rows][Cols], const Target& target, Place place) {
+  const Epilogue& e = target.params;
+  F32 tile[Rows][Cols];
+  AR_EACH(r, c) {
+    const int group = (place.pixel + r) & -e.scales_per_pixel, channel = place.channel + c * kLanes;
+    const I32 centred = sums[r][c] - target.input_zeros[group] * load<I32>(e.weight_sums + channel);
+    const F32 scales = target.input_scales[group] * load<F32>(e.scales + channel);
+    tile[r][c] = to_float(centred) * scales + load<F32>(e.hybrid_bias + channel);
+    asm("" ::: "memory");  // or gcc holds all the constants in registers, and spills the tile
+  }
+  finish(tile, target, place);
+}
+
 // One pixel's sums, in memory, for the endings that are not worth a copy in every tile.
 AR_NOINLINE void finish_slowly(const I32* sums, const Target& target, Place place) {
   const Epilogue& e = target.params;
   char* to = target.output + place.pixel * target.step;
-  const int group = e.scales_per_pixel ? place.pixel : 0;
   I32 values[4] = {};
   for (int c = 0; c * kLanes < place.count; ++c) {
     const int channel = place.channel + c * kLanes, count = min(place.count - c * kLanes, kLanes);
     if (e.ending == kSums) {
       store_part(to + 4 * channel, sums[c], 4 * count);
-    } else if (e.ending == kHybrid) {
-      const I32 centred = sums[c] - target.input_zeros[group] * load<I32>(e.weight_sums + channel);
-      const F32 scales = target.input_scales[group] * load<F32>(e.scales + channel);
-      F32 tile[1][1] = {{to_float(centred) * scales + load<F32>(e.hybrid_bias + channel)}};
-      finish(tile, target, {place.pixel, channel, count});
     } else if (e.ending == kExactBytes) {
       const I32 exponents = load<I32>(e.exponents + channel);
       const I32 raised = (I32)((U32)sums[c] << (U32)max(exponents, I32{}));
@@ -114,7 +123,7 @@ AR_NOINLINE void finish_slowly(const I32* sums, const Target& target, Place plac
       values[c] = round_to_int(clamp(scaled, splat<F32>(-512.f), splat<F32>(512.f)));
     }
   }
-  if (e.ending < kSums) store_part(to + place.channel, narrow(values, target.limits), place.count);
+  if (e.ending != kSums) store_part(to + place.channel, narrow(values, target.limits), place.count);
 }
 
 // Four vectors make one of bytes. They come from `Share` rows, which narrow tiles fill up with.

@@ -12,6 +12,7 @@ extern const Entry AR_EXPORTED(matrix)[] = {
     {"depthwise_f32", erased<Depthwise, depthwise_floats>},
     {"depthwise_i8", erased<Depthwise, depthwise_bytes>},
     {"winograd_f32", erased<Winograd, winograd>},
+    {"move_rows", erased<Move, move_rows>},
     {"peak_f32", erased<Peak, peak_products<FloatProduct>>},
     {"peak_i8", erased<Peak, peak_products<ByteProduct>>},
     {"peak_reads", erased<Peak, peak_reads>},

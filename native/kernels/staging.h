@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dot.h"
+#include "kernel.h"
 #include "matrix.h"
 
 namespace armrun {
@@ -59,6 +60,15 @@ void stage(const Sliding& in, const char* image, int y, int rows, int x, int col
     }
     to = fill_scratch(to, (columns - before - inside) * staged_bytes, pattern);
   }
+}
+
+void move_rows(const Move& p, Frame& frame, Window window) {
+  const char* from = frame.band[0];
+  char* to = frame.band[1];
+  const int64_t bytes = (window.row_end - window.row_begin) * p.row_bytes;
+  int64_t i = 0;
+  for (; i + kVectorBytes <= bytes; i += kVectorBytes) store(to + i, load<U8>(from + i));
+  store_part(to + i, load_part<U8>(from + i, bytes - i), bytes - i);
 }
 
 }  // namespace

@@ -42,23 +42,27 @@ AR_NOINLINE void winograd_input(const Winograd& p, const char* input, Corner cor
   input += corner.image * in.image_step;
   for (int i = 0; i < 6; ++i) {
     const intptr_t y = corner.y - in.top + i;
-  AR_UNROLL for (int j = 0; j < 6; ++j) {
+    AR_UNROLL for (int j = 0; j < 6; ++j) {
       const intptr_t x = corner.x - in.left + j;
-      const bool inside = (uintptr_t(y) < uintptr_t(in.height)) & (uintptr_t(x) < uintptr_t(in.width));
+      const bool inside =
+          (uintptr_t(y) < uintptr_t(in.height)) & (uintptr_t(x) < uintptr_t(in.width));
       pixels[i][j] = inside ? input + y * in.row_step + x * in.pixel_step : (const char*)p.zeros;
     }
   }
   for (intptr_t at = 0, end = 4 * in.channels; at < end; at += kVectorBytes) {
     F32 columns[6][6], d[6], v[6];
     AR_UNROLL for (int j = 0; j < 6; ++j) {
-      AR_UNROLL for (int i = 0; i < 6; ++i) d[i] = load<F32>(pixels[i][j] + at);
+      AR_UNROLL for (int i = 0; i < 6; ++i)
+        d[i] = load<F32>(pixels[i][j] + at);
       transform_inputs(d, columns[j]);
     }
     char* position = to + at;
     AR_UNROLL for (int i = 0; i < 6; ++i) {
-      AR_UNROLL for (int j = 0; j < 6; ++j) d[j] = columns[j][i];
+      AR_UNROLL for (int j = 0; j < 6; ++j)
+        d[j] = columns[j][i];
       transform_inputs(d, v);
-      AR_UNROLL for (int j = 0; j < 6; ++j, position += apart) store(position, v[j]);
+      AR_UNROLL for (int j = 0; j < 6; ++j, position += apart)
+        store(position, v[j]);
     }
   }
 }
@@ -74,14 +78,17 @@ AR_NOINLINE void winograd_output(const Winograd& p, const Frame& frame, Corner c
     const char* position = from;
     F32 partial[6][4], m[6], y[4], tiles[4][4][1];
     AR_UNROLL for (int i = 0; i < 6; ++i) {
-      AR_UNROLL for (int j = 0; j < 6; ++j, position += apart) m[j] = load<F32>(position);
+      AR_UNROLL for (int j = 0; j < 6; ++j, position += apart)
+        m[j] = load<F32>(position);
       if (i == 1) m[1] += bias;  // this position counts once in every output
       transform_products(m, partial[i]);
     }
     AR_UNROLL for (int j = 0; j < 4; ++j) {
-      AR_UNROLL for (int i = 0; i < 6; ++i) m[i] = partial[i][j];
+      AR_UNROLL for (int i = 0; i < 6; ++i)
+        m[i] = partial[i][j];
       transform_products(m, y);
-      AR_UNROLL for (int i = 0; i < 4; ++i) tiles[i][j][0] = y[i];
+      AR_UNROLL for (int i = 0; i < 4; ++i)
+        tiles[i][j][0] = y[i];
     }
     for (int i = 0; i < rows; ++i) {
       const Place place = {i * width, channel, min(count, kLanes)};
@@ -114,7 +121,8 @@ void winograd(const Winograd& p, Frame& frame, Window window) {
     const int chunks = (end - tile + product.chunk - 1) / product.chunk;
     const int tiles = (end - tile + chunks - 1) / chunks;
     for (int i = 0; i < tiles; ++i) {
-      winograd_input(p, at(frame, p.image.input), corner(tile + i), inputs + i * input_bytes, inputs_apart);
+      winograd_input(p, at(frame, p.image.input), corner(tile + i), inputs + i * input_bytes,
+                     inputs_apart);
     }
     for (int block = window.block_begin; block < window.block_end; ++block) {
       const int channel = block * block_channels;
@@ -128,7 +136,8 @@ void winograd(const Winograd& p, Frame& frame, Window window) {
                                  tiles);
       }
       for (int i = 0; i < tiles; ++i) {
-        winograd_output(p, frame, corner(tile + i), outputs + i * output_bytes, outputs_apart, channel, count);
+        winograd_output(p, frame, corner(tile + i), outputs + i * output_bytes, outputs_apart,
+                        channel, count);
       }
     }
     tile += tiles;

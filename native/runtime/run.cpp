@@ -10,10 +10,13 @@ namespace {
 // How long a loop may run before Python gets to handle Ctrl-C.
 constexpr int64_t kLoopSliceNs = 50'000'000;
 
-inline void run_calls(Plan& plan, const Call* call, int count, int thread) {
+void run_task(void* context, int task, int thread) {
+  Plan& plan = *static_cast<Plan*>(context);
+  const int32_t* first = plan.tasks + plan.stages[plan.position].first_task + task;
   Frame frame = {plan.slots, {}, plan.scratch + thread * plan.scratch_bytes, plan.turn, kDone};
   const auto base = reinterpret_cast<uintptr_t>(frame.scratch);
-  for (; count; --count, ++call) {
+  for (const Call *call = plan.calls + first[0], *end = plan.calls + first[1]; call != end;
+       ++call) {
     frame.band[0] = reinterpret_cast<char*>(base + call->band_input);
     frame.band[1] = reinterpret_cast<char*>(base + call->band_output);
     const int64_t start_ns = plan.events ? now_ns() : 0;
@@ -30,17 +33,8 @@ inline void run_calls(Plan& plan, const Call* call, int count, int thread) {
   }
 }
 
-void run_task(void* context, int task, int thread) {
-  Plan& plan = *static_cast<Plan*>(context);
-  const Stage& stage = plan.stages[plan.position];
-  const Call* calls = plan.calls + stage.first_call + task * stage.calls_per_task;
-  run_calls(plan, calls, stage.calls_per_task, thread);
-}
-
 void compute(Plan& plan, const Stage& stage) {
-  if (stage.tasks == 1) {
-    return run_calls(plan, plan.calls + stage.first_call, stage.calls_per_task, 0);
-  }
+  if (stage.tasks == 1) return run_task(&plan, 0, 0);
   Pool* pool = static_cast<Pool*>(plan.pool);
   if (!pool || !pool->is_alive()) plan.pool = pool = new Pool(plan.threads);
   pool->run(run_task, &plan, stage.tasks);
@@ -52,8 +46,8 @@ Status walk(Plan& plan) {
     const Stage& stage = plan.stages[plan.position];
     bool jumps = stage.action == kJump;
     if (stage.action == kCompute) {
-      const int room = plan.event_capacity - plan.event_count;
-      if (plan.events && room < stage.tasks * stage.calls_per_task) return kPaused;
+      const int calls = plan.tasks[stage.first_task + stage.tasks] - plan.tasks[stage.first_task];
+      if (plan.events && plan.event_count + calls > plan.event_capacity) return kPaused;
       compute(plan, stage);
     } else if (stage.action == kJumpUnless) {
       jumps = !*at(Frame{plan.slots, {}, nullptr, plan.turn, kDone}, stage.condition);

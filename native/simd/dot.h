@@ -46,7 +46,8 @@ struct Broadcasting {
     }
     AR_UNROLL for (int r = 0; r < Rows; ++r) {
       const auto x = Product::broadcast(pixels[r] + at);
-      AR_UNROLL for (int c = 0; c < Cols; ++c) tile[r][c] = Product::dot(tile[r][c], x, w[c]);
+      AR_UNROLL for (int c = 0; c < Cols; ++c)
+        tile[r][c] = Product::dot(tile[r][c], x, w[c]);
     }
   }
 };

@@ -30,7 +30,8 @@ struct ByLane {
   static AR_INLINE void add_lanes(Sum (&tile)[Rows][Cols], const F32 (&x)[Rows],
                                   const char* weights) {
     Sum w[Cols];
-    AR_UNROLL for (int c = 0; c < Cols; ++c) w[c] = load<Sum>(weights + (Lane * Cols + c) * 16);
+    AR_UNROLL for (int c = 0; c < Cols; ++c)
+      w[c] = load<Sum>(weights + (Lane * Cols + c) * 16);
     AR_UNROLL for (int c = 0; c < Cols; ++c) {
       AR_UNROLL for (int r = 0; r < Rows; ++r) {
         tile[r][c] = Product::template dot_lane<Lane>(tile[r][c], x[r], w[c]);
@@ -118,7 +119,9 @@ struct ByteProduct : Broadcasting<ByteProduct> {
   static AR_INLINE I32 dot(I32 sum, Halves x, I8 w) {
     return vpadalq_s16(sum, vmlal_high_s8(vmull_s8(x.low, vget_low_s8(w)), x.high, w));
   }
-  static AR_INLINE I32 dot(I32 sum, I32 x, I8 w) { return dot(sum, {vget_low_s8((I8)x), (I8)x}, w); }
+  static AR_INLINE I32 dot(I32 sum, I32 x, I8 w) {
+    return dot(sum, {vget_low_s8((I8)x), (I8)x}, w);
+  }
 };
 #endif
 
@@ -158,6 +161,7 @@ AR_INLINE Bytes requantize_plain(const I32 (&sums)[4], const F32 (&scales)[4],
   const F32 magic = (F32)splat<I32>(kPlainBias);
   const F32 shifted = (F32)((I32)magic + vmovl_s16(vget_low_s16(limits.zero_point)));
   I16 x[4];
-  AR_UNROLL for (int v = 0; v < 4; ++v) x[v] = (I16)(((F32)sums[v] - magic) * scales[v] + shifted);
+  AR_UNROLL for (int v = 0; v < 4; ++v)
+    x[v] = (I16)(((F32)sums[v] - magic) * scales[v] + shifted);
   return vqmovn_high_s16(vqmovn_s16(vuzp1q_s16(x[0], x[1])), vuzp1q_s16(x[2], x[3]));
 }

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from armrun import native, profiler
 from armrun.backends import default_threads
 from armrun.backends.base import Backend, Memory, Options, Program, StepInfo
-from armrun.backends.cpu import conv, depthwise, general, peak, schedule, winograd  # noqa: F401
-from armrun.backends.cpu.binding import Context, Launch, bind
+from armrun.backends.cpu import bands, conv, depthwise, general, peak, schedule, winograd  # noqa: F401
+from armrun.backends.cpu.binding import Context, Launch, Store, bind
 from armrun.backends.cpu.program import CpuProgram
 from armrun.compiler import fusion, memory
 from armrun.compiler import primitives as p
@@ -34,6 +34,14 @@ def features() -> list[str]:
 def measure_limits(options: Options) -> peak.Limits:
     backend = CpuBackend(options)
     return peak.measure(backend.level, backend.threads)
+
+
+def _packed_bytes(step: p.Step) -> int:
+    """Roughly what packing a step's constants will take. Pages that stay unused cost nothing."""
+    if not isinstance(step, p.Weighted) or step.weights.data is None:
+        return 0
+    growth = 4 if isinstance(step, winograd.WinogradConv | p.Depthwise) else 1.1
+    return int(growth * step.weights.data.nbytes) + 16 * step.output.shape[3]
 
 
 class CpuBackend(Backend):
@@ -73,18 +81,24 @@ class CpuBackend(Backend):
             steps = fusion.optimise(lowered.steps, read, written, self.options.fuse)
             memory.check_extents(steps)
             steps = list(self._prepared(steps))
+            if self.options.fuse:
+                steps = list(bands.chain(steps, read + written))
             arena = memory.plan(steps, read + written)
         with profiler.scope("pack"):
             slot, first = native.enum("kArena"), native.enum("kFirstExternal")
             places = {buffer: (slot, offset) for buffer, offset in arena.offsets.items()}
             places.update({buffer: (first + i, 0) for i, buffer in enumerate(read + written)})
-            context, launches = Context(self.level, places), {}
-            for step in steps:
-                if not isinstance(step, p.Control):
-                    with located(step.layer or graph.name):
-                        launches[step] = bind(step, context)
+            places[bands.BAND_INPUT] = (native.enum("kBandInput"), 0)
+            places[bands.BAND_OUTPUT] = (native.enum("kBandOutput"), 0)
+            chains = (step.steps if isinstance(step, bands.Chain) else [step] for step in steps)
+            work = [step for chain in chains for step in chain if not isinstance(step, p.Control)]
+            context = Context(self.level, places, Store(sum(map(_packed_bytes, work))))
+            launches = {}
+            for step in work:
+                with located(step.layer or graph.name):
+                    launches[step] = bind(step, context)
             timetable = schedule.lay_out(steps, launches, context, self.threads)
-        constants = list(context.constants.values())
+        constants = list(context.store.arrays.values())
         needs = Memory(
             weights_bytes=sum(array.nbytes for array in constants),
             state_bytes=sum(tensor.nbytes for tensor in lowered.variables),

@@ -1,8 +1,10 @@
-"""The kernel contract as Python sees it: a step bound to a kernel, and addresses for its operands."""
+"""The kernel contract as Python sees it: a step bound to a kernel, with its operands' addresses."""
 
 from __future__ import annotations
 
+import contextlib
 import math
+import mmap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import singledispatch
@@ -16,7 +18,9 @@ from armrun.compiler.values import Buffer, View
 from armrun.errors import Unsupported
 from armrun.graph import Array
 
+Window = tuple[int, int, int, int]  # rows from and to, blocks from and to
 ALIGNMENT = 64
+HUGE_PAGE_BYTES = 2 << 20
 
 
 @dataclass(eq=False)
@@ -37,19 +41,45 @@ class Launch:
     level: str = ""  # if it is not the backend's
 
 
+@dataclass
+class Piece:
+    """One call of a kernel. The two offsets place the band slots in the thread's scratch."""
+
+    step: Step
+    launch: Launch
+    window: Window
+    band_input: int = 0
+    band_output: int = 0
+
+
+class Store:
+    """Holds a program's constants. Those that it allocates lie one after another, in the order of
+    their use, so that a kernel can prefetch the next layer's."""
+
+    def __init__(self, expected_bytes: int = 0) -> None:
+        self.arrays: dict[int, Array] = {}  # by address
+        self._expected_bytes, self._free = expected_bytes, np.zeros(0, np.uint8)
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        taken = round_up(size, ALIGNMENT)
+        if taken > self._free.size:
+            self._free = pages(max(taken, self._expected_bytes, 1 << 16))
+        array, self._free = self._free[:size], self._free[taken:]
+        self._expected_bytes -= taken
+        return array.view(dtype).reshape(shape)
+
+
 class Context:
     """What binding a step needs: the level, and where each buffer lives."""
 
-    def __init__(self, level: str, places: Mapping[Buffer, tuple[int, int]]) -> None:
+    def __init__(
+        self, level: str, places: Mapping[Buffer, tuple[int, int]], store: Store | None = None
+    ) -> None:
         self.level = level
         self.traits = native.traits(level)
         self.places = places  # the slot and the offset of all but the constants
-        self.constants: dict[int, Array] = {}  # by address
-
-    def at_level(self, level: str) -> Context:
-        other = Context(level, self.places)
-        other.constants = self.constants
-        return other
+        self.store = store or Store()
 
     def ref(self, view: View | None) -> Any:
         """The `Ref` of a view's first element."""
@@ -66,8 +96,9 @@ class Context:
             return None
         array = np.ascontiguousarray(array)
         address: int = array.ctypes.data
-        if address not in self.constants or self.constants[address].nbytes < array.nbytes:
-            self.constants[address] = array
+        kept = self.store.arrays
+        if address not in kept or kept[address].nbytes < array.nbytes:
+            kept[address] = array
         return address
 
     def has_slack(self, view: View) -> bool:
@@ -82,12 +113,23 @@ def bind(step: Step, context: Context) -> Launch:
     raise Unsupported(f"there is no CPU kernel for {type(step).__name__}")
 
 
-def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Zeros that start on a cache line."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
+def pages(size_bytes: int) -> Array:
+    """Aligned zeros. Many come in huge pages, which spare the TLB and fill the cache evenly."""
+    huge = size_bytes >= HUGE_PAGE_BYTES // 4 and hasattr(mmap, "MADV_HUGEPAGE")
+    if not huge:
+        memory = np.zeros(size_bytes + ALIGNMENT, np.uint8)
+        start = -memory.ctypes.data % ALIGNMENT
+        return memory[start : start + size_bytes]
+    mapped = round_up(size_bytes, HUGE_PAGE_BYTES) + HUGE_PAGE_BYTES
+    try:
+        mapping = mmap.mmap(-1, mapped, mmap.MAP_PRIVATE)
+    except OSError:
+        raise MemoryError from None
+    with contextlib.suppress(OSError):  # a kernel without huge pages
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    memory = np.frombuffer(mapping, np.uint8)
+    start = -memory.ctypes.data % HUGE_PAGE_BYTES
+    return memory[start : start + size_bytes]
 
 
 def round_up(value: int, multiple: int) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from armrun import native
 from armrun.backends.cpu import weighted
-from armrun.backends.cpu.binding import Context, Launch, aligned, bind, round_up
+from armrun.backends.cpu.binding import Context, Launch, Store, bind, round_up
 from armrun.compiler.primitives import Conv, Copy, Geometry, Step
 from armrun.compiler.values import FLOAT32, INT8, INT32, Buffer, View
 from armrun.graph import Array
@@ -106,14 +106,16 @@ def _packed_at_run_time(step: Conv, traits: Any) -> Iterator[Step]:
     yield PackedConv(**{**vars(step), "weights": packed.restride(weights.shape, [0] * 5)})
 
 
-def pack(weights: Array, block: int, lanes: int, depth: int = 1, run: int = 1) -> Array:
+def pack(
+    store: Store, weights: Array, block: int, lanes: int, depth: int = 1, run: int = 1
+) -> Array:
     """[sets, outputs, runs, run length] in the order in which tiles read it.
 
     A step takes `depth` inputs, of which `run` lie together in each channel.
     """
     sets, outputs, runs, length = weights.shape
     steps = -(-length // depth)
-    packed = aligned((sets, round_up(outputs, lanes) * runs * steps * depth), weights.dtype)
+    packed = store.zeros((sets, round_up(outputs, lanes) * runs * steps * depth), weights.dtype)
     unit = f"u{run * weights.itemsize}"  # NumPy moves whole numbers much faster than short rows
     for first, count, width in _blocks(outputs, block, lanes):
         part = weights[:, first : first + count * width]
@@ -232,13 +234,18 @@ def bind_conv(step: Conv, context: Context) -> Launch:
     if weights is None:
         params.weights, params.out = context.ref(step.weights), weighted.epilogue(step, context)
     elif floats:
-        params.weights.offset = context.keep(pack(weights.reshape(shape), block, traits.lanes))
+        params.weights.offset = context.keep(
+            pack(context.store, weights.reshape(shape), block, traits.lanes)
+        )
         params.out = weighted.epilogue(step, context)
     else:
         weights, zero = weighted.signed_weights(step, weights)
-        packed = pack(weights.reshape(shape), block, traits.lanes, depth, traits.byte_run)
+        packed = pack(
+            context.store, weights.reshape(shape), block, traits.lanes, depth, traits.byte_run
+        )
         if traits.pairs_overflow and _can_overflow_pairs(packed):
-            return replace(bind_conv(step, context.at_level("portable")), level="portable")
+            portable = Context("portable", context.places, context.store)
+            return replace(bind_conv(step, portable), level="portable")
         params.weights.offset, params.weight_zero = context.keep(packed), zero
         params.out = weighted.epilogue(step, context, weights.reshape(outputs, -1), zero)
         if zero:

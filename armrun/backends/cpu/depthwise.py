@@ -8,7 +8,7 @@ import numpy as np
 
 from armrun import native
 from armrun.backends.cpu import weighted
-from armrun.backends.cpu.binding import Context, Launch, aligned, bind, round_up
+from armrun.backends.cpu.binding import Context, Launch, bind, round_up
 from armrun.compiler.primitives import Depthwise
 from armrun.compiler.values import FLOAT32, INT8, INT16, INT32
 from armrun.graph import Array
@@ -27,7 +27,7 @@ def bind_depthwise(step: Depthwise, context: Context) -> Launch:
         scratch = _pack_bytes(step, context, weights, params)
         cycles = vectors * (weights[..., 0].size / 6 + 2)
         return Launch("depthwise_i8", params, cycles, batch * height, scratch_bytes=scratch)
-    packed = aligned((*weights.shape[:2], round_up(channels, lanes)), FLOAT32)
+    packed = context.store.zeros((*weights.shape[:2], round_up(channels, lanes)), FLOAT32)
     packed[..., :channels] = weights
     params.weights, params.pitch = context.keep(packed), packed.shape[2]
     params.out = weighted.epilogue(step, context)
@@ -85,7 +85,7 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
     taps = taps[used]
     if traits.byte_run < slots:
         taps = taps.reshape(-1, 4, lanes, 2, 2).swapaxes(2, 3)
-    packed = aligned(taps.shape, INT8)
+    packed = context.store.zeros(taps.shape, INT8)
     packed[...] = taps
 
     column_bytes = 4 * channels * geometry.dilation[1]

@@ -12,7 +12,7 @@ import numpy as np
 
 from armrun import native
 from armrun.backends.base import Event, Instance, Program
-from armrun.backends.cpu.binding import aligned, round_up
+from armrun.backends.cpu.binding import pages, round_up
 from armrun.backends.cpu.schedule import Schedule
 from armrun.errors import Error
 from armrun.graph import Array, DType, Shape, Tensor
@@ -42,21 +42,24 @@ class CpuInstance(Instance):
     def __init__(self, program: CpuProgram, state: list[Array]) -> None:
         self._program, schedule, graph = program, program.schedule, program.graph
         scratch_bytes = round_up(schedule.scratch_bytes + SLACK_BYTES, 4096)
-        self._arena = aligned((program.arena_bytes + SLACK_BYTES,), np.uint8)
-        self._scratch = aligned((program.threads * scratch_bytes,), np.uint8)
+        arena_bytes = round_up(program.arena_bytes + SLACK_BYTES, 4096)
+        self._memory = pages(arena_bytes + program.threads * scratch_bytes)
         self._count = np.zeros((), np.int32) if program.is_counted else None
         self._held = ([] if self._count is None else [self._count]) + state
 
-        # Small inputs and outputs are copied through arrays that stay. Large ones are used in place.
+        # Small inputs and outputs are copied through arrays that stay; large ones are not.
         first = native.enum("kFirstExternal")
         edges = [
             (tensor.shape, tensor.dtype, tensor.nbytes) for tensor in graph.inputs + graph.outputs
         ]
-        own = [aligned(s, d) if size <= MAX_COPIED_BYTES else None for s, d, size in edges]
+        own = [
+            pages(size).view(d).reshape(s) if size <= MAX_COPIED_BYTES else None
+            for s, d, size in edges
+        ]
         addresses = [None if a is None else a.ctypes.data for a in own + self._held]
         self._slots = (ctypes.c_void_p * (first + len(addresses)))()
         self._slots[first:] = addresses
-        self._slots[native.enum("kArena")] = self._arena.ctypes.data
+        self._slots[native.enum("kArena")] = self._memory.ctypes.data
         ports: list[tuple[Array | None, int, Shape, DType]] = [
             (array, first + i, *edges[i][:2]) for i, array in enumerate(own)
         ]
@@ -69,9 +72,10 @@ class CpuInstance(Instance):
             "Plan",
             stages=ctypes.addressof(schedule.stages),
             stage_count=len(schedule.stages),
+            tasks=ctypes.addressof(schedule.tasks),
             calls=ctypes.addressof(schedule.calls),
             slots=ctypes.addressof(self._slots),
-            scratch=self._scratch.ctypes.data,
+            scratch=self._memory.ctypes.data + arena_bytes,
             scratch_bytes=scratch_bytes,
             threads=program.threads,
         )
@@ -127,9 +131,9 @@ class CpuInstance(Instance):
             if own is not None:
                 result[...] = own
         if self._count is not None:
-            counted = self._program.graph.layers[-1].outputs
-            for index, tensor in enumerate(self._program.graph.outputs):
-                if tensor in counted:
+            graph = self._program.graph
+            for index, tensor in enumerate(graph.outputs):
+                if tensor is graph.layers[-1].output:
                     results[index] = results[index][: self._count].copy()
         return results
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 from armrun import native
-from armrun.backends.cpu.binding import Context, Launch
+from armrun.backends.cpu import bands
+from armrun.backends.cpu.binding import Context, Launch, Piece, Window
 from armrun.compiler import primitives as p
 
-Window = tuple[int, int, int, int]  # rows from and to, blocks from and to
 MIN_TASK_CYCLES = 4_000  # handing a task over, with its data, takes about a microsecond
 SPARE_TASK_CYCLES = 60_000
 TASKS_PER_THREAD = 4  # if they are long, so that fast cores can take over from slow ones
@@ -37,13 +37,27 @@ def windows(launch: Launch, threads: int) -> list[Window]:
     return [(*r, *b) for r in cuts(launch.rows, down) for b in cuts(launch.blocks, across)]
 
 
+def _tasks(
+    step: p.Step, launches: dict[p.Step, Launch], threads: int
+) -> tuple[list[list[Piece]], int]:
+    """The calls of each task, and the scratch that a task needs."""
+    if not isinstance(step, bands.Chain):
+        launch = launches[step]
+        return [[Piece(step, launch, w)] for w in windows(launch, threads)], launch.scratch_bytes
+    # Each task computes the border rows of its own, so there are no more than threads.
+    rows = launches[step.steps[-1]].rows
+    parts = [bands.pieces(step, launches, range(*cut)) for cut in cuts(rows, min(threads, rows))]
+    return [calls for calls, _ in parts], max(scratch for _, scratch in parts)
+
+
 @dataclass
 class Schedule:
-    """The native arrays of stages and calls. The launches keep their parameters alive."""
+    """The native arrays of stages, tasks and calls. The launches keep their parameters alive."""
 
     stages: Any
+    tasks: Any
     calls: Any
-    launches: list[Launch]
+    launches: set[Launch]
     scratch_bytes: int
 
 
@@ -51,36 +65,46 @@ def lay_out(
     steps: Sequence[p.Step], launches: dict[p.Step, Launch], context: Context, threads: int
 ) -> Schedule:
     """A call's `step` is its place in `launches`."""
-    stage, call, window = (native.struct(name) for name in ("Stage", "Call", "Window"))
     numbers = {step: number for number, step in enumerate(launches)}
     stages: list[Any] = []
-    calls: list[Any] = []
-    landings, jumps = {}, []
-    open_stage = None  # consecutive steps that stay on one thread share a stage
+    tasks: list[list[Piece]] = []
+    landings, jumps, scratch_bytes = {}, [], 0
+    is_serial = False  # consecutive steps that stay on one thread share a task
     for step in steps:
         if isinstance(step, p.Label):
-            landings[step], open_stage = len(stages), None
+            landings[step], is_serial = len(stages), False
         elif isinstance(step, p.Jump | p.Repeat):
             stages.append(_control(step, context))
             jumps.append((stages[-1], step.target))
-            open_stage = None
+            is_serial = False
         else:
-            launch = launches[step]
-            parts = windows(launch, threads)
-            if len(parts) > 1 or open_stage is None:
-                stages.append(stage(native.enum("kCompute"), len(calls), len(parts), 0))
-            stages[-1].calls_per_task += 1
-            open_stage = stages[-1] if len(parts) == 1 else None
-            kernel = native.kernel(launch.level or context.level, launch.kernel)
-            params = ctypes.addressof(launch.params)
-            calls += [call(kernel, params, window(*part), 0, 0, numbers[step]) for part in parts]
+            new, scratch = _tasks(step, launches, threads)
+            if is_serial and len(new) == 1:
+                tasks[-1] += new[0]
+            else:
+                stages.append(native.make("Stage", first_task=len(tasks), tasks=len(new)))
+                tasks += new
+            is_serial, scratch_bytes = len(new) == 1, max(scratch_bytes, scratch)
     for jump, label in jumps:
         jump.target = landings[label]
+    pieces = [piece for task in tasks for piece in task]
+    calls = [
+        (
+            native.kernel(piece.launch.level or context.level, piece.launch.kernel),
+            ctypes.addressof(piece.launch.params),
+            piece.window,
+            piece.band_input,
+            piece.band_output,
+            numbers[piece.step],
+        )
+        for piece in pieces
+    ]
     return Schedule(
-        (stage * len(stages))(*stages),
-        (call * len(calls))(*calls),
-        list(launches.values()),
-        max((launch.scratch_bytes for launch in launches.values()), default=0),
+        (native.struct("Stage") * len(stages))(*stages),
+        (ctypes.c_int32 * (len(tasks) + 1))(0, *accumulate(map(len, tasks))),
+        (native.struct("Call") * len(calls))(*calls),
+        {piece.launch for piece in pieces},
+        scratch_bytes,
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from armrun import native
-from armrun.backends.cpu.binding import Context, aligned, mix_params, round_up
+from armrun.backends.cpu.binding import Context, mix_params, round_up
 from armrun.compiler.primitives import Weighted
 from armrun.compiler.values import FLOAT32, INT8, INT32, UINT8, View, collapse
 from armrun.errors import Unsupported
@@ -68,7 +68,7 @@ def epilogue(
     def per_channel(values: Any, dtype: Any) -> int | None:
         if values is None:
             return None
-        array = aligned((padded,), dtype)
+        array = context.store.zeros((padded,), dtype)
         array[: channels * fold].reshape(fold, channels)[:] = values
         return context.keep(array)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from armrun import native
 from armrun.backends.cpu import weighted
-from armrun.backends.cpu.binding import Context, Launch, aligned, bind, round_up
+from armrun.backends.cpu.binding import Context, Launch, Store, bind, round_up
 from armrun.backends.cpu.conv import pack
 from armrun.compiler.primitives import Conv, Geometry
 from armrun.compiler.values import FLOAT32, INT32
@@ -58,15 +58,15 @@ def bind_winograd(step: WinogradConv, context: Context) -> Launch:
     _, outputs, _, _, inputs = step.weights.shape
     block = min(context.traits.tile_vectors * lanes, round_up(outputs, lanes))
     assert step.weights.data is not None
-    direct = pack(step.weights.data.reshape(1, outputs, 9, inputs), block, lanes)[0]
-    packed, points = aligned((4 * direct.size,), FLOAT32), POINTS.astype(FLOAT32)
+    direct = pack(Store(), step.weights.data.reshape(1, outputs, 9, inputs), block, lanes)[0]
+    packed, points = context.store.zeros((4 * direct.size,), FLOAT32), POINTS.astype(FLOAT32)
     for start in range(0, direct.size, 9 * inputs * block):
         taps = direct[start : start + 9 * inputs * block].reshape(3, 3, -1)
         positions = packed[4 * start : 4 * (start + taps.size)].reshape(6, 6, -1)
         np.einsum("jx,ixn->ijn", points, np.einsum("iy,yxn->ixn", points, taps), out=positions)
-    # A chunk's transformed inputs and products stay in L2, unless that has large weights read often.
+    # A chunk's transformed inputs and products stay in L2, unless large weights matter more.
     chunk = min(down * across, 24 if packed.nbytes <= CACHED_WEIGHTS_BYTES else 60)
-    zeros = context.keep(aligned((max(inputs, block),), FLOAT32))
+    zeros = context.keep(context.store.zeros((max(inputs, block),), FLOAT32))
     product = native.make(
         "Conv",
         weights=native.make("Ref", offset=context.keep(packed)),
