@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import io
+import sys
 from typing import Any
 
 import click
@@ -54,3 +56,5 @@ def main() -> None:
       armrun bench model.tflite --vs litert
       eval "$(_ARMRUN_COMPLETE=bash_source armrun)"   # or zsh_source, fish_source
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may be outside its encoding

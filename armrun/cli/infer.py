@@ -144,7 +144,7 @@ class Session:
             from armrun.report.layers import layer_tables
             from armrun.tools.layer_times import profile_network
 
-            profile = profile_network(self.network.clone(), feed.arrays)
+            profile, _ = profile_network(self.network.clone(), feed.arrays)
             document["profile"] = asdict(profile)
             parts += ["", *layer_tables(profile)]
         if not self.as_json:

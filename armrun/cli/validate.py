@@ -28,7 +28,7 @@ from armrun.tools.validation_model import check_model
 
 FORMAT_VERSION = 1
 SECONDS = 45  # for the cases, shared among the backends
-FOR_MODELS = {"named", "min_snr", "shapes", "seed", "signature", *vars(Reading())}
+FOR_MODELS = {"named", "min_snr", "shapes", "seed", "signature", "reading", *vars(Reading())}
 FOR_CASES = {"operators", "run_all"}
 
 

@@ -132,18 +132,19 @@ def read_numbers(path: Path, target: Target, quantize: bool) -> Array:
     numbers: list[float] = []
     for line_number, line in enumerate(text.splitlines(), 1):
         is_first = not numbers
-        line = line.partition("#")[0]
         name, colon, rest = line.rpartition(": ")
-        if colon and is_first and not _is_number(_words(name)[:1]):
+        if colon and is_first and not any(map(_is_number, _words(name)[:1])):
             line = rest  # ExecuteNetwork writes the tensor's name before its values
         words = _words(line)
-        if is_first and not any(_is_number([word]) for word in words):
-            continue  # a title
+        if line.startswith("# ") or (is_first and not any(map(_is_number, words))):
+            continue  # a comment or a title
         try:
             numbers += [_number(word, is_real, tensor) for word in words]
         except Error as error:
             raise Error(f"line {line_number}: {error}") from None
-    shape = _shape_for(target, len(numbers), "numbers")
+    has_commas = re.search(r"\d,\d", text) and re.search(r'[\d"][ ;\t"]-?\d', text)
+    unit = "numbers (a comma parts two numbers)" if has_commas else "numbers"
+    shape = _shape_for(target, len(numbers), unit)
     dtype = np.dtype(np.float64) if is_real and tensor.is_quantized else tensor.dtype
     with np.errstate(over="raise"):
         try:
@@ -156,8 +157,8 @@ def _words(line: str) -> list[str]:
     return re.findall(r"""[^\s,;:|"'\[\]]+""", line.replace("\N{MINUS SIGN}", "-"))
 
 
-def _is_number(words: list[str]) -> bool:
-    return any(re.fullmatch(r"[-+]?([\d.]+(e[-+]?\d+)?|nan|inf)", word, re.I) for word in words)
+def _is_number(word: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?([\d.]+(e[-+]?\d+)?|nan|inf)", word, re.IGNORECASE))
 
 
 def _number(word: str, is_real: bool, tensor: Tensor) -> float:

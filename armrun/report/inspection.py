@@ -38,7 +38,7 @@ def layer_cells(layer: Layer) -> tuple[int, str, str]:
 
 
 def _layer_row(facts: LayerFacts) -> tuple[Any, ...]:
-    output = "".join(f"{t.dtype} {shape_text(t.shape)}" for t in facts.outputs[:1])
+    output = "".join(f"{t.dtype.name} {shape_text(t.shape)}" for t in facts.outputs[:1])
     output += f" +{len(facts.outputs) - 1}" if facts.outputs[1:] else ""
     cost = count_text(facts.multiply_adds) if facts.multiply_adds else ""
     return *layer_cells(facts.layer), output, cost, facts.place
