@@ -265,6 +265,16 @@ def test_a_fused_step_names_its_layers():
     assert [layer.name for layer in [step.layer, *step.merged]] == ["a", "b", "c"]
 
 
+def test_an_input_is_measured_once_unless_it_may_change_or_be_skipped():
+    build = Builder()
+    x, state = (build.empty((2, 3), "float32", mutable) for mutable in (False, True))
+    with build.branch():
+        skipped = build.measure(x, True)
+    first = build.measure(x, True)
+    assert first != skipped and build.measure(x[:], True) == first != build.measure(x, False)
+    assert build.measure(state, True) != build.measure(state, True)
+
+
 def test_unused_steps_go_without_fusion():
     steps, _, _ = compiled(lambda b, x: [conv(b, x), x][1], fuse=False)
     assert kinds(steps) == "Copy"

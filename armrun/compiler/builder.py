@@ -130,11 +130,17 @@ class Builder(Emitter):
     def measure(self, x: Value, symmetric: bool) -> tuple[View, View, View]:
         """Quantizes each row of [rows, n]. Gives values of type `byte`, scales and zero points."""
         view = self.dense(x)
+        # Attention's queries, keys and values all start from one input.
+        key = (view.buffer, view.offset, view.walk, view.shape, symmetric)
+        if key in self._measured:
+            return self._measured[key]
         values = self.empty(view.shape, self.byte)
         scales, zeros = self.empty(view.shape[:1], FLOAT32), self.empty(view.shape[:1], INT32)
         self.emit(
             p.Measure(input=view, output=values, scales=scales, zeros=zeros, symmetric=symmetric)
         )
+        if not view.buffer.is_mutable:
+            self._measured[key] = values, scales, zeros
         return values, scales, zeros
 
     def pool(self, kind: str, x: Value, geometry: p.Geometry, size: p.Pair) -> View:

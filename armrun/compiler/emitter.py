@@ -48,6 +48,7 @@ class Emitter:
         self.layer: Layer | None = None
         self._before_flip: dict[Buffer, Buffer] = {}
         self._after_flip: dict[Buffer, Buffer] = {}
+        self._measured: dict[object, tuple[View, View, View]] = {}
         self._paddings: dict[Buffer, Padding] = {}
 
     def emit(self, step: p.Step) -> None:
@@ -201,10 +202,10 @@ class Emitter:
 
     @contextmanager
     def branch(self) -> Iterator[None]:
-        """Encloses steps that may not run, so that nothing after them reuses their flips."""
-        known = dict(self._after_flip)
+        """Encloses steps that may not run, so that nothing after them reuses their results."""
+        known = dict(self._after_flip), dict(self._measured)
         yield
-        self._after_flip = known
+        self._after_flip, self._measured = known
 
 
 def flip_offset(logical: DType, stored: DType) -> int:
