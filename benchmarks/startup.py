@@ -7,9 +7,11 @@ the pairs' ratios. It exits with 1 if that is past the target.
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 
 PEER = """
@@ -45,10 +47,14 @@ def main() -> int:
     peer = [sys.executable, "-c", PEER, given.model, given.photo, given.labels]
     own = [sys.executable, "-m", "armrun", "infer", given.model, given.photo]
     own += ["--labels", given.labels, "--top", "1"]
+    # An installed package has its bytecode, and a checkout may not. Give both a cache to fill.
+    cache = tempfile.TemporaryDirectory()
+    os.environ.update(PYTHONPYCACHEPREFIX=cache.name, PYTHONDONTWRITEBYTECODE="")
     answer = timed(peer)[1].strip()
     if answer not in timed(own)[1]:
         raise SystemExit(f"armrun does not answer {answer!r}, as LiteRT does")
     pairs = [(timed(own)[0], timed(peer)[0]) for _ in range(given.pairs)]
+    cache.cleanup()
     own_ms, peer_ms = (1000 * statistics.median(times) for times in zip(*pairs))
     ratio = statistics.median(first / second for first, second in pairs)
     print(f"armrun {own_ms:.0f} ms, LiteRT script {peer_ms:.0f} ms, ratio {ratio:.2f}")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import io
 import sys
@@ -22,6 +24,16 @@ class BadInput(click.ClickException):
 
 
 class Commands(click.Group):
+    def __call__(self, *arguments: Any, **settings: Any) -> Any:
+        """Only the process's entry comes here, so it may set up the process."""
+        # What a short run makes mostly lives to its end. Searching that for cycles, on the way and
+        # at exit, only slows the start.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a label may be outside its encoding
+        return self.main(*arguments, **settings)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -56,5 +68,3 @@ def main() -> None:
       armrun bench model.tflite --vs litert
       eval "$(_ARMRUN_COMPLETE=bash_source armrun)"   # or zsh_source, fish_source
     """
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a label may be outside its encoding

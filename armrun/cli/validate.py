@@ -23,11 +23,11 @@ from armrun.report.placement import placement_document, placement_notes
 from armrun.report.text import notice, print_json
 from armrun.tools.diagnosis import diagnose
 from armrun.tools.feeding import Feeder, Reading
-from armrun.tools.validation import Tally, choose_cases, run_cases, tallies_for, until
+from armrun.tools.validation import Tally, Validation, choose_cases, tallies_for
 from armrun.tools.validation_model import check_model
 
 FORMAT_VERSION = 1
-SECONDS = 45  # for the cases, shared among the backends
+SECONDS = 45  # after which no more cases start, so that the command ends within a minute
 FOR_MODELS = {"named", "min_snr", "shapes", "seed", "signature", "reading", *vars(Reading())}
 FOR_CASES = {"operators", "run_all"}
 
@@ -91,29 +91,24 @@ def check_cases(
     isa: str | None,
     device: str | None,
 ) -> dict[str, Any]:
-    end = time.monotonic() + (math.inf if run_all else SECONDS)
+    deadline = time.monotonic() + (math.inf if run_all else SECONDS)
     names = backends.parse_names(backend or "neon,opencl")
     against = against or ("litert" if names == ["ref"] else "ref")
     require(against in ("ref", "litert"), "--against another model needs a MODEL")
-    groups: list[list[Tally]] = []
+    tallies: list[Tally] = []
     for name in (name for name in names if name != against):
         try:
-            groups.append(tallies_for(name, isa, device, threads or backends.default_threads()))
+            tallies += tallies_for(name, isa, device, threads or backends.default_threads())
         except Unsupported as error:
             if backend or device or name == "neon":
                 raise
             notice(f"{name} is not checked: {error}")
-    require(groups, "the backend and --against are the same")
-    cases = choose_cases(operators, against)
-    for done, group in enumerate(groups):
-        now, name = time.monotonic(), group[0].backend
-        # One OpenCL build can take a second, so there the time counts even for a first case.
-        is_due = until(now + (end - now) / (len(groups) - done), every_operator=name != "opencl")
-        run_cases(progress(cases, name), group, against, exact, is_due)
-    tallies = [tally for group in groups for tally in group]
+    require(tallies, "the backend and --against are the same")
+    validation = Validation(choose_cases(operators, against), against, exact, deadline)
+    validation.run(tallies, lambda cases: progress(cases, "checking"))
     if not as_json:
         show(*report.cases_parts(tallies, against))
-    passed = not any(tally.failed for tally in tallies)
+    passed = all(tally.is_good for tally in tallies)
     return {"passed": passed, "against": against, "backends": report.cases_document(tallies)}
 
 

@@ -84,7 +84,13 @@ def cases_parts(tallies: Sequence[Tally], against: str) -> list[Any]:
     agreed = (
         f"{plural(checks, 'check')} of {plural(len(operators), 'operator')} agree with {against}"
     )
-    return [*parts, verdict(not failures, f"{len(failures)} differ; " * bool(failures) + agreed)]
+    return [
+        *parts,
+        verdict(
+            all(tally.is_good for tally in tallies),
+            f"{len(failures)} differ; " * bool(failures) + agreed,
+        ),
+    ]
 
 
 def cases_document(tallies: Sequence[Tally]) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +29,11 @@ class Tally:
     failed: dict[str, str] = field(default_factory=dict)  # the fault by case
     declined: dict[str, str] = field(default_factory=dict)  # the reason by case
     not_reached: int = 0
+
+    @property
+    def is_good(self) -> bool:
+        """A backend that declines all that it is given is broken, and has proved nothing."""
+        return not self.failed and bool(self.passed or not self.declined)
 
 
 def tallies_for(name: str, isa: str | None, device: str | None, threads: int) -> list[Tally]:
@@ -58,22 +64,43 @@ def choose_cases(operators: Sequence[str], against: str) -> list[Case]:
     return sorted(cases, key=turns.__getitem__)
 
 
-def run_cases(
-    cases: Iterable[Case],
-    tallies: Sequence[Tally],
-    against: str,
-    only_exact: bool,
-    is_due: Callable[[Case], bool],
-) -> None:
-    for case in cases:
-        if not is_due(case):
-            for tally in tallies:
-                tally.not_reached += 1
-            continue
+@dataclass
+class Validation:
+    cases: list[Case]
+    against: str
+    only_exact: bool
+    deadline: float  # on `time.monotonic`; past it, a CPU gets only each operator's first case
+
+    def run(self, tallies: Sequence[Tally], shown: Callable[[list[Case]], Iterable[Case]]) -> None:
+        """OpenCL goes alongside the rest, because it mostly waits for its compiler."""
+        device = [tally for tally in tallies if tally.backend == "opencl"]
+        host = [tally for tally in tallies if tally.backend != "opencl"]
+        if not device or not host:
+            return self._run(shown(self.cases), tallies)
+        with ThreadPoolExecutor(1) as pool:
+            alongside = pool.submit(self._run, self.cases, device)
+            try:
+                self._run(shown(self.cases), host)
+                alongside.result()
+            finally:
+                self.deadline = 0
+
+    def _run(self, cases: Iterable[Case], tallies: Sequence[Tally]) -> None:
+        seen = set[str]()
+        for case in cases:
+            is_owed = case.operator not in seen and tallies[0].backend != "opencl"
+            seen.add(case.operator)
+            if is_owed or time.monotonic() < self.deadline:
+                self._check(case, tallies)
+            else:
+                for tally in tallies:
+                    tally.not_reached += 1
+
+    def _check(self, case: Case, tallies: Sequence[Tally]) -> None:
         model, inputs = case.model(), case.inputs()
-        expected = _twice(Network(model, against, threads=1, exact=True), inputs)
+        expected = _twice(Network(model, self.against, threads=1, exact=True), inputs)
         # Exact mode changes only how quantized values are rounded.
-        modes = [True] if only_exact else [False, True] if _is_quantized(model) else [False]
+        modes = [True] if self.only_exact else [False, True] if _is_quantized(model) else [False]
         for tally in tallies:
             try:
                 faults = [_fault(case, model, inputs, expected, tally, exact) for exact in modes]
@@ -86,18 +113,6 @@ def run_cases(
                 tally.failed[case.name] = next(filter(None, faults))
             else:
                 tally.passed[case.operator] += 1
-
-
-def until(deadline: float, every_operator: bool) -> Callable[[Case], bool]:
-    """Lets cases run until a time on `time.monotonic`, or until each operator has had one."""
-    seen = set[str]()
-
-    def is_due(case: Case) -> bool:
-        is_first = case.operator not in seen
-        seen.add(case.operator)
-        return (is_first and every_operator) or time.monotonic() < deadline
-
-    return is_due
 
 
 def _is_quantized(model: Model) -> bool:

@@ -27,6 +27,8 @@ from armrun.tools.tracing import Run
 # input to 8 bits, so a difference in a float's last bit can grow to a whole step.
 LAYER_TOLERANCE = 1e-4
 HYBRID_TOLERANCE = 2e-2
+TERM_TOLERANCE = 1e-6  # on top for a sum, as a share of its largest term
+SUMS = ("MEAN", "SUM", "CUMSUM", "ADD_N", "AVERAGE_POOL_2D")
 # A whole model's root-mean-square error, where its peers agree with each other more closely.
 FLOAT_TOLERANCE = 1e-3
 QUANTIZED_TOLERANCE = 2e-2
@@ -117,9 +119,17 @@ def _check_alone(check: LayerCheck, layer: Layer, expected: Run, network: Networ
         own.add(to_real(tensor, got), to_real(tensor, want))
         if own.steps is None:
             share = HYBRID_TOLERANCE if _is_quantized([layer]) else LAYER_TOLERANCE
-            check.passed &= own.worst <= share * own.peak
+            check.passed &= own.worst <= share * own.peak + _rounding_of_sums(layer, arrays)
         else:
             check.passed &= own.steps <= (tensor.is_quantized and not network.options.exact)
+
+
+def _rounding_of_sums(layer: Layer, arrays: Sequence[Array]) -> float:
+    """Terms that cancel, as in the mean of centred values, leave only their rounding errors."""
+    if layer.operator.name not in SUMS and not layer.operator.multiply_adds(layer):
+        return 0.0
+    terms = (array[np.isfinite(array)] for array in arrays if array.dtype.kind == "f")
+    return TERM_TOLERANCE * max((float(np.abs(x).max(initial=0)) for x in terms), default=0)
 
 
 def _is_quantized(layers: Sequence[Layer]) -> bool:
