@@ -26,7 +26,7 @@ struct Epilogue {
   int32_t* multipliers;
   int32_t* exponents;
   int32_t* weight_sums;
-  float* hybrid_bias;
+  float* offsets;  // added after scaling: a hybrid layer's bias, or see `requantize_plain`
   float* slopes;
   uint8_t* table;
   int32_t ending, activation;
@@ -69,6 +69,9 @@ struct Conv {
   int32_t staged_bytes;  // of the padded copy of a chunk's input; 0 to read it in place
 };
 
+// Whether each block has three taps, and whether they also lie on neighbouring pixels' words.
+enum Pattern { kAnyTaps, kThreeTaps, kSlidingTaps };
+
 // A window's rows are the output's, over all images. The input is dense.
 //
 // float32 weights are [size_y][size_x][channels padded to `pitch`]. The rest is for bytes, and is
@@ -78,7 +81,7 @@ struct Depthwise {
   Epilogue out;
   void* weights;
   int32_t pitch;
-  int32_t pass_rows, planes, plane_bytes, fold;
+  int32_t pass_rows, planes, plane_bytes, fold, pattern;
   int32_t* rows;     // [plane][slot]: input rows, from the pass's first
   int32_t* starts;   // [pass row][block]: its first tap, and one more entry for the end
   int32_t* taps;     // where a tap's words are in the planes

@@ -1,6 +1,6 @@
-// Depthwise convolution.
+// 8-bit depthwise convolution.
 //
-// Bytes use the same dot products as convolution. A pass first interleaves its input rows into
+// It uses the same dot products as convolution. A pass first interleaves its input rows into
 // planes of words, each word holding one channel of a few rows. A tap is one plane at one kernel
 // column, and one dot product applies it. Two output rows share a pass where their inputs overlap.
 // Python lists the taps of each block of channels, so kernel size, dilation and weights that need
@@ -14,66 +14,127 @@
 namespace armrun {
 namespace {
 
-// One block of channels along one output row.
-struct Strip {
-  const Target& target;
-  const char* words[4];  // of each vector, for the first pixel
-  intptr_t step;         // from a pixel's words to the next's
-  const int32_t* taps;
-  int tap_count;
-  const char* weights;
-  int channel;
-};
-
-// Taps is the strip's tap count, or 0 for any.
-template <int Rows, int Taps>
-AR_NOINLINE void depthwise_tiles(const Strip& strip, int pixel, int tiles, int count) {
-  constexpr int Cols = 4, kWeightBytes = kLanes * kWordRows;
-  const I32* bias =
-      (const I32*)(static_cast<const int32_t*>(strip.target.params.bias) + strip.channel);
-  const intptr_t step = strip.step;
-  const char* const words[4] = {strip.words[0], strip.words[1], strip.words[2], strip.words[3]};
-  for (; tiles; --tiles, pixel += Rows) {
-    I32 tile[Rows][Cols];
-    AR_EACH(r, c) tile[r][c] = load<I32>(bias + c);
-    const auto apply = [&](int tap) __attribute__((always_inline)) {
-      const char* weights = strip.weights + tap * Cols * kWeightBytes;
-      decltype(ByteProduct::load_weights(weights)) w[Cols];
-      AR_UNROLL for (int c = 0; c < Cols; ++c)
-        w[c] = ByteProduct::load_weights(weights + c * kWeightBytes);
-      intptr_t at = strip.taps[tap] + pixel * step;
-      AR_UNROLL for (int r = 0; r < Rows; ++r, at += step) {
-        asm("" : "+r"(at));  // or gcc keeps a pointer for every load, on the stack
-        AR_UNROLL for (int c = 0; c < Cols; ++c) {
-          tile[r][c] = ByteProduct::dot(tile[r][c], load<I32>(words[c] + at), w[c]);
+template <int Pattern, int Rows>
+AR_INLINE void apply_taps(I32 (&tile)[Rows][4], const char* const (&words)[4], intptr_t at,
+                          intptr_t step, const int32_t* taps, int count, const char* weights) {
+  constexpr int kWeightBytes = kLanes * kWordRows;
+  const auto weight = [&](int tap, int c) AR_INLINE_LAMBDA {
+    return ByteProduct::load_weights(weights + (4 * tap + c) * kWeightBytes);
+  };
+  if constexpr (Pattern == kSlidingTaps) {
+    const char* columns[Rows + 2];
+    AR_UNROLL for (int x = 0; x < Rows + 2; ++x) {
+      columns[x] = (x ? columns[x - 1] + step : words[0] + at);
+      asm("" : "+r"(columns[x]));
+    }
+    AR_UNROLL for (int c = 0; c < 4; ++c) {
+      const decltype(weight(0, 0)) w[3] = {weight(0, c), weight(1, c), weight(2, c)};
+      AR_UNROLL for (int x = 0; x < Rows + 2; ++x) {
+        const I32 column = load<I32>(columns[x] + c * kVectorBytes);
+        AR_UNROLL for (int tap = 0; tap < 3; ++tap) {
+          if (x < tap || x - tap >= Rows) continue;
+          tile[x - tap][c] = ByteProduct::dot(tile[x - tap][c], column, w[tap]);
         }
       }
-    };
-    if constexpr (Taps) {
-      AR_UNROLL for (int tap = 0; tap < Taps; ++tap)
-        apply(tap);
-    } else {
-      for (int tap = 0; tap < strip.tap_count; ++tap) apply(tap);
     }
-    finish(tile, strip.target, {pixel, strip.channel, count});
+    return;
+  }
+  const auto apply = [&](int tap) AR_INLINE_LAMBDA {
+    const decltype(weight(0, 0)) w[4] = {weight(tap, 0), weight(tap, 1), weight(tap, 2),
+                                         weight(tap, 3)};
+    intptr_t place = taps[tap] + at;
+    AR_UNROLL for (int r = 0; r < Rows; ++r, place += step) {
+      asm("" : "+r"(place));  // or gcc keeps a pointer for every load, on the stack
+      AR_UNROLL for (int c = 0; c < 4; ++c) {
+        tile[r][c] = ByteProduct::dot(tile[r][c], load<I32>(words[c] + place), w[c]);
+      }
+    }
+  };
+  if constexpr (Pattern == kThreeTaps) {
+    apply(0), apply(1), apply(2);
+  } else {
+    for (int tap = 0; tap < count; ++tap) apply(tap);
   }
 }
 
-template <int Taps, int Rows = kDepthwisePixels>
-AR_INLINE void depthwise_strip(const Strip& strip, int pixel, int pixels, int count) {
-  if (pixels >= Rows) depthwise_tiles<Rows, Taps>(strip, pixel, pixels / Rows, count);
+// The output rows of one pass. Its target counts folded pixels.
+struct Pass {
+  const Depthwise& params;
+  const Target& target;
+  const char* planes;
+  int rows;
+  int64_t row_step;  // of the output
+};
+
+// In each row, `tiles` tiles of Rows folded pixels from `first` on, for the first `channels`.
+template <int Pattern, int Rows>
+AR_NOINLINE void depthwise_tiles(const Pass& pass, int first, int tiles, int channels) {
+  constexpr int Cols = 4;
+  const Depthwise& p = pass.params;
+  const int folded = p.fold * p.image.channels, blocks = (folded + kVectorBytes - 1) / kVectorBytes;
+  const intptr_t step = intptr_t{4} * folded * p.image.stride_x;
+  Target target = pass.target;
+  for (int row = 0; row < pass.rows; ++row, target.output += pass.row_step) {
+    const int32_t* start = p.starts + row * blocks;
+    for (intptr_t channel = 0; channel < channels; channel += kVectorBytes, ++start) {
+      const char* weights =
+          static_cast<const char*>(p.weights) + intptr_t{*start} * kVectorBytes * kWordRows;
+      const I32* bias = (const I32*)(static_cast<const int32_t*>(p.out.bias) + channel);
+      const char* words[4];
+      AR_UNROLL for (int c = 0; c < 4; ++c) {
+        words[c] =
+            pass.planes + (Pattern == kSlidingTaps ? 4 * channel : p.columns[channel / kLanes + c]);
+      }
+      const int count = min<intptr_t>(channels - channel, kVectorBytes);
+      int pixel = first, left = tiles;
+      do {
+        I32 tile[Rows][Cols];
+        AR_EACH(r, c)
+          tile[r][c] = Pattern == kSlidingTaps ? load_anew<I32>(bias + c) : load<I32>(bias + c);
+        apply_taps<Pattern>(tile, words, pixel * step, step, p.taps + *start, start[1] - *start,
+                            weights);
+        finish(tile, target, {pixel, int(channel), count});
+      } while (pixel += Rows, --left);
+    }
+  }
+}
+
+// Covers `pixels` with tiles of two neighbouring heights, as tall as can be.
+template <int Pattern, int Rows = kDepthwisePixels>
+AR_INLINE void depthwise_pixels(const Pass& pass, int pixels, int channels) {
   if constexpr (Rows > 1) {
-    const int rest = pixels % Rows;
-    if (rest) depthwise_strip<Taps, Rows - 1>(strip, pixel + pixels - rest, rest, count);
+    const int tiles = (pixels + Rows - 1) / Rows, tall = pixels - tiles * (Rows - 1);
+    if (tall <= 0) return depthwise_pixels<Pattern, Rows - 1>(pass, pixels, channels);
+    depthwise_tiles<Pattern, Rows>(pass, 0, tall, channels);
+    if (tiles > tall) depthwise_tiles<Pattern, Rows - 1>(pass, tall * Rows, tiles - tall, channels);
+  } else {
+    depthwise_tiles<Pattern, 1>(pass, 0, pixels, channels);
   }
 }
 
-// Fills one plane: the left padding, the rows' words, and the right padding.
-AR_INLINE void fill_plane(const Sliding& in, const char* const (&rows)[kWordRows], char* plane) {
+AR_INLINE void depthwise_pass(const Pass& pass) {
+  const Depthwise& p = pass.params;
+  const int whole = p.image.output_width / p.fold, rest = p.image.output_width % p.fold;
+  const int channels = p.fold * p.image.channels;
+  // With two rows to a word, three taps are too rare to have code of their own.
+  if (kWordRows == 4 && p.pattern == kSlidingTaps) {
+    depthwise_pixels<kWordRows == 4 ? kSlidingTaps : kAnyTaps>(pass, whole, channels);
+  } else if (kWordRows == 4 && p.pattern == kThreeTaps) {
+    depthwise_pixels<kWordRows == 4 ? kThreeTaps : kAnyTaps>(pass, whole, channels);
+  } else {
+    depthwise_pixels<kAnyTaps>(pass, whole, channels);
+  }
+  if (rest) depthwise_tiles<kAnyTaps, 1>(pass, whole, 1, rest * p.image.channels);
+}
+
+// Fills one plane with the rows' words. The padding beside them lasts from pass to pass.
+AR_INLINE void fill_plane(const Sliding& in, const char* const (&rows)[kWordRows], char* plane,
+                          bool is_first) {
   const I32 padding = padding_of<kWidensBytes>(in.zero);
   const int before = min(in.left, in.span), inside = min(in.width, in.span - before);
   const intptr_t bytes = intptr_t{inside} * in.channels;
-  char* to = fill_scratch(plane, intptr_t{4} * before * in.channels, padding);
+  char* to = plane + intptr_t{4} * before * in.channels;
+  if (is_first) fill_scratch(plane, to - plane, padding);
   const auto convert = [&](intptr_t at, auto read) __attribute__((always_inline)) {
     Bytes x[kWordRows];
     I32 words[4];
@@ -86,36 +147,10 @@ AR_INLINE void fill_plane(const Sliding& in, const char* const (&rows)[kWordRows
   intptr_t at = 0;
   for (; at + kVectorBytes <= bytes; at += kVectorBytes) convert(at, load<Bytes>);
   if (at < bytes) convert(at, [&](const char* from) { return load_part<Bytes>(from, bytes - at); });
-  fill_scratch(to + 4 * bytes, intptr_t{4} * (in.span - before - inside) * in.channels, padding);
-}
-
-AR_INLINE void depthwise_row(const Depthwise& p, Target target, const char* planes, int pass_row) {
-  const Sliding& in = p.image;
-  const int channels = p.fold * in.channels, blocks = (channels + kVectorBytes - 1) / kVectorBytes;
-  const int whole = in.output_width / p.fold, rest = in.output_width % p.fold * in.channels;
-  const int32_t* starts = p.starts + pass_row * blocks;
-  const intptr_t step = intptr_t{4} * channels * in.stride_x;
-  target.step *= p.fold;
-  for (int block = 0; block < blocks; ++block) {
-    const int32_t* columns = p.columns + 4 * block;
-    const int first = starts[block], channel = block * kVectorBytes;
-    const Strip strip = {
-        target,
-        {planes + columns[0], planes + columns[1], planes + columns[2], planes + columns[3]},
-        step,
-        p.taps + first,
-        starts[block + 1] - first,
-        static_cast<const char*>(p.weights) + intptr_t{first} * kVectorBytes * kWordRows,
-        channel};
-    const int count = min(channels - channel, kVectorBytes), left = min(rest - channel, count);
-    const int pixels = whole + (left == count);
-    if (kWordRows == 4 && strip.tap_count == 3) {
-      depthwise_strip<kWordRows == 4 ? 3 : 0>(strip, 0, pixels, count);
-    } else {
-      depthwise_strip<0>(strip, 0, pixels, count);
-    }
-    if (left > 0 && left < count) depthwise_tiles<1, 0>(strip, whole, 1, left);
-  }
+  const intptr_t after = intptr_t{4} * (in.span - before - inside) * in.channels;
+  if (is_first || at < bytes)
+    fill_scratch(to + 4 * bytes, is_first ? after : min<intptr_t>(after, 4 * kVectorBytes),
+                 padding);
 }
 
 void depthwise_bytes(const Depthwise& p, Frame& frame, Window window) {
@@ -133,94 +168,16 @@ void depthwise_bytes(const Depthwise& p, Frame& frame, Window window) {
         const bool read = below < extent && source >= 0 && source < in.height;
         rows[r] = read ? input + source * in.row_step : (const char*)p.zeros;
       }
-      fill_plane(in, rows, frame.scratch + intptr_t{plane} * p.plane_bytes);
+      fill_plane(in, rows, frame.scratch + intptr_t{plane} * p.plane_bytes,
+                 row == window.row_begin);
     }
-    for (int i = 0; i < count; ++i, ++row) {
-      const Target target = target_at(p.out, frame, int64_t{row} * in.output_width, image);
-      depthwise_row(p, target, frame.scratch, i);
-      revisit_bytes(target, in.output_width, 0, in.channels);
-    }
-  }
-}
-
-// Rows neighbouring float32 pixels, and Cols vectors of their channels. With a Width above 1, the
-// kernel is that wide and its stride is Stride, so that each input column is loaded only once.
-template <int Rows, int Cols, int Width, int Stride>
-AR_INLINE void depthwise_float_tile(const Depthwise& p, const Target& target, const char* first_row,
-                                    int first_tap, int tap_rows, Place place) {
-  static const float kPadding[Cols * kLanes] = {};
-  const Sliding& in = p.image;
-  const intptr_t pixel_step = in.pixel_step, row_step = in.row_step * in.dilation_y,
-                 pitch = p.pitch;
-  const float* weights = static_cast<const float*>(p.weights) + first_tap * pitch + place.channel;
-  const float* bias = static_cast<const float*>(p.out.bias) + place.channel;
-  const intptr_t left = intptr_t{place.pixel} * in.stride_x - in.left,
-                 apart = Width > 1 ? 1 : in.stride_x;
-  const uintptr_t width = in.width;
-  F32 tile[Rows][Cols];
-  AR_EACH(r, c) tile[r][c] = load<F32>(bias + c * kLanes);
-  for (const char* row = first_row + 4 * place.channel; tap_rows; --tap_rows, row += row_step) {
-    for (int kx = 0; kx < (Width > 1 ? 1 : in.size_x); ++kx, weights += Width * pitch) {
-      F32 w[Width][Cols];
-      AR_UNROLL for (int k = 0; k < Width * Cols; ++k) {
-        w[k / Cols][k % Cols] = load<F32>(weights + k / Cols * pitch + k % Cols * kLanes);
-      }
-      intptr_t x = left + kx * in.dilation_x;
-      uintptr_t address = reinterpret_cast<uintptr_t>(row) + x * pixel_step;
-      AR_UNROLL for (int column = 0; column < (Rows - 1) * Stride + Width; ++column) {
-        asm("" : "+r"(address), "+r"(x));
-        const char* from = uintptr_t(x) < width ? (const char*)address : (const char*)kPadding;
-        asm("" : "+r"(from));  // a conditional move, not a branch
-        AR_UNROLL for (int c = 0; c < Cols; ++c) {
-          const F32 value =
-              Cols > 1 ? load<F32>(from + c * kVectorBytes) : load_part<F32>(from, 4 * place.count);
-          AR_UNROLL for (int r = 0; r < Rows; ++r) {
-            const int k = column - r * Stride;
-            if (k >= 0 && k < Width) tile[r][c] = fma(value, w[k][c], tile[r][c]);
-          }
-        }
-        x += apart, address += apart * pixel_step;
-      }
-    }
-  }
-  finish(tile, target, place);
-}
-
-template <int Rows, int Width, int Stride>
-void depthwise_float_rows(const Depthwise& p, Frame& frame, Window window) {
-  const Sliding& in = p.image;
-  for (int row = window.row_begin; row < window.row_end; ++row) {
-    const int image = row / in.output_height, top = row % in.output_height * in.stride_y - in.top;
-    const auto taps_above = [&](int y) {
-      return min((max(y - top, 0) + in.dilation_y - 1) / in.dilation_y, in.size_y);
-    };
-    const int first = taps_above(0), taps = taps_above(in.height) - first;
-    const char* input = at(frame, in.input) + image * in.image_step;
-    if (taps) input += (top + first * in.dilation_y) * in.row_step;
     const Target target = target_at(p.out, frame, int64_t{row} * in.output_width, image);
-    for (int x = 0; x < in.output_width; x += Rows) {
-      x = min(x, in.output_width - Rows);  // the last tile overlaps the one before
-      int channel = 0;
-      for (; channel + 2 * kLanes <= in.channels; channel += 2 * kLanes) {
-        depthwise_float_tile<Rows, 2, Width, Stride>(p, target, input, first * in.size_x, taps,
-                                                     {x, channel, 2 * kLanes});
-      }
-      for (; channel < in.channels; channel += kLanes) {
-        depthwise_float_tile<Rows, 1, Width, Stride>(
-            p, target, input, first * in.size_x, taps,
-            {x, channel, min(in.channels - channel, kLanes)});
-      }
-    }
+    Target folded = target;
+    folded.step *= p.fold;
+    depthwise_pass({p, folded, frame.scratch, count, in.output_width * target.step});
+    revisit_bytes(target, count * in.output_width, 0, in.channels);
+    row += count;
   }
-}
-
-void depthwise_floats(const Depthwise& p, Frame& frame, Window window) {
-  const Sliding& in = p.image;
-  const int slides = in.size_x == 3 && in.dilation_x == 1 ? in.stride_x : 0;
-  if (in.output_width < 4) return depthwise_float_rows<1, 1, 1>(p, frame, window);
-  if (slides == 1) return depthwise_float_rows<4, 3, 1>(p, frame, window);
-  if (slides == 2) return depthwise_float_rows<4, 3, 2>(p, frame, window);
-  depthwise_float_rows<4, 1, 1>(p, frame, window);
 }
 
 }  // namespace

@@ -98,7 +98,7 @@ AR_INLINE void finish_hybrid(I32 (&sums)[Rows][Cols], const Target& target, Plac
     const int group = (place.pixel + r) & -e.scales_per_pixel, channel = place.channel + c * kLanes;
     const I32 centred = sums[r][c] - target.input_zeros[group] * load<I32>(e.weight_sums + channel);
     const F32 scales = target.input_scales[group] * load<F32>(e.scales + channel);
-    tile[r][c] = to_float(centred) * scales + load<F32>(e.hybrid_bias + channel);
+    tile[r][c] = to_float(centred) * scales + load<F32>(e.offsets + channel);
     asm("" ::: "memory");  // or gcc holds all the constants in registers, and spills the tile
   }
   finish(tile, target, place);
@@ -134,19 +134,20 @@ AR_INLINE void finish_bytes(I32 (&tile)[Rows][Cols], const Target& target, Place
   const int64_t step = target.step;
   char* to = target.output + place.pixel * step + place.channel;
   F32 scales[4];
+  const float* offsets[4];
   AR_UNROLL for (int v = 0; v < 4; ++v) {
-    scales[v] = load<F32>(target.params.scales + place.channel + min(v % kEach, Cols - 1) * kLanes);
+    const int column = min(v % kEach, Cols - 1) * kLanes;
+    scales[v] = load<F32>(target.params.scales + place.channel + column);
+    offsets[v] = kPlainBias && Plain ? target.params.offsets + place.channel + column : nullptr;
   }
   AR_UNROLL for (int r = 0; r < Rows; r += kShare) {
     I32 x[4];
-    AR_UNROLL for (int v = 0; v < 4; ++v) {
+    AR_UNROLL for (int v = 0; v < 4; ++v)
       x[v] = tile[min(r + v / kEach, Rows - 1)][min(v % kEach, Cols - 1)];
-      if (!Plain) x[v] = round_to_int(to_float(x[v]) * scales[v]);
-    }
     const union {
       Bytes whole;
       Vector<Byte, kVectorBytes / kShare> rows[kShare];
-    } bytes = {Plain ? requantize_plain(x, scales, limits) : narrow(x, limits)};
+    } bytes = {Plain ? requantize_plain(x, scales, offsets) : requantize(x, scales, limits)};
     AR_UNROLL for (int i = 0; i < kShare; ++i, to += step) {
       if (r + i >= Rows) continue;
       if (Whole && Cols != 3) {

@@ -1,6 +1,7 @@
 // The kernels that are made of dot products, built once for each level.
 #include "conv.h"
 #include "depthwise.h"
+#include "depthwise_float.h"
 #include "peak.h"
 #include "winograd.h"
 

@@ -26,6 +26,10 @@ AR_INLINE char* copy_to_scratch(char* to, const char* from, int64_t bytes) {
     Widens ? store(to, widen_bytes(from)) : store(to, load<U8>(from));
   };
   int64_t i = 0;
+  for (; i + 4 * kStep <= bytes; i += 4 * kStep) {
+    AR_UNROLL for (int k = 0; k < 4 * kStep; k += kStep)
+      move(to + kGrowth * (i + k), from + i + k);
+  }
   for (; i + kStep <= bytes; i += kStep) move(to + kGrowth * i, from + i);
   if (i < bytes && i) {
     move(to + kGrowth * (bytes - kStep), from + bytes - kStep);

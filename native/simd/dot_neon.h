@@ -1,8 +1,14 @@
 // The operations of dot.h for NEON: plain, with dot products, and with i8mm.
 #pragma once
 
-constexpr int kTileVectors = 4, kWordRows = 4, kDepthwisePixels = 4;
-constexpr int kPlainBias = 0x4b400000;  // the bits of 1.5 * 2^23
+constexpr int kTileVectors = 4, kWordRows = 4, kDepthwisePixels = 5, kFloatDepthwisePixels = 7;
+constexpr int kPlainBias = 0x4b000000;  // the bits of 2^23
+
+// Copying a register takes a turn in the vector pipes, and loading it again does not.
+template <typename V>
+AR_INLINE V load_anew(const void* from) {
+  return *static_cast<const volatile V*>(from);
+}
 
 // Multiplies by lane, so one load from a pixel serves four steps.
 template <typename Product>
@@ -152,16 +158,31 @@ AR_INLINE Bytes narrow(const I32 (&values)[4], const ByteLimits& limits) {
   return vminq_s8(vmaxq_s8(bytes, limits.low), limits.high);
 }
 
-// Conversions and narrowing run on one pipe at half rate, so this does without most of them. Near
-// 1.5 * 2^23 a float's bits count in whole numbers, which makes adding it a conversion. The bias
-// has brought those bits in. It needs |sum| < 2^22, results within int16, an even zero point (so
-// that ties stay even) and no clamp but the type's.
+// Conversions run on one pipe at half rate. Near this number a float's bits count in whole numbers,
+// so adding it rounds to an integer, and either pipe does that.
+constexpr int32_t kRoundingBits = 0x4b400000;  // 1.5 * 2^23
+
+AR_INLINE Bytes requantize(const I32 (&sums)[4], const F32 (&scales)[4], const ByteLimits& limits) {
+  const I32 magic = splat<I32>(kRoundingBits);
+  const I32 origin = magic - vmovl_s16(vget_low_s16(limits.zero_point));
+  I32 x[4];
+  AR_UNROLL for (int v = 0; v < 4; ++v) {
+    x[v] = vqsubq_s32((I32)(to_float(sums[v]) * scales[v] + (F32)magic), origin);
+  }
+  const I16 first = vqmovn_high_s32(vqmovn_s32(x[0]), x[1]);
+  const I16 second = vqmovn_high_s32(vqmovn_s32(x[2]), x[3]);
+  return clamp<I8>(vqmovn_high_s16(vqmovn_s16(first), second), limits.low, limits.high);
+}
+
+// The bias has brought in the bits of 2^23, so that a sum from 0 to 2^23 reads as the float
+// 2^23 + sum. Each offset is -2^23 * scale, and the fused product is then exactly sum * scale. A
+// negative sum comes out wrong but negative, and is clamped. Results must fit int16.
 AR_INLINE Bytes requantize_plain(const I32 (&sums)[4], const F32 (&scales)[4],
-                                 const ByteLimits& limits) {
-  const F32 magic = (F32)splat<I32>(kPlainBias);
-  const F32 shifted = (F32)((I32)magic + vmovl_s16(vget_low_s16(limits.zero_point)));
+                                 const float* const (&offsets)[4]) {
+  const F32 magic = (F32)splat<I32>(kRoundingBits - 128);
   I16 x[4];
-  AR_UNROLL for (int v = 0; v < 4; ++v)
-    x[v] = (I16)(((F32)sums[v] - magic) * scales[v] + shifted);
+  AR_UNROLL for (int v = 0; v < 4; ++v) {
+    x[v] = (I16)(fma((F32)sums[v], scales[v], load_anew<F32>(offsets[v])) + magic);
+  }
   return vqmovn_high_s16(vqmovn_s16(vuzp1q_s16(x[0], x[1])), vuzp1q_s16(x[2], x[3]));
 }

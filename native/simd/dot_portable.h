@@ -1,7 +1,8 @@
 // The operations of dot.h without intrinsics. Bytes are widened to int16, which holds a product.
 #pragma once
 
-constexpr int kTileVectors = 2, kWordRows = 2, kDepthwisePixels = 2, kPlainBias = 0;
+constexpr int kTileVectors = 2, kWordRows = 2, kDepthwisePixels = 2, kFloatDepthwisePixels = 2,
+              kPlainBias = 0;
 constexpr bool kPairsOverflow = false;
 
 struct FloatProduct : BroadcastingFloats<FloatProduct> {
@@ -49,9 +50,8 @@ AR_INLINE Bytes narrow(const I32 (&values)[4], const ByteLimits& limits) {
 }
 
 AR_INLINE Bytes requantize_plain(const I32 (&sums)[4], const F32 (&scales)[4],
-                                 const ByteLimits& limits) {
-  I32 values[4];
-  AR_UNROLL for (int v = 0; v < 4; ++v)
-    values[v] = round_to_int(to_float(sums[v]) * scales[v]);
-  return narrow(values, limits);
+                                 const float* const (&)[4]) {
+  constexpr Byte kLowest = Byte(-1) > 0 ? 0 : -128;
+  const Bytes low = splat<Bytes>(kLowest);
+  return requantize(sums, scales, {splat<I16>(int16_t{kLowest}), low, ~low});
 }

@@ -6,7 +6,7 @@
 #define AR_MM(name) _mm512_##name
 using Integers = __m512i;
 using HalfIntegers = __m256i;
-constexpr int kTileVectors = 4, kDepthwisePixels = 4;
+constexpr int kTileVectors = 4, kDepthwisePixels = 5, kFloatDepthwisePixels = 7;
 constexpr int tile_rows(int vectors) { return vectors == 4 ? 6 : 8; }
 
 AR_INLINE Integers deal_words(Integers x) {
@@ -25,7 +25,7 @@ AR_INLINE I32 pair_sums(I32 a, I32 b) {
 #define AR_MM(name) _mm256_##name
 using Integers = __m256i;
 using HalfIntegers = __m128i;
-constexpr int kTileVectors = 2, kDepthwisePixels = 2;
+constexpr int kTileVectors = 2, kDepthwisePixels = 3, kFloatDepthwisePixels = 4;
 constexpr int tile_rows(int vectors) { return vectors == 2 ? 6 : 8; }
 
 AR_INLINE Integers deal_words(Integers x) {
@@ -103,8 +103,8 @@ AR_INLINE Bytes narrow(const I32 (&values)[4], const ByteLimits& limits) {
   return (Bytes)gather_words(AR_MM(min_epu8)(bytes, (Integers)limits.high));
 }
 
-// For a zero point of 0 and no clamp but the type's.
-AR_INLINE Bytes requantize_plain(const I32 (&sums)[4], const F32 (&scales)[4], const ByteLimits&) {
+AR_INLINE Bytes requantize_plain(const I32 (&sums)[4], const F32 (&scales)[4],
+                                 const float* const (&)[4]) {
   I32 x[4];
   AR_UNROLL for (int v = 0; v < 4; ++v)
     x[v] = round_to_int(to_float(sums[v]) * scales[v]);

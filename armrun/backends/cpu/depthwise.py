@@ -82,6 +82,10 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
         rest = rest - parts[-1]
     taps = np.concatenate(parts, axis=2).astype(INT8)
     used = taps.any(axis=(3, 4, 5))
+    if taps.shape[2] == 3:
+        used[...] = True
+        slides = size_x == 3 and fold == geometry.stride[1] == geometry.dilation[1] == 1
+        params.pattern = native.enum("kSlidingTaps" if slides else "kThreeTaps")
     taps = taps[used]
     if traits.byte_run < slots:
         taps = taps.reshape(-1, 4, lanes, 2, 2).swapaxes(2, 3)

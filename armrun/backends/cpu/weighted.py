@@ -94,7 +94,7 @@ def epilogue(
         out.ending, out.scales_per_pixel = native.enum("kHybrid"), scales_per_pixel(step)
         out.input_scales = context.ref(step.input_scales)
         out.input_zeros = context.ref(step.input_zeros)
-        out.bias, out.hybrid_bias = per_channel(0, INT32), per_channel(bias, FLOAT32)
+        out.bias, out.offsets = per_channel(0, INT32), per_channel(bias, FLOAT32)
         out.scales = per_channel(step.weight_scales, FLOAT32)
         out.weight_sums = per_channel(sums, INT32)
         return out
@@ -106,6 +106,8 @@ def epilogue(
     if stage := step.requantization:
         out.zero_point, out.low, out.high = stage.zero_point, stage.low, stage.high
         out.scales = per_channel(stage.scales, FLOAT32)
+        if ending == "kPlainBytes" and context.traits.plain_bias:
+            out.offsets = per_channel(stage.scales * -(2.0**23), FLOAT32)
         out.multipliers = per_channel(stage.multipliers, INT32)
         out.exponents = per_channel(stage.exponents, INT32)
         out.mix, out.table = mix_params(step.mix), context.keep(step.table)
@@ -127,15 +129,17 @@ def _ending(step: Weighted, context: Context, weights: Array, zero: int) -> str:
     scales = np.abs(stage.scales)
     if not scales.max() < 1 and not np.all((weights.shape[1] * 2**16 + abs(bias)) * scales < 2**30):
         return "kLargeBytes"
-    if stage.high - stage.low != 255:
+    if stage.high - stage.low != 255 or stage.zero_point != stage.low:
         return "kBytes"
     if not context.traits.plain_bias:
-        return "kBytes" if stage.zero_point else "kPlainBytes"
-    if stage.zero_point % 2 or weights.shape[1] > 2048:
+        return "kPlainBytes"
+    if weights.shape[1] > 2048 or not stage.scales.min() > 2**-100:
         return "kBytes"
     centred = weights - np.int16(zero)
-    ups = np.maximum(centred, 0).sum(axis=1, dtype=INT32)
-    downs = centred.sum(axis=1, dtype=INT32) - ups
+    ups = np.maximum(centred, 0).sum(axis=1, dtype=np.int64)
+    downs = centred.sum(axis=1, dtype=np.int64) - ups
     low, high = -128 - step.input_zero, 127 - step.input_zero
-    reach = np.maximum(ups * high + downs * low + bias, -(ups * low + downs * high + bias))
-    return "kPlainBytes" if np.all((reach < 2**22) & (reach * scales < 32000)) else "kBytes"
+    most, least = ups * high + downs * low + bias, ups * low + downs * high + bias
+    reach = np.maximum(most, np.minimum(-least / 2, 2**23))
+    fits = (most < 2**23) & (least > -(2**30)) & (reach * scales < 32000)
+    return "kPlainBytes" if np.all(fits) else "kBytes"
