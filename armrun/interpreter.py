@@ -161,8 +161,8 @@ class _Subgraph:
         assert self.network
         record = Record(every_layer=True)
         outputs = self.network.observe(inputs, record)
-        found = [(tensor, tensor.data) for tensor in self.network.plan().stage.folded]
-        found += [pair for layer, got in record.layer_outputs for pair in zip(layer.outputs, got)]
+        found = [pair for layer, got in record.layer_outputs for pair in zip(layer.outputs, got)]
+        found += [(tensor, tensor.data) for tensor in self.network.plan().stage.folded]
         own = {(tensor.index, tensor.name) for tensor in self.graph.tensors}
         self.arrays |= {t.index: array for t, array in found if (t.index, t.name) in own}
         return outputs

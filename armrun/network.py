@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from numbers import Integral
@@ -26,6 +26,9 @@ from armrun.ops.specialize import placeholder
 from armrun.ops.unknown import check_operators
 
 Shapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int]]  # in order, or some by name
+# The last run's count of inputs, each one's (position, shape, dtype), and what ran them.
+Steady = tuple[int, Sequence[tuple[int, Shape, DType]], Any]
+UNSTEADY: Steady = (-1, (), None)
 _recording = profiler.current.get
 
 
@@ -69,6 +72,10 @@ class Network:
 
     inputs: list[Tensor]
     outputs: list[Tensor]
+    model: Model
+    options: Options
+    _names: list[str]
+    _runner: Runner
 
     def __init__(
         self,
@@ -99,7 +106,7 @@ class Network:
 
     def _enter(self, signature: str | None, shapes: Shapes | None) -> None:
         self.signature = signature
-        self._steady: tuple[Sequence[tuple[Shape, DType]], Any] = ((), None)
+        self._steady = UNSTEADY
         with located(self.model.name):
             self.graph, self.inputs, self.outputs = entry_point(self.model, signature)
             if self._names != ["litert"]:
@@ -113,7 +120,8 @@ class Network:
             if shapes or not any(tensor.shape_signature for tensor in self.inputs):
                 raise
             return
-        self._runner.instance(plan)
+        with located(self.model.name), self._runner.lock:
+            self._runner.instance(plan)
         if not plan.deferred and self._names != ["litert"]:
             for tensor, static in zip(self.outputs, plan.graph.outputs):
                 tensor.shape = static.shape
@@ -123,14 +131,20 @@ class Network:
 
         It takes any shapes that the model allows, and compiles for them on first use.
         """
-        expected, run = self._steady
-        if run and len(inputs) == len(expected) and not _recording():
-            for array, (shape, dtype) in zip(inputs, expected):
-                if type(array) is not ndarray or array.shape != shape or array.dtype != dtype:
+        # The smallest models take a microsecond, and `zip` alone would add a tenth to that.
+        count, expected, run = self._steady
+        if len(inputs) == count and not _recording():
+            for at, shape, dtype in expected:
+                array = inputs[at]
+                if type(array) is not ndarray or array.shape != shape or array.dtype is not dtype:
                     break
             else:
-                with self._runner.lock:
-                    return run(inputs)
+                try:
+                    with self._runner.lock:
+                        return run(inputs)
+                except Exception:
+                    with located(self.model.name):  # entered late, to cost nothing otherwise
+                        raise
         if _recording():
             return self.profile(*inputs)[0]
         return self.observe(inputs, None)
@@ -176,9 +190,9 @@ class Network:
                 outputs = self._runner.run(self.graph, arrays, record)
                 if record is None:
                     plan = self._runner.planner.plan(self.graph, [array.shape for array in arrays])
-                    run: Callable[..., Any] = self._runner.instance(plan).run
-                    expected = [(array.shape, array.dtype) for array in arrays]
-                    self._steady = (expected, None if plan.stage.rest else run)
+                    expected = [(at, array.shape, array.dtype) for at, array in enumerate(arrays)]
+                    steady = len(arrays), expected, self._runner.instance(plan).run
+                    self._steady = UNSTEADY if plan.stage.rest else steady
         return outputs
 
     def _checked(self, inputs: Sequence[Any]) -> list[Array]:
@@ -200,7 +214,7 @@ class Network:
         """A checked shape for each input."""
         names = [tensor.name for tensor in self.inputs]
         if not shapes or isinstance(shapes, Mapping):
-            named = dict(shapes or {})
+            named = shapes if isinstance(shapes, Mapping) else {}
             for name in named:
                 require(name in names, f"it has no input {name!r}; its inputs are {self.inputs}")
             shapes = [named.get(tensor.name, tensor.shape) for tensor in self.inputs]
@@ -234,7 +248,8 @@ class Network:
     def state(self) -> dict[str, Array]:
         """LSTM state and variables by name. These are the live arrays: writing to one sets it."""
         require(self._names != ["litert"], "the backend litert does not show its state")
-        read = (tensor for layer in self.plan().graph.layers for tensor in layer.given_inputs)
+        read = [tensor for layer in self.plan().graph.layers for tensor in layer.given_inputs]
+        read += self._runner.state  # those of later stages and other signatures
         named: dict[str, Array] = {}
         for tensor in dict.fromkeys(tensor for tensor in read if tensor.is_variable):
             name = f"{tensor.name}#{len(named)}" if tensor.name in named else tensor.name
@@ -253,7 +268,7 @@ class Network:
     def clone(self) -> Network:
         """A network with fresh state that shares the packed weights and can run alongside."""
         twin = copy.copy(self)
-        twin._runner, twin._steady = Runner(self._runner.planner), ((), None)
+        twin._runner, twin._steady = Runner(self._runner.planner), UNSTEADY
         return twin
 
     def with_signature(self, signature: str | None, shapes: Shapes | None = None) -> Network:
@@ -272,6 +287,8 @@ class Network:
         model = self.model
         source = model if model.content is None else (bytes(model.content), model.name)
         options = {**vars(self.options), "signature": self.signature}
+        if any(a.shape != b.shape for a, b in zip(self.inputs, self.graph.inputs)):
+            options["shapes"] = [tensor.shape for tensor in self.inputs]
         return _unpickle, (source, self._names, options)
 
     def __repr__(self) -> str:

@@ -65,6 +65,11 @@ def test_a_copy_has_the_options_and_fresh_state(copy, is_file, backend, tmp_path
     assert_array_equal(network.run(*inputs)[0], first[1])
 
 
+def test_a_pickle_keeps_the_shapes():
+    network = Network(classifier()[0], shapes={"image": (2, 5, 5, 3)})
+    assert pickle.loads(pickle.dumps(network)).outputs[0].shape == (2, 5)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_child_that_is_forked_during_a_run_can_run():
     network, stop = Network(classifier()[0], threads=2), threading.Event()

@@ -28,9 +28,8 @@ def running_sum():
 def test_support_is_answered_without_running(monkeypatch):
     monkeypatch.setattr("armrun.backends.cpu.program.CpuProgram.instantiate", None)
     assert pooling().refusal("CpuAcc") is None
-    weights = Operand((4, 8), np.int8, scale=0.1)
-    dense = Workload("fully_connected", Operand((1, 8), np.int8, scale=0.1), weights)
-    assert "constant" in dense.refusal("neon") and dense.refusal("ref") is None
+    cast = Workload("cast", Operand((4,), np.float64), output=Operand(dtype=np.int32))
+    assert "float64" in cast.refusal("neon") and cast.refusal("ref") is None
 
 
 @pytest.mark.parametrize("backend", ["neon", "ref"])

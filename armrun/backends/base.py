@@ -111,5 +111,5 @@ class Backend(ABC):
     def compile(self, graph: Graph) -> Program:
         """Raises `Unsupported` if there is a layer that it refuses.
 
-        A layer whose operator `counts_outputs` must be last. Its outputs come back trimmed.
+        A layer whose operator `counts_outputs` must be last. Its first output comes back trimmed.
         """
