@@ -51,6 +51,8 @@ class Activated(Binary):
         result = super().lower(build, layer, a, b)
         if self.activation == "none" or self.is_quantized(layer):
             return result
+        if a.dtype != a.lane:  # it wraps before it is clamped
+            result = build.store(result, a.dtype)
         return result.clamp(*rounding.activation_range(self.activation, layer.output))
 
 
@@ -160,6 +162,8 @@ class Div(Activated):
     """Quantized, it multiplies by the divisor's reciprocal, with both normalised to 32 bits."""
 
     activation: str = activation_option()
+
+    takes_every_value = False
 
     def plain(self, a: Array, b: Array) -> Array:
         return a / b if a.dtype.kind == "f" else (a - np.fmod(a, _nonzero(b))) // b

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -59,13 +60,14 @@ def integers(tensor: Tensor, count: int | None = None) -> list[int]:
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    if len(set(shapes)) == 1:
-        return shapes[0]
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(str(list(shape)) for shape in shapes)
-        raise Error(f"shapes {listed} do not broadcast") from None
+    result: list[int] = []
+    for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
+        distinct = set(sizes) - {1} or {1}
+        if len(distinct) > 1:
+            listed = " and ".join(str(list(shape)) for shape in shapes)
+            raise Error(f"shapes {listed} do not broadcast")
+        result += distinct
+    return tuple(reversed(result))
 
 
 def replaced(shape: Shape, axis: int, *sizes: int) -> Shape:

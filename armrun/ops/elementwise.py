@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +12,7 @@ from armrun.compiler.values import Value, View, table
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ops.base import Operator, check_type, operator
 from armrun.ops.checks import broadcast, check_same_type, check_scale, is_scaled
+from armrun.ops.fixed_point import interpolated
 from armrun.ops.rounding import away, saturate
 
 FLOATS: tuple[Any, ...] = (np.float32, np.float16)
@@ -94,11 +94,25 @@ class Unary(Elementwise):
     def quantized(self, layer: Layer, x: Array) -> Array:
         source, output = layer.input(), layer.output
         if source.dtype == np.int16 and self.interpolates:
-            return _interpolated(
-                partial(self.sampled, layer), x + source.zero_point, source, output
-            )
+            return self._interpolated(layer)[x + source.zero_point + 32768] - output.zero_point
         real = self.sampled(layer, x.astype(np.float32) * np.float32(source.scale))
         return away(real * (1 / np.float32(output.scale)))
+
+    def _interpolated(self, layer: Layer) -> Array:
+        """The stored output for every int16 input. TFLite samples these in float32."""
+        ends = np.array([-32768, 32767], np.float32)
+        (low, high), (bottom, top) = (
+            (ends - tensor.zero_point) * np.float32(tensor.scale)
+            for tensor in (layer.input(), layer.output)
+        )
+        step, gain = (high - low) / np.float32(512), np.float32(65536) / (top - bottom)
+
+        def sample(places: Array) -> Array:
+            whole, half = np.divmod(places.astype(np.float32), 1)
+            values = self.sampled(layer, low + whole * step + half * step) * gain
+            return values.clip(-1e30, 1e30)
+
+        return interpolated(sample, 0, 512, 1)
 
     def reference(self, layer: Layer, x: Array) -> Array:
         return self.compute(layer, x)
@@ -109,27 +123,11 @@ class Unary(Elementwise):
         return self.expression(x)
 
 
-def _interpolated(function: Callable[..., Any], x: Array, source: Tensor, output: Tensor) -> Array:
-    """Linear between 513 samples, each moved by half the error at its interval's middle."""
-    ends = np.array([-32768, 32767], np.float32)
-    low, high = (ends - source.zero_point) * np.float32(source.scale)
-    bottom, top = (ends - output.zero_point) * np.float32(output.scale)
-    step, gain = (high - low) / np.float32(512), np.float32(65536) / (top - bottom)
-    points = low + np.arange(513, dtype=np.float32) * step
-    values, middles = (function(at) * gain for at in (points, points[:-1] + step / np.float32(2)))
-    samples = away(values[:-1])
-    error = away((values[1:] + samples) / 2) - away(middles)
-    last = away(function(np.array([high])) * gain)
-    knots = saturate(np.append(samples - np.nan_to_num(away(error / 2)), last), np.int16)
-    index = 256 + (x >> 7)
-    slope = (knots[index + 1] - knots[index]).astype(np.int64)
-    return knots[index] + ((slope * (x & 127) + 64) >> 7) - output.zero_point
-
-
 class Binary(Elementwise):
     """A subclass with scaled types also defines lower_quantized(build, layer, a, b)."""
 
     lower_quantized: Callable[..., Any]
+    takes_every_value: ClassVar[bool] = True  # so that a constant operand leaves a table
 
     def reference(self, layer: Layer, a: Array, b: Array) -> Array:
         return self.compute(layer, a, b)
@@ -137,7 +135,7 @@ class Binary(Elementwise):
     def lower(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
         if not self.is_quantized(layer):
             return self.expression(a, b)
-        if a.dtype.itemsize == 1 and layer.output.dtype != bool:
+        if a.dtype.itemsize == 1 and layer.output.dtype != bool and self.takes_every_value:
             shape = layer.output.shape
             if b.size == 1 and (right := b.data) is not None:
                 x = build.reshape(a, shape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -77,7 +78,7 @@ class Concatenation(Mover):
                 return x
             return build.store(value, x.dtype)
 
-        views = [converted(x if x.rank else x[None], part) for x, part in zip(parts, layer.inputs)]
+        views = list(map(converted, (x if x.rank else x[None] for x in parts), layer.given_inputs))
         return views[0] if len(views) == 1 else build.concatenate(views, self.axis)
 
 
@@ -225,7 +226,7 @@ class MirrorPad(Mover):
         return _padded_shape(x, paddings)
 
     def reference(self, layer: Layer, x: Array, paddings: Array) -> Array:
-        mode = "reflect" if self.mode == "reflect" else "symmetric"
+        mode: Any = self.mode
         return np.pad(x, paddings.reshape(-1, 2), mode) if x.ndim else x
 
     def lower(self, build: Builder, layer: Layer, x: View, paddings: View) -> View:

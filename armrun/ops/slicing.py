@@ -34,7 +34,7 @@ class Slice(Mover):
         return tuple(part.stop - part.start for part in _box(x.shape, begins, sizes))
 
     def reference(self, layer: Layer, x: Array, begin: Array, size: Array) -> Array:
-        return x[(*_box(x.shape, begin.ravel().tolist(), size.ravel().tolist()), ...)]
+        return x[_box(x.shape, begin.ravel().tolist(), size.ravel().tolist())]
 
     def lower(self, build: Builder, layer: Layer, x: View, begin: View, size: View) -> View:
         shape = layer.output.shape

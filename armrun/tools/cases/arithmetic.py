@@ -53,6 +53,7 @@ for name in ("ADD", "SUB", "MUL"):
 
 CASES += [
     case("ADD", *(f32(*shape) for shape in DEEP), oracle="builtin"),
+    case("ADD", i8(99, scale=None), i8(99, scale=None), activation="relu", oracle=None),
     case("ADD", f16(37), f16(37), tolerance=1e-3),
     case("ADD", i16(99, scale=2**-12), i16(99, scale=2**-14)),
     case("SUB", i16(99, scale=2**-14), i16(99, scale=2**-12), out=i16(scale=2**-12)),
@@ -65,6 +66,7 @@ CASES += [
     case("DIV", given(MIXED_SIGNS), given(DIVISORS)),
     case("DIV", u8(40, 1, low=129), u8(40, zero=10, low=11), out=u8(scale=0.02, zero=9)),
     case("DIV", i8(40, 1, low=1), i8(40, high=-1), out=i8(scale=0.05, zero=100)),
+    case("DIV", const(i8(values=90)), i8(40, low=1)),
     case("DIV", i16(99), i16(99, low=1000), out=i16(scale=0.001)),
     case("SQUARED_DIFFERENCE", f32(3, 17), f32(3, 1)),
     case("SQUARED_DIFFERENCE", i32(19), i32(19)),
@@ -82,7 +84,7 @@ CASES += [
     case("BITWISE_XOR", u8(40, scale=None), u8(40, scale=None)),
     case("RIGHT_SHIFT", i32(40, low=-(2**30), high=2**30), i32(40, low=-2, high=40)),
     case("RIGHT_SHIFT", i8(40, scale=None), i8(40, scale=None, low=0, high=9)),
-    case("RIGHT_SHIFT", given(np.uint32([2**32 - 1, 9])), given(np.uint32([4, 1]))),
+    case("RIGHT_SHIFT", *map(given, np.array([[2**32 - 1, 9], [4, 1]], np.uint32))),
     case("ADD_N", *[f32(2, 19)] * 3),
     case("ADD_N", *[i32(7)] * 12),
 ]

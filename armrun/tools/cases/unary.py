@@ -103,7 +103,7 @@ CASES += [
     case("CAST", f32(values=[-1e30, 1e30, np.nan]), out=i64(), oracle=None),
     case("CAST", i64(values=[2**32, 2**40 + 5, -1]), out=i32()),
     case("CAST", i64(values=[2**32, 0, -1]), out=boolean()),
-    case("CAST", given(np.uint32([0, 2**32 - 1])), out=f32()),
+    case("CAST", given(np.array([0, 2**32 - 1], np.uint32)), out=f32()),
     case("CAST", boolean(35), out=i32()),
     case("BITCAST", f32(2, 3), out=i32()),
     case("BITCAST", i32(2, 3), out=u8(scale=None), tolerance=0),
