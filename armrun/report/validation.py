@@ -81,16 +81,9 @@ def cases_parts(tallies: Sequence[Tally], against: str) -> list[Any]:
         parts.append("Time ran out before some cases were reached; --all runs them all.")
     operators = {operator for tally in tallies for operator in tally.passed}
     checks = sum(tally.passed.total() for tally in tallies)
-    agreed = (
-        f"{plural(checks, 'check')} of {plural(len(operators), 'operator')} agree with {against}"
-    )
-    return [
-        *parts,
-        verdict(
-            all(tally.is_good for tally in tallies),
-            f"{len(failures)} differ; " * bool(failures) + agreed,
-        ),
-    ]
+    text = f"{plural(checks, 'check')} of {plural(len(operators), 'operator')} agree with {against}"
+    text += f", and {len(failures)} do not" if failures else ""
+    return [*parts, verdict(all(tally.is_good for tally in tallies), text)]
 
 
 def cases_document(tallies: Sequence[Tally]) -> list[dict[str, Any]]:

@@ -23,9 +23,9 @@ from armrun.tools.answers import DETECTOR
 from armrun.tools.deviation import Deviation
 from armrun.tools.tracing import Run
 
-# A layer's largest error in floats, as a share of its largest value. A hybrid layer rounds its
-# input to 8 bits, so a difference in a float's last bit can grow to a whole step.
-LAYER_TOLERANCE = 1e-4
+# A layer's largest error in floats, as a share of its largest value; Winograd's method needs the
+# most. A hybrid recurrent layer rounds its state to 8 bits, so a last bit can grow to a whole step.
+LAYER_TOLERANCE = 5e-4
 HYBRID_TOLERANCE = 2e-2
 TERM_TOLERANCE = 1e-6  # on top for a sum, as a share of its largest term
 SUMS = ("MEAN", "SUM", "CUMSUM", "ADD_N", "AVERAGE_POOL_2D")
@@ -118,7 +118,8 @@ def _check_alone(check: LayerCheck, layer: Layer, expected: Run, network: Networ
     for tensor, own, got, want in zip(layer.outputs, check.own, outputs, wanted):
         own.add(to_real(tensor, got), to_real(tensor, want))
         if own.steps is None:
-            share = HYBRID_TOLERANCE if _is_quantized([layer]) else LAYER_TOLERANCE
+            is_recurrent = has_state or layer.operator.name in ("WHILE", "IF")
+            share = HYBRID_TOLERANCE if is_recurrent and _is_quantized([layer]) else LAYER_TOLERANCE
             check.passed &= own.worst <= share * own.peak + _rounding_of_sums(layer, arrays)
         else:
             check.passed &= own.steps <= (tensor.is_quantized and not network.options.exact)
