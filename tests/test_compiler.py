@@ -66,6 +66,8 @@ class Machine:
     def result(self, step):
         if isinstance(step, p.Conv):
             return self.conv(step)
+        if isinstance(step, p.Reduce):
+            return self.array(step.input).sum(1).reshape(step.output.shape) * step.scale
         if isinstance(step, p.Blend):
             return self.evaluate(step.mix.expression(step.a, step.b))
         if isinstance(step, p.Lookup):
@@ -153,6 +155,7 @@ RELU, RESIDUAL = (lambda y, x: y.clamp(0, 60)), (lambda y, x: x + y)
         (chain(lambda y, x: y + y), "Conv Map"),
         (chain(lambda y, x: y * CHANNELS[:4, None]), "Conv Map"),
         (spelled_hard_swish, "Conv"),
+        (lambda b, x: b.reduce("sum", x, (1, 2)) * 0.25, "Reduce"),
         (lambda b, x: b.concatenate([conv(b, x), b.store(x * 2), conv(b, x)], 3), "Conv Conv Map"),
         (lambda b, x: b.pad(conv(b, x), [(0, 0)] * 3 + [(0, 3)]), "Conv Copy"),
         (lambda b, x: b.pad(conv(b, x), [(0, 0), (0, 0), (1, 0), (0, 0)]), "Conv Copy Copy"),

@@ -1,4 +1,4 @@
-"""Folds the elementwise steps that follow a convolution into it."""
+"""Folds the elementwise steps that follow a convolution or a sum into it."""
 
 from __future__ import annotations
 
@@ -22,15 +22,14 @@ def fuse_epilogues(flow: Flow) -> None:
             continue
         found = (flow.sole_producer(view.buffer, at) for view in flow.reads[at])
         for source in sorted({source for source in found if source is not None}, reverse=True):
-            head = flow.steps[source]
-            if isinstance(head, p.Weighted) and (fused := _fuse(head, step, flow.reads[at])):
+            if fused := _fuse(flow.steps[source], step, flow.reads[at]):
                 flow.join(source, at, fused, main=source)
                 break
 
 
-def _fuse(
-    head: p.Weighted, tail: p.Map | p.Blend | p.Lookup, reads: list[View]
-) -> p.Weighted | None:
+def _fuse(head: p.Step, tail: p.Map | p.Blend | p.Lookup, reads: list[View]) -> p.Step | None:
+    if not isinstance(head, p.Weighted | p.Reduce):
+        return None
     old, new = head.output, tail.output
     if old.size != new.size or old.dtype.itemsize != new.dtype.itemsize:
         return None
@@ -38,13 +37,22 @@ def _fuse(
         is_same = view.is_whole and view.dtype.itemsize == old.dtype.itemsize
         if view.buffer is new.buffer or (view.buffer is old.buffer and not is_same):
             return None
-    if isinstance(tail, p.Map):
-        fused = _after_floats(head, tail) if old.dtype == new.dtype == FLOAT32 else None
-    else:
-        fused = _after_bytes(head, tail) if head.requantization else None
+    fused: p.Weighted | p.Reduce | None = None
+    if isinstance(tail, p.Map) and old.dtype == new.dtype == FLOAT32:
+        fused = _after_sum(head, tail) if isinstance(head, p.Reduce) else _after_floats(head, tail)
+    elif not isinstance(tail, p.Map) and isinstance(head, p.Weighted) and head.requantization:
+        fused = _after_bytes(head, tail)
     # The view keeps the type that the kernel computes in, even if a table then changes it.
     output = View(new.buffer, old.dtype, old.shape, old.strides, new.offset, new.walk)
     return fused and replace(fused, output=output)
+
+
+def _after_sum(head: p.Reduce, tail: p.Map) -> p.Reduce | None:
+    """A mean is a sum times a number."""
+    match _operands(tail.value, "multiply"):
+        case (View() as x, Scalar(value=scale)) if head.kind == "sum" and head.scale == 1:
+            return replace(head, scale=scale) if x.dtype == FLOAT32 else None
+    return None
 
 
 def _after_bytes(head: p.Weighted, tail: p.Blend | p.Lookup) -> p.Weighted | None:
