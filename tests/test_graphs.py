@@ -47,6 +47,16 @@ def test_shape_arithmetic_folds_and_leaves_the_source_alone():
     assert len(graph.layers) == 4 and graph.outputs[0].shape == (2, 12)
 
 
+def test_a_long_chain_of_constants_folds():
+    def draw(g):
+        total = g.tensor([0.0])
+        for _ in range(1100):  # deeper than Python recurses
+            total = g.layer("ADD", total, 1.0)
+        return g.layer("ADD", f32(1), total)
+
+    assert Network(model_of(draw)[0], "ref").run(np.float32([1])) == [1101]
+
+
 def test_a_keras_loop_gets_a_static_body():
     model, _ = model_of(lambda g: loop(g, given(4), store_row, f32(5, 3), f32(1, 3)))
     names = operators(specialize(model.graphs[0]))

@@ -71,7 +71,9 @@ def test_segments_keep_the_order_of_reads_and_assignments(picky, refused):
 
 def test_all_layers_that_nothing_takes_are_listed(picky):
     picky.refused = ["NEG", "ADD_N"]
-    with pytest.raises(Error, match=r"(?s)add ref.*layer 2 \(NEG\).*layer 9 \(ADD_N\).*no kernel"):
+    with pytest.raises(
+        Error, match=r"(?s)opencl,neon,ref.*layer 2 \(NEG\).*layer 9 \(ADD_N\).*no kernel"
+    ):
         Network(model_of(branches)[0], "opencl")
 
 

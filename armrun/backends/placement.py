@@ -97,7 +97,8 @@ def _choose_all(backends: Sequence[Backend], refusals: Refusals) -> dict[Layer, 
             left.setdefault(why, []).append(layer)
     if left:
         lines = [f"  {_summary(layers)}: {why}" for why, layers in left.items()]
-        advice = "add ref to the list of backends, as in `--backend neon,ref`"
+        names = dict.fromkeys([*(backend.name for backend in backends), "neon", "ref"])
+        advice = f"add a fallback, as in `--backend {','.join(names)}`"
         raise Unsupported("\n".join([f"no listed backend takes these layers; {advice}:", *lines]))
     return chosen
 

@@ -21,6 +21,7 @@ from armrun.ops.evaluate import infer, run_layer
 from armrun.ops.unknown import check_operators
 
 SHAPE_READERS = ("SHAPE", "RANK")  # they fold whatever their input holds
+MAX_REFOLDED = 4  # folding again is recursive, so constants deeper in a chain are kept
 Resources = dict[Any, Any]  # what control operators keep for the life of a model
 
 
@@ -31,6 +32,7 @@ class Folded(Tensor):
     """
 
     source: Layer
+    depth: int  # how many layers it may take to compute it again
 
     @cached_property
     def data(self) -> Array:  # type: ignore[override]
@@ -41,7 +43,8 @@ class Folded(Tensor):
         return True
 
     def drop(self) -> None:
-        vars(self).pop("data", None)
+        if self.depth <= MAX_REFOLDED:
+            vars(self).pop("data", None)
 
 
 @dataclass(eq=False)
@@ -136,10 +139,11 @@ class Specializer:
             return layer.outputs
         self.folded_bytes += sum(tensor.nbytes for tensor in layer.outputs)
         check_memory(self.folded_bytes)
+        depth = 1 + max((t.depth for t in layer.inputs if isinstance(t, Folded)), default=0)
         outputs = []
         for tensor, array in zip(layer.outputs, _fold(layer)):
             outputs.append(Folded(**vars(bound(tensor, array))))
-            outputs[-1].source = layer
+            outputs[-1].source, outputs[-1].depth = layer, depth
         layer.outputs = list(outputs)
         self.folded += outputs
         return layer.outputs
