@@ -9,6 +9,7 @@ enum Ending {
   kFloats,
   kBytes,       // no scaled sum can leave int32
   kPlainBytes,  // kBytes under the further conditions of this level's `requantize_plain`
+  kSmallBytes,  // likewise, of `requantize_small`
   kLargeBytes,
   kExactBytes,
   kSums,

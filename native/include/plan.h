@@ -69,12 +69,12 @@ struct Plan {
 
 // What packing must know about the kernels of one instruction set.
 struct Traits {
-  int32_t lanes;           // 32-bit lanes in a vector
-  int32_t tile_vectors;    // the widest convolution tile
-  int32_t byte_depth;      // 8-bit inputs that a convolution takes in one step
-  int32_t byte_run;        // how many of those lie together in each channel's packed weights
-  int32_t widens_bytes;    // 8-bit inputs are staged as int16
-  int32_t unsigned_bytes;  // activations are uint8 and not int8
-  int32_t pairs_overflow;  // two products are added in 16 bits
-  int32_t plain_bias;      // what `requantize_plain` expects in the bias
+  int32_t lanes;               // 32-bit lanes in a vector
+  int32_t tile_vectors;        // the widest convolution tile
+  int32_t byte_depth;          // 8-bit inputs that a convolution takes in one step
+  int32_t byte_run;            // how many of those lie together in each channel's packed weights
+  int32_t widens_bytes;        // 8-bit inputs are staged as int16
+  int32_t unsigned_bytes;      // activations are uint8 and not int8
+  int32_t pairs_overflow;      // two products are added in 16 bits
+  int32_t avoids_conversions;  // requantization has forms for bounded sums; see dot_neon.h
 };

@@ -57,23 +57,26 @@ AR_INLINE void accumulate(Sum (&tile)[Rows][Cols], const char* const (&pixels)[R
 }
 
 // Computes `tiles` tiles of Rows pixels, from `pixel` on.
-template <typename Product, int Rows, int Cols>
-AR_NOINLINE void conv_tiles(const Block& block, int pixel, int tiles) {
+template <typename Product, int Ending, int Rows, int Cols>
+AR_NOINLINE void conv_tiles(const Block& block, intptr_t pixel, int tiles) {
   using Sum = typename Product::Sum;
   constexpr int kHeld = Product::kPairsRows ? Rows + Rows % 2 : Rows;
   const Conv& conv = block.conv;
   const Sum* bias = (const Sum*)(static_cast<const int32_t*>(conv.out.bias) + block.channel);
-  for (; tiles; --tiles, pixel += Rows) {
+  Finisher<Ending, Cols> finisher = {block.target, {pixel, block.channel, block.count}};
+  do {
+    pixel = finisher.place.pixel;
+    const int32_t* offsets = conv.pixels + pixel;
     const char* pixels[kHeld];
     Sum held[kHeld][Cols], tile[Rows][Cols];
     AR_UNROLL for (int r = 0; r < kHeld; ++r) {
-      pixels[r] = block.input + conv.pixels[pixel + min(r, Rows - 1)];
+      pixels[r] = block.input + offsets[min(r, Rows - 1)];
       // Keeps each address whole in a register; gcc would add its parts up again at every step.
       asm("" : "+r"(pixels[r]));
       AR_UNROLL for (int c = 0; c < Cols; ++c)
         held[r][c] = load<Sum>(bias + c);
     }
-    const auto unpair = [&]() __attribute__((always_inline)) {
+    const auto unpair = [&]() AR_INLINE_LAMBDA {
       if constexpr (Product::kPairsRows) {
         AR_UNROLL for (int i = 0; i < kHeld / 2 * Cols; ++i) {
           Product::unpair(held[i / Cols * 2][i % Cols], held[i / Cols * 2 + 1][i % Cols]);
@@ -85,22 +88,36 @@ AR_NOINLINE void conv_tiles(const Block& block, int pixel, int tiles) {
                         block.ahead + pixel * block.ahead_per_pixel, block.pace);
     unpair();
     AR_EACH(r, c) tile[r][c] = held[r][c];
-    if constexpr (kOfBytes<Product>) {
+    if constexpr (kOfBytes<Product> && Ending != kHybrid) {
       if (block.terms)
         AR_EACH(r, c) tile[r][c] += block.terms[pixel + r];
-      if (conv.out.ending == kHybrid) {
-        finish_hybrid(tile, block.target, {pixel, block.channel, block.count});
-        continue;
-      }
     }
-    finish(tile, block.target, {pixel, block.channel, block.count});
-  }
+    finisher(tile);
+  } while (--tiles);
 }
 
-template <typename Product, int Cols, int Rows = Product::rows(Cols)>
-AR_INLINE void conv_tiles_of(int rows, const Block& block, int pixel, int tiles) {
-  if (rows == Rows) return conv_tiles<Product, Rows, Cols>(block, pixel, tiles);
-  if constexpr (Rows > 1) conv_tiles_of<Product, Cols, Rows - 1>(rows, block, pixel, tiles);
+// One tile of fewer than all rows.
+template <typename Product, int Cols, int Rows = Product::rows(Cols) - 1>
+AR_INLINE void short_tile(int rows, const Block& block, int pixel) {
+  constexpr int kEnding = kOfBytes<Product> ? kAnyEnding : kFloats;
+  if (rows == Rows) return conv_tiles<Product, kEnding, Rows, Cols>(block, pixel, 1);
+  if constexpr (Rows > 1) short_tile<Product, Cols, Rows - 1>(rows, block, pixel);
+}
+
+template <typename Product, int Cols>
+AR_INLINE void full_tiles(const Block& block, int tiles) {
+  constexpr int kRows = Product::rows(Cols);
+  if constexpr (kOfBytes<Product>) {
+    const auto quickly = [&](auto ending) {
+      conv_tiles<Product, ending.value, kRows, Cols>(block, 0, tiles);
+    };
+    if (block.count == Cols * kLanes && with_quick_ending(block.conv.out, quickly)) return;
+    if (block.conv.out.ending == kHybrid)
+      return conv_tiles<Product, kHybrid, kRows, Cols>(block, 0, tiles);
+    conv_tiles<Product, kAnyEnding, kRows, Cols>(block, 0, tiles);
+  } else {
+    conv_tiles<Product, kFloats, kRows, Cols>(block, 0, tiles);
+  }
 }
 
 template <typename Product, int Cols = kTileVectors>
@@ -110,22 +127,22 @@ AR_INLINE void conv_block(Block block, int pixels) {
   }
   constexpr int kRows = Product::rows(Cols);
   constexpr int kBurstBytes = Product::kBurst * Cols * Product::kWeightBytes;
-  const intptr_t steps =
-      intptr_t{block.conv.run_count} * block.conv.run_bytes / Product::kStepBytes;
-  const intptr_t bytes = steps * Cols * Product::kWeightBytes;
   block.ahead = reinterpret_cast<uintptr_t>(block.weights);
   if (pixels > kRows) {
+    const intptr_t steps =
+        intptr_t{block.conv.run_count} * block.conv.run_bytes / Product::kStepBytes;
+    const intptr_t bytes = steps * Cols * Product::kWeightBytes;
     block.ahead += max(bytes, kPrefetchBytes);
     block.ahead_per_pixel = bytes / pixels;
     block.pace = min(kBurstBytes * kRows / pixels, 64);
   }
   int full = pixels / kRows, rest = pixels % kRows, first = 0;
-  // A short last tile would wait on its few sums, so it shares with the one before.
-  if (full && rest && rest < kRows / 2)
-    --full, first = (rest + kRows) / 4 * 2, rest += kRows - first;
-  if (full) conv_tiles<Product, kRows, Cols>(block, 0, full);
-  if (first) conv_tiles_of<Product, Cols>(first, block, full * kRows, 1);
-  if (rest) conv_tiles_of<Product, Cols>(rest, block, full * kRows + first, 1);
+  // A last tile with few sums would wait for each of them, so it shares with the one before.
+  if (full && rest && rest * Cols < 8 && rest < kRows - 1)
+    --full, first = (rest + kRows) / 2, rest += kRows - first;
+  if (full) full_tiles<Product, Cols>(block, full);
+  if (first) short_tile<Product, Cols>(first, block, full * kRows);
+  if (rest) short_tile<Product, Cols>(rest, block, full * kRows + first);
 }
 
 // sum(x * (w - zero)) = sum(x * w) - zero * sum(x). The last term is the same for all channels.

@@ -57,74 +57,82 @@ AR_INLINE void apply_taps(I32 (&tile)[Rows][4], const char* const (&words)[4], i
   }
 }
 
-// The output rows of one pass. Its target counts folded pixels.
+// The output rows of one pass. Their targets count folded pixels.
 struct Pass {
   const Depthwise& params;
-  const Target& target;
+  const Target (&targets)[2];
   const char* planes;
-  int rows;
-  int64_t row_step;  // of the output
+  intptr_t word_step;  // from a folded pixel's words to the next's
+  int rows, blocks;
 };
 
-// In each row, `tiles` tiles of Rows folded pixels from `first` on, for the first `channels`.
-template <int Pattern, int Rows>
-AR_NOINLINE void depthwise_tiles(const Pass& pass, int first, int tiles, int channels) {
+// In each row, `tiles` tiles of Rows folded pixels from `first` on, for the channels in a range.
+template <int Pattern, int Ending, int Rows>
+AR_NOINLINE void depthwise_tiles(const Pass& pass, intptr_t first, int tiles, intptr_t begin,
+                                 intptr_t end) {
   constexpr int Cols = 4;
   const Depthwise& p = pass.params;
-  const int folded = p.fold * p.image.channels, blocks = (folded + kVectorBytes - 1) / kVectorBytes;
-  const intptr_t step = intptr_t{4} * folded * p.image.stride_x;
-  Target target = pass.target;
-  for (int row = 0; row < pass.rows; ++row, target.output += pass.row_step) {
-    const int32_t* start = p.starts + row * blocks;
-    for (intptr_t channel = 0; channel < channels; channel += kVectorBytes, ++start) {
+  const intptr_t step = pass.word_step;
+  for (int row = 0; row < pass.rows; ++row) {
+    const int32_t* start = p.starts + row * pass.blocks + begin / kVectorBytes;
+    for (intptr_t channel = begin; channel < end; channel += kVectorBytes, ++start) {
       const char* weights =
           static_cast<const char*>(p.weights) + intptr_t{*start} * kVectorBytes * kWordRows;
       const I32* bias = (const I32*)(static_cast<const int32_t*>(p.out.bias) + channel);
       const char* words[4];
       AR_UNROLL for (int c = 0; c < 4; ++c) {
         words[c] =
-            pass.planes + (Pattern == kSlidingTaps ? 4 * channel : p.columns[channel / kLanes + c]);
+            pass.planes +
+            (Pattern == kSlidingTaps ? 4 * channel : p.columns[size_t(channel) / kLanes + c]);
       }
-      const int count = min<intptr_t>(channels - channel, kVectorBytes);
-      int pixel = first, left = tiles;
+      const int count = min<intptr_t>(end - channel, kVectorBytes);
+      Finisher<Ending, Cols> finisher = {pass.targets[row], {first, channel, count}};
+      int left = tiles;
       do {
         I32 tile[Rows][Cols];
         AR_EACH(r, c)
           tile[r][c] = Pattern == kSlidingTaps ? load_anew<I32>(bias + c) : load<I32>(bias + c);
-        apply_taps<Pattern>(tile, words, pixel * step, step, p.taps + *start, start[1] - *start,
-                            weights);
-        finish(tile, target, {pixel, int(channel), count});
-      } while (pixel += Rows, --left);
+        apply_taps<Pattern>(tile, words, finisher.place.pixel * step, step, p.taps + *start,
+                            start[1] - *start, weights);
+        finisher(tile);
+      } while (--left);
     }
   }
 }
 
 // Covers `pixels` with tiles of two neighbouring heights, as tall as can be.
-template <int Pattern, int Rows = kDepthwisePixels>
-AR_INLINE void depthwise_pixels(const Pass& pass, int pixels, int channels) {
+template <int Pattern, int Ending, int Rows = kDepthwisePixels>
+AR_INLINE void depthwise_pixels(const Pass& pass, int pixels, int begin, int end, int first = 0) {
+  const int tiles = (pixels + Rows - 1) / Rows, tall = max(pixels - tiles * (Rows - 1), 0);
+  if (tall) depthwise_tiles<Pattern, Ending, Rows>(pass, first, tall, begin, end);
   if constexpr (Rows > 1) {
-    const int tiles = (pixels + Rows - 1) / Rows, tall = pixels - tiles * (Rows - 1);
-    if (tall <= 0) return depthwise_pixels<Pattern, Rows - 1>(pass, pixels, channels);
-    depthwise_tiles<Pattern, Rows>(pass, 0, tall, channels);
-    if (tiles > tall) depthwise_tiles<Pattern, Rows - 1>(pass, tall * Rows, tiles - tall, channels);
-  } else {
-    depthwise_tiles<Pattern, 1>(pass, 0, pixels, channels);
+    const int done = tall * Rows;
+    if (done < pixels)
+      depthwise_pixels<Pattern, Ending, Rows - 1>(pass, pixels - done, begin, end, first + done);
   }
+}
+
+template <int Ending>
+AR_INLINE void depthwise_blocks(const Pass& pass, int pixels, int end) {
+  // With two rows to a word, three taps are too rare to have code of their own.
+  if constexpr (kWordRows == 4) {
+    const int pattern = pass.params.pattern;
+    if (pattern == kSlidingTaps)
+      return depthwise_pixels<kSlidingTaps, Ending>(pass, pixels, 0, end);
+    if (pattern == kThreeTaps) return depthwise_pixels<kThreeTaps, Ending>(pass, pixels, 0, end);
+  }
+  depthwise_pixels<kAnyTaps, Ending>(pass, pixels, 0, end);
 }
 
 AR_INLINE void depthwise_pass(const Pass& pass) {
   const Depthwise& p = pass.params;
   const int whole = p.image.output_width / p.fold, rest = p.image.output_width % p.fold;
   const int channels = p.fold * p.image.channels;
-  // With two rows to a word, three taps are too rare to have code of their own.
-  if (kWordRows == 4 && p.pattern == kSlidingTaps) {
-    depthwise_pixels<kWordRows == 4 ? kSlidingTaps : kAnyTaps>(pass, whole, channels);
-  } else if (kWordRows == 4 && p.pattern == kThreeTaps) {
-    depthwise_pixels<kWordRows == 4 ? kThreeTaps : kAnyTaps>(pass, whole, channels);
-  } else {
-    depthwise_pixels<kAnyTaps>(pass, whole, channels);
-  }
-  if (rest) depthwise_tiles<kAnyTaps, 1>(pass, whole, 1, rest * p.image.channels);
+  int quick = channels & -kVectorBytes;
+  const auto quickly = [&](auto ending) { depthwise_blocks<ending.value>(pass, whole, quick); };
+  if (quick && !with_quick_ending(p.out, quickly)) quick = 0;
+  if (quick < channels) depthwise_pixels<kAnyTaps, kAnyEnding>(pass, whole, quick, channels);
+  if (rest) depthwise_tiles<kAnyTaps, kAnyEnding, 1>(pass, whole, 1, 0, rest * p.image.channels);
 }
 
 // Fills one plane with the rows' words. The padding beside them lasts from pass to pass.
@@ -155,6 +163,11 @@ AR_INLINE void fill_plane(const Sliding& in, const char* const (&rows)[kWordRows
 
 void depthwise_bytes(const Depthwise& p, Frame& frame, Window window) {
   const Sliding& in = p.image;
+  const int folded = p.fold * in.channels, blocks = (folded + kVectorBytes - 1) / kVectorBytes;
+  Target target = target_at(p.out, frame, int64_t{window.row_begin} * in.output_width, 0);
+  const int64_t row_step = in.output_width * target.step;
+  Target targets[2] = {target, target};
+  targets[0].step = targets[1].step = p.fold * target.step;
   for (int row = window.row_begin; row < window.row_end;) {
     const int image = row / in.output_height, y = row % in.output_height;
     const int count = min(min(p.pass_rows, in.output_height - y), window.row_end - row);
@@ -171,11 +184,11 @@ void depthwise_bytes(const Depthwise& p, Frame& frame, Window window) {
       fill_plane(in, rows, frame.scratch + intptr_t{plane} * p.plane_bytes,
                  row == window.row_begin);
     }
-    const Target target = target_at(p.out, frame, int64_t{row} * in.output_width, image);
-    Target folded = target;
-    folded.step *= p.fold;
-    depthwise_pass({p, folded, frame.scratch, count, in.output_width * target.step});
+    for (int i = 0; i < count; ++i) targets[i].output = target.output + i * row_step;
+    depthwise_pass({p, targets, frame.scratch, intptr_t{4} * folded * in.stride_x, count, blocks});
     revisit_bytes(target, count * in.output_width, 0, in.channels);
+    target.output += count * row_step;
+    if (target.residual) target.residual += count * in.output_width * target.residual_step;
     row += count;
   }
 }

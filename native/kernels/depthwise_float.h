@@ -6,11 +6,6 @@
 namespace armrun {
 namespace {
 
-template <bool Value>
-struct Truth {
-  constexpr operator bool() const { return Value; }
-};
-
 // The kernel's rows that lie inside the image, for one output row.
 struct KernelRows {
   const Depthwise& params;
@@ -55,7 +50,7 @@ AR_INLINE void depthwise_float_tiles(const KernelRows& rows, const Target& targe
             // The empty assembly keeps this to two additions and a conditional move.
             asm("" : "+r"(address));
             const char* from = (const char*)address;
-            if (at_edge) {
+            if (at_edge.value) {
               asm("" : "+r"(x));
               if (uintptr_t(x) >= width) from = (const char*)kPadding;
               asm("" : "+r"(from));
@@ -71,11 +66,11 @@ AR_INLINE void depthwise_float_tiles(const KernelRows& rows, const Target& targe
           }
         }
       }
-      finish(tile, target, {0, int(channel), Cols > 1 ? Cols * kLanes : count});
+      finish(tile, target, {0, channel, Cols > 1 ? Cols * kLanes : count});
     }
   };
   const intptr_t right = left + (Pixels - 1) * gap * in.stride_x + (in.size_x - 1) * in.dilation_x;
-  left < 0 || right >= in.width ? run(Truth<true>{}) : run(Truth<false>{});
+  left < 0 || right >= in.width ? run(Constant<true>{}) : run(Constant<false>{});
 }
 
 template <int Pixels, int Width, int Stride>

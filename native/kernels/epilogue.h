@@ -13,6 +13,11 @@
 namespace armrun {
 namespace {
 
+template <int Value>
+struct Constant {
+  static constexpr int value = Value;
+};
+
 // An epilogue with its addresses worked out, from some pixel on.
 struct Target {
   const Epilogue& params;
@@ -41,7 +46,8 @@ AR_INLINE Target target_at(const Epilogue& e, const Frame& frame, int64_t pixel,
 
 // Where a tile goes: its first pixel and channel, and how many of its channels are real.
 struct Place {
-  int pixel, channel, count;
+  intptr_t pixel, channel;
+  int count;
 };
 
 template <int Rows, int Cols>
@@ -93,88 +99,165 @@ AR_INLINE void finish(F32 (&tile)[Rows][Cols], const Target& target, Place place
 template <int Rows, int Cols>
 AR_INLINE void finish_hybrid(I32 (&sums)[Rows][Cols], const Target& target, Place place) {
   const Epilogue& e = target.params;
+  const intptr_t apart = e.scales_per_pixel;
+  const float* input_scales = target.input_scales + place.pixel * apart;
+  const int32_t* input_zeros = target.input_zeros + place.pixel * apart;
   F32 tile[Rows][Cols];
-  AR_EACH(r, c) {
-    const int group = (place.pixel + r) & -e.scales_per_pixel, channel = place.channel + c * kLanes;
-    const I32 centred = sums[r][c] - target.input_zeros[group] * load<I32>(e.weight_sums + channel);
-    const F32 scales = target.input_scales[group] * load<F32>(e.scales + channel);
-    tile[r][c] = to_float(centred) * scales + load<F32>(e.offsets + channel);
+  AR_UNROLL for (int c = 0; c < Cols; ++c) {
+    const intptr_t channel = place.channel + c * kLanes;
+    const I32 weight_sums = load<I32>(e.weight_sums + channel);
+    const F32 scales = load<F32>(e.scales + channel), bias = load<F32>(e.offsets + channel);
+    AR_UNROLL for (int r = 0; r < Rows; ++r) {
+      const I32 centred = sums[r][c] - input_zeros[r * apart] * weight_sums;
+      tile[r][c] = to_float(centred) * (input_scales[r * apart] * scales) + bias;
+    }
     asm("" ::: "memory");  // or gcc holds all the constants in registers, and spills the tile
   }
   finish(tile, target, place);
 }
 
-// One pixel's sums, in memory, for the endings that are not worth a copy in every tile.
-AR_NOINLINE void finish_slowly(const I32* sums, const Target& target, Place place) {
-  const Epilogue& e = target.params;
-  char* to = target.output + place.pixel * target.step;
-  I32 values[4] = {};
-  for (int c = 0; c * kLanes < place.count; ++c) {
-    const int channel = place.channel + c * kLanes, count = min(place.count - c * kLanes, kLanes);
-    if (e.ending == kSums) {
-      store_part(to + 4 * channel, sums[c], 4 * count);
-    } else if (e.ending == kExactBytes) {
-      const I32 exponents = load<I32>(e.exponents + channel);
-      const I32 raised = (I32)((U32)sums[c] << (U32)max(exponents, I32{}));
-      const I32 product = high_multiply(raised, load<I32>(e.multipliers + channel));
-      values[c] = rounding_shift(product, max(-exponents, I32{}));
-    } else {
-      const F32 scaled = to_float(sums[c]) * load<F32>(e.scales + channel);
-      values[c] = round_to_int(clamp(scaled, splat<F32>(-512.f), splat<F32>(512.f)));
-    }
-  }
-  if (e.ending != kSums) store_part(to + place.channel, narrow(values, target.limits), place.count);
-}
+// Requantizes tiles of one block of channels.
+template <int Ending, int Cols>
+struct ToBytes {
+  const float *scales, *offsets;
+  const ByteLimits& limits;
 
-// Four vectors make one of bytes. They come from `Share` rows, which narrow tiles fill up with.
-template <bool Plain, bool Whole, int Rows, int Cols>
-AR_INLINE void finish_bytes(I32 (&tile)[Rows][Cols], const Target& target, Place place) {
-  constexpr int kShare = Whole ? 4 / Cols : 1, kEach = 4 / kShare;
-  const ByteLimits limits = target.limits;
-  const int64_t step = target.step;
-  char* to = target.output + place.pixel * step + place.channel;
-  F32 scales[4];
-  const float* offsets[4];
-  AR_UNROLL for (int v = 0; v < 4; ++v) {
-    const int column = min(v % kEach, Cols - 1) * kLanes;
-    scales[v] = load<F32>(target.params.scales + place.channel + column);
-    offsets[v] = kPlainBias && Plain ? target.params.offsets + place.channel + column : nullptr;
+  AR_INLINE ToBytes(const Target& target, intptr_t channel)
+      : scales(target.params.scales + channel),
+        offsets(Ending == kPlainBytes && kAvoidsConversions ? target.params.offsets + channel
+                                                            : scales),
+        limits(target.limits) {}
+
+  // Four vectors make one of bytes. They come from Share rows, from `row` on.
+  template <int Share, int Rows>
+  AR_INLINE Bytes join(const I32 (&tile)[Rows][Cols], int row, const F32 (&by)[Cols],
+                       const ByteLimits& bounds) const {
+    I32 sums[4];
+    F32 each_scale[4];
+    const float* each_offset[4];
+    AR_UNROLL for (int v = 0; v < 4; ++v) {
+      const int c = min(v % (4 / Share), Cols - 1);
+      sums[v] = tile[min(row + v / (4 / Share), Rows - 1)][c];
+      each_scale[v] = by[c], each_offset[v] = offsets + c * kLanes;
+    }
+    if (Ending == kPlainBytes) return requantize_plain(sums, each_scale, each_offset);
+    if (Ending == kSmallBytes) return requantize_small(sums, each_scale, bounds);
+    return requantize(sums, each_scale, bounds);
   }
-  AR_UNROLL for (int r = 0; r < Rows; r += kShare) {
-    I32 x[4];
-    AR_UNROLL for (int v = 0; v < 4; ++v)
-      x[v] = tile[min(r + v / kEach, Rows - 1)][min(v % kEach, Cols - 1)];
-    const union {
-      Bytes whole;
-      Vector<Byte, kVectorBytes / kShare> rows[kShare];
-    } bytes = {Plain ? requantize_plain(x, scales, offsets) : requantize(x, scales, limits)};
-    AR_UNROLL for (int i = 0; i < kShare; ++i, to += step) {
-      if (r + i >= Rows) continue;
-      if (Whole && Cols != 3) {
-        store(to, bytes.rows[i]);
-      } else {
-        store_part(to, bytes.whole, Whole ? Cols * kLanes : place.count);
+
+  // Stores `count` channels of each row. Whole says that this is all of them.
+  template <bool Whole, int Rows>
+  AR_INLINE void put(const I32 (&tile)[Rows][Cols], char* to, intptr_t step, int count) const {
+    constexpr int kShare = Whole ? 4 / Cols : 1;
+    const ByteLimits bounds = limits;
+    F32 by[Cols];
+    AR_UNROLL for (int c = 0; c < Cols; ++c)
+      by[c] = load<F32>(scales + c * kLanes);
+    AR_UNROLL for (int r = 0; r < Rows; r += kShare) {
+      const union {
+        Bytes whole;
+        Vector<Byte, kVectorBytes / kShare> rows[kShare];
+      } bytes = {join<kShare>(tile, r, by, bounds)};
+      AR_UNROLL for (int i = 0; i < kShare; ++i, to += step) {
+        if (r + i >= Rows) continue;
+        asm("" : "+r"(to));  // one pointer that moves, and not one for each row
+        Whole&& Cols != 3 ? store(to, bytes.rows[i])
+                          : store_part(to, bytes.whole, Whole ? Cols * kLanes : count);
       }
     }
   }
-}
+};
 
-template <int Rows, int Cols>
-AR_INLINE void finish(I32 (&tile)[Rows][Cols], const Target& target, Place place) {
-  const int ending = target.params.ending;
-  const bool whole = place.count == Cols * kLanes;
-  if (ending == kPlainBytes) {
-    whole ? finish_bytes<true, true>(tile, target, place)
-          : finish_bytes<true, false>(tile, target, place);
-  } else if (ending == kBytes) {
-    whole ? finish_bytes<false, true>(tile, target, place)
-          : finish_bytes<false, false>(tile, target, place);
-  } else {
-    I32 sums[Rows][Cols];
-    AR_EACH(r, c) store(&sums[r][c], tile[r][c]);
-    for (int r = 0; r < Rows; ++r, ++place.pixel) finish_slowly(sums[r], target, place);
+// Any ending, for sums that lie in memory.
+template <int Cols>
+AR_NOINLINE void finish_stored(I32 (*sums)[1][Cols], int rows, const Target& target, Place place) {
+  const Epilogue& e = target.params;
+  const intptr_t step = target.step, channel = place.channel;
+  const auto each_row = [&](auto finish_row) AR_INLINE_LAMBDA {
+    char* to = target.output + place.pixel * step + channel * (e.ending == kSums ? 4 : 1);
+    for (int r = 0; r < rows; ++r, to += step, ++place.pixel) finish_row(sums[r], to);
+  };
+  const auto through = [&](auto scale) AR_INLINE_LAMBDA {
+    each_row([&](auto& row, char* to) AR_INLINE_LAMBDA {
+      I32 values[4] = {};
+      AR_UNROLL for (int c = 0; c < Cols; ++c)
+        values[c] = scale(row[0][c], channel + c * kLanes);
+      store_part(to, narrow(values, target.limits), place.count);
+    });
+  };
+  const auto with = [&](auto to_bytes) AR_INLINE_LAMBDA {
+    each_row([&](auto& row, char* to)
+                 AR_INLINE_LAMBDA { to_bytes.template put<false>(row, to, step, place.count); });
+  };
+  switch (e.ending) {
+    case kPlainBytes:
+      return with(ToBytes<kPlainBytes, Cols>(target, channel));
+    case kSmallBytes:
+      return with(ToBytes<kSmallBytes, Cols>(target, channel));
+    case kBytes:
+      return with(ToBytes<kBytes, Cols>(target, channel));
+    case kLargeBytes:
+      return through([&](I32 sum, intptr_t at) AR_INLINE_LAMBDA {
+        const F32 scaled = to_float(sum) * load<F32>(e.scales + at);
+        return round_to_int(clamp(scaled, splat<F32>(-512.f), splat<F32>(512.f)));
+      });
+    case kExactBytes:
+      return through([&](I32 sum, intptr_t at) AR_INLINE_LAMBDA {
+        const I32 exponents = load<I32>(e.exponents + at);
+        const I32 raised = (I32)((U32)sum << (U32)max(exponents, I32{}));
+        return rounding_shift(high_multiply(raised, load<I32>(e.multipliers + at)),
+                              max(-exponents, I32{}));
+      });
+    case kHybrid:
+      return each_row([&](auto& row, char*)
+                          AR_INLINE_LAMBDA { finish_hybrid(row, target, place); });
+    default:
+      return each_row([&](auto& row, char* to) AR_INLINE_LAMBDA {
+        AR_UNROLL for (int c = 0; c < Cols - 1; ++c)
+          store(to + c * kVectorBytes, row[0][c]);
+        store_part(to + (Cols - 1) * kVectorBytes, row[0][Cols - 1],
+                   4 * (place.count - (Cols - 1) * kLanes));
+      });
   }
 }
+
+// Where a tile's code is for no ending in particular.
+constexpr int kAnyEnding = -1;
+
+// Calls `run` with the ending as a constant if tiles can do it in registers, and says if it did.
+template <typename Run>
+AR_INLINE bool with_quick_ending(const Epilogue& e, Run run) {
+  if (e.ending == kPlainBytes) return run(Constant<kPlainBytes>{}), true;
+  if (e.ending == kBytes) return run(Constant<kBytes>{}), true;
+  if constexpr (kAvoidsConversions) {
+    if (e.ending == kSmallBytes) return run(Constant<kSmallBytes>{}), true;
+  }
+  return false;
+}
+
+// Finishes the tiles of one block of channels, one after another from `place` on.
+template <int Ending, int Cols>
+struct Finisher {
+  const Target& target;
+  Place place;
+
+  template <typename Sum, int Rows>
+  AR_INLINE void operator()(Sum (&tile)[Rows][Cols]) {
+    if constexpr (Ending == kFloats) {
+      finish(tile, target, place);
+    } else if constexpr (Ending == kHybrid) {
+      finish_hybrid(tile, target, place);
+    } else if constexpr (Ending == kAnyEnding) {
+      I32 sums[Rows][1][Cols];
+      AR_EACH(r, c) store(&sums[r][0][c], tile[r][c]);
+      finish_stored<Cols>(sums, Rows, target, place);
+    } else {
+      char* to = target.output + place.pixel * target.step + place.channel;
+      ToBytes<Ending, Cols>(target, place.channel).template put<true>(tile, to, target.step, 0);
+    }
+    place.pixel += Rows;
+  }
+};
 
 // Takes bytes that were just written through `mix` and `table`, while they are in the cache.
 AR_INLINE void revisit_bytes(const Target& target, int pixels, int channel, int64_t count) {

@@ -22,7 +22,7 @@ extern const Entry AR_EXPORTED(matrix)[] = {
 
 extern const Traits AR_EXPORTED(traits) = {
     kLanes,       kTileVectors, ByteProduct::kDepth, ByteProduct::kRun,
-    kWidensBytes, Byte(-1) > 0, kPairsOverflow,      kPlainBias,
+    kWidensBytes, Byte(-1) > 0, kPairsOverflow,      kAvoidsConversions,
 };
 
 }  // namespace armrun

@@ -51,8 +51,8 @@ std::string detect_features() {
   AR_PROBE("avx2")
   AR_PROBE("fma")
   AR_PROBE("bmi2")
-  AR_PROBE("avx512f") AR_PROBE("avx512bw") AR_PROBE("avx512dq") AR_PROBE("avx512vl")
-      AR_PROBE("avx512vnni")
+  AR_PROBE("avx512f")
+  AR_PROBE("avx512bw") AR_PROBE("avx512dq") AR_PROBE("avx512vl") AR_PROBE("avx512vnni")
 #elif defined(__aarch64__) && defined(__APPLE__)
   const auto has = [](const char* key) {
     int value = 0;
@@ -68,7 +68,7 @@ std::string detect_features() {
   if (getauxval(AT_HWCAP) >> 20 & 1) found += "dotprod ";
   if (getauxval(AT_HWCAP2) >> 13 & 1) found += "i8mm ";
 #endif
-          return found;
+      return found;
 }
 
 const std::vector<Level>& levels() {

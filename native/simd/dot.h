@@ -17,10 +17,12 @@
 //   interleave(rows, words)                         a vector of each row to 4 vectors of words
 //   pair_sums(a, b)                                 the sums of neighbouring lanes of a, then of b
 //   narrow(values, limits)                          4 vectors to bytes: + zero point, clamped
-//   requantize(sums, scales, limits)                scales, rounds half to even and narrows
-//   requantize_plain(sums, scales, offsets)         the same, for a zero point and a lower bound
+//   requantize_plain(sums, scales, offsets)         `requantize`, for a zero point and a lower
+//   bound
 //                                                   at the type's lowest, and no upper bound
-//   load_anew(from)                                 a load that is not replaced by a copy
+//   requantize_small(sums, scales, limits)          `requantize` for small sums, if
+//   kAvoidsConversions load_anew(from)                                 a load that is not replaced
+//   by a copy
 #pragma once
 
 #include "plan.h"
@@ -64,12 +66,6 @@ struct BroadcastingFloats : Broadcasting<Product> {
   static AR_INLINE F32 dot(F32 sum, F32 x, F32 w) { return fma(x, w, sum); }
 };
 
-#if defined(AR_PORTABLE) || defined(__x86_64__)
-template <typename V>
-AR_INLINE V load_anew(const void* from) {
-  return load<V>(from);
-}
-
 AR_INLINE Bytes narrow(const I32 (&values)[4], const ByteLimits& limits);
 
 AR_INLINE Bytes requantize(const I32 (&sums)[4], const F32 (&scales)[4], const ByteLimits& limits) {
@@ -77,6 +73,15 @@ AR_INLINE Bytes requantize(const I32 (&sums)[4], const F32 (&scales)[4], const B
   AR_UNROLL for (int v = 0; v < 4; ++v)
     values[v] = round_to_int(to_float(sums[v]) * scales[v]);
   return narrow(values, limits);
+}
+
+#if defined(AR_PORTABLE) || defined(__x86_64__)
+constexpr bool kAvoidsConversions = false;
+constexpr auto requantize_small = requantize;
+
+template <typename V>
+AR_INLINE V load_anew(const void* from) {
+  return load<V>(from);
 }
 #endif
 

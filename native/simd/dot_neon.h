@@ -2,7 +2,7 @@
 #pragma once
 
 constexpr int kTileVectors = 4, kWordRows = 4, kDepthwisePixels = 5, kFloatDepthwisePixels = 7;
-constexpr int kPlainBias = 0x4b000000;  // the bits of 2^23
+constexpr bool kAvoidsConversions = true;
 
 // Copying a register takes a turn in the vector pipes, and loading it again does not.
 template <typename V>
@@ -162,15 +162,16 @@ AR_INLINE Bytes narrow(const I32 (&values)[4], const ByteLimits& limits) {
 // so adding it rounds to an integer, and either pipe does that.
 constexpr int32_t kRoundingBits = 0x4b400000;  // 1.5 * 2^23
 
-AR_INLINE Bytes requantize(const I32 (&sums)[4], const F32 (&scales)[4], const ByteLimits& limits) {
-  const I32 magic = splat<I32>(kRoundingBits);
-  const I32 origin = magic - vmovl_s16(vget_low_s16(limits.zero_point));
-  I32 x[4];
-  AR_UNROLL for (int v = 0; v < 4; ++v) {
-    x[v] = vqsubq_s32((I32)(to_float(sums[v]) * scales[v] + (F32)magic), origin);
-  }
-  const I16 first = vqmovn_high_s32(vqmovn_s32(x[0]), x[1]);
-  const I16 second = vqmovn_high_s32(vqmovn_s32(x[2]), x[3]);
+// The bias has brought in kRoundingBits, so that a sum within 2^22 reads as that float + sum.
+// Results must fit int16, with the zero point.
+AR_INLINE Bytes requantize_small(const I32 (&sums)[4], const F32 (&scales)[4],
+                                 const ByteLimits& limits) {
+  const F32 magic = (F32)splat<I32>(kRoundingBits);
+  I16 x[4];
+  AR_UNROLL for (int v = 0; v < 4; ++v)
+    x[v] = (I16)(((F32)sums[v] - magic) * scales[v] + magic);
+  const I16 first = vuzp1q_s16(x[0], x[1]) + limits.zero_point;
+  const I16 second = vuzp1q_s16(x[2], x[3]) + limits.zero_point;
   return clamp<I8>(vqmovn_high_s16(vqmovn_s16(first), second), limits.low, limits.high);
 }
 

@@ -1,8 +1,7 @@
 // The operations of dot.h without intrinsics. Bytes are widened to int16, which holds a product.
 #pragma once
 
-constexpr int kTileVectors = 2, kWordRows = 2, kDepthwisePixels = 2, kFloatDepthwisePixels = 2,
-              kPlainBias = 0;
+constexpr int kTileVectors = 2, kWordRows = 2, kDepthwisePixels = 2, kFloatDepthwisePixels = 2;
 constexpr bool kPairsOverflow = false;
 
 struct FloatProduct : BroadcastingFloats<FloatProduct> {

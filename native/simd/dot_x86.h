@@ -42,7 +42,6 @@ AR_INLINE I32 pair_sums(I32 a, I32 b) {
 #endif
 
 constexpr bool kPairsOverflow = false;
-constexpr int kPlainBias = 0;
 
 struct FloatProduct : BroadcastingFloats<FloatProduct> {
   static constexpr int rows(int vectors) { return tile_rows(vectors); }

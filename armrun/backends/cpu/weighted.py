@@ -15,6 +15,7 @@ from armrun.errors import Unsupported
 from armrun.graph import Array
 
 ACTIVATIONS = {None: "kNoActivation", "prelu": "kPrelu", "hard_swish": "kHardSwish"}
+FLOAT_BITS = {"kPlainBytes": 0x4B000000, "kSmallBytes": 0x4B400000}  # see simd/dot_neon.h
 UNBOUNDED = (-math.inf, math.inf)
 MAX_SCRATCH_BYTES = 1 << 30  # kernels address it with 32 bits
 
@@ -101,12 +102,14 @@ def epilogue(
     ending = _ending(step, context, weights, zero)
     # sum(w * (x - zero)) = sum(w * x) - zero * sum(w). The last term is constant, so it joins the
     # bias and the kernel multiplies raw bytes.
-    start = bias - step.input_zero * sums + context.traits.plain_bias * (ending == "kPlainBytes")
+    start = bias - step.input_zero * sums
+    if context.traits.avoids_conversions:
+        start += FLOAT_BITS.get(ending, 0)
     out.ending, out.bias = native.enum(ending), per_channel(start, INT32)
     if stage := step.requantization:
         out.zero_point, out.low, out.high = stage.zero_point, stage.low, stage.high
         out.scales = per_channel(stage.scales, FLOAT32)
-        if ending == "kPlainBytes" and context.traits.plain_bias:
+        if ending == "kPlainBytes" and context.traits.avoids_conversions:
             out.offsets = per_channel(stage.scales * -(2.0**23), FLOAT32)
         out.multipliers = per_channel(stage.multipliers, INT32)
         out.exponents = per_channel(stage.exponents, INT32)
@@ -127,19 +130,21 @@ def _ending(step: Weighted, context: Context, weights: Array, zero: int) -> str:
         return "kExactBytes"
     bias = 0 if step.bias is None else step.bias.astype(np.int64)
     scales = np.abs(stage.scales)
-    if not scales.max() < 1 and not np.all((weights.shape[1] * 2**16 + abs(bias)) * scales < 2**30):
+    is_plain = stage.high - stage.low == 255 and stage.zero_point == stage.low
+    if not (scales.max() < 1 or np.all((weights.shape[1] * 2**16 + abs(bias)) * scales < 2**30)):
         return "kLargeBytes"
-    if stage.high - stage.low != 255 or stage.zero_point != stage.low:
+    if not context.traits.avoids_conversions:
+        return "kPlainBytes" if is_plain else "kBytes"
+    if weights.shape[1] > 2048:  # the epilogue is then too small a share to be worth a proof
         return "kBytes"
-    if not context.traits.plain_bias:
-        return "kPlainBytes"
-    if weights.shape[1] > 2048 or not stage.scales.min() > 2**-100:
-        return "kBytes"
-    centred = weights - np.int16(zero)
-    ups = np.maximum(centred, 0).sum(axis=1, dtype=np.int64)
-    downs = centred.sum(axis=1, dtype=np.int64) - ups
+    centred = weights - np.int16(zero) if zero else weights
+    ups = np.maximum(centred, 0).sum(axis=1, dtype=INT32).astype(np.int64)
+    downs = centred.sum(axis=1, dtype=INT32) - ups
     low, high = -128 - step.input_zero, 127 - step.input_zero
     most, least = ups * high + downs * low + bias, ups * low + downs * high + bias
-    reach = np.maximum(most, np.minimum(-least / 2, 2**23))
-    fits = (most < 2**23) & (least > -(2**30)) & (reach * scales < 32000)
-    return "kPlainBytes" if np.all(fits) else "kBytes"
+    reach = np.maximum(most, -least)
+    if not np.all(reach * scales < 32000):
+        return "kBytes"
+    if is_plain and most.max() < 2**23 and reach.max() < 2**30 and stage.scales.min() > 2**-100:
+        return "kPlainBytes"
+    return "kSmallBytes" if reach.max() < 2**22 else "kBytes"
