@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import click
 
+from armrun.backends import DEFAULT
 from armrun.data.files import check_writable
 from armrun.data.random import aliases, input_shapes
 from armrun.errors import located
@@ -16,6 +18,7 @@ from armrun.formats import read_model
 from armrun.graph import Shape
 from armrun.limits import MAX_THREADS
 from armrun.network import Network, entry_point
+from armrun.report.text import notice
 
 LEVELS = ("neon", "dotprod", "i8mm", "avx2", "avx512", "avx512vnni", "portable")
 CHECK_FAILED = 1
@@ -43,13 +46,21 @@ def _parse_shapes(_ctx: Any, _param: Any, values: tuple[str, ...]) -> dict[str, 
     return shapes
 
 
+def _explain_neon(_ctx: Any, _param: Any, backends: str) -> str:
+    machine = platform.machine()
+    if "neon" in backends.lower() and machine.lower() not in ("aarch64", "arm64"):
+        notice(f"this CPU has no NEON, so neon runs the same kernels as built for {machine}")
+    return backends
+
+
 OPTIONS = {
     "backend": click.option(
         "--backend",
         metavar="LIST",
-        default="cpu,ref",
+        default=DEFAULT,
+        callback=_explain_neon,
         help="Backends in order of preference, from neon (or cpu), opencl, ref and litert.  "
-        "[default: cpu,ref]",
+        f"[default: {DEFAULT}]",
     ),
     "threads": click.option(
         "--threads", type=click.IntRange(1, MAX_THREADS), help="How many CPU threads to use."

@@ -29,7 +29,7 @@ def command(isa: str | None, device: str | None, as_json: bool) -> None:
     Example:
       armrun devices --json
     """
-    found = {
+    found: dict[str, Any] = {
         "cpu": describe_cpu(isa),
         "opencl": describe_opencl(device),
         "litert": litert_version(),

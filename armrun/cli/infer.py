@@ -134,7 +134,7 @@ class Session:
         notes = self.explainer.notes + self.look_inside(feed, is_finite(outputs), to.layers)
         self.say(placement_notes(self.network) + notes)
         document: dict[str, Any] = {"files": list(map(str, feed.files))}
-        parts = [styled(title, "bold underline")] if title else []
+        parts: list[Any] = [styled(title, "bold underline")] if title else []
         size = feed.size if any(answer.kind == "detections" for answer in answers) else None
         if self.as_json:
             document["notes"] = feed.notes + notes

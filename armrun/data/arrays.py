@@ -20,8 +20,8 @@ from armrun.graph import Array, Tensor
 from armrun.limits import MAX_TENSOR_BYTES
 
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
-RAW_SUFFIXES = (".raw", ".bin", ".yuv", ".rgb", ".rgba", ".gray", ".nv12", ".nv21", ".i420")
-RAW_SUFFIXES += (".iyuv", ".yuyv", ".uyvy", ".yuyv422", ".uyvy422", ".yuv444", ".rgb888")
+FRAME_SUFFIXES = (".yuv", ".nv12", ".nv21", ".i420", ".iyuv", ".yuv444", ".yuyv", ".uyvy")
+RAW_SUFFIXES = (".raw", ".bin", ".gray", ".rgb", ".rgba", *FRAME_SUFFIXES)
 SUFFIXES = (".npy", ".npz", *TEXT_SUFFIXES, *RAW_SUFFIXES)
 TEXT_BYTES_PER_VALUE = 64  # a float64 in full takes 25
 

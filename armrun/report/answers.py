@@ -30,7 +30,7 @@ def answer_parts(answers: Sequence[Answer], size: tuple[int, int] | None) -> Ite
 
 def _values_text(answer: Answer) -> str:
     if answer.kind == "mask":
-        return ", a mask"
+        return ", as a mask"
     if answer.found or not answer.array.size:
         return ""
     if answer.array.size <= LISTED_VALUES:
@@ -48,7 +48,7 @@ def _found_table(answer: Answer, size: tuple[int, int] | None) -> Any:
         columns[">item"] = [each.item for each in found]
     if answer.kind == "mask":
         columns[">share"] = [f"{each.score:.1%}" for each in found]
-    elif answer.array.size > 1:
+    elif found[0].score is not None:
         columns[">score"] = [f"{each.score:.3f}" for each in found]
     columns[">class"] = [each.index for each in found]
     if any(each.label for each in found):

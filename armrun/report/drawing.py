@@ -42,7 +42,9 @@ def draw(picture: Image.Image, answers: Sequence[Answer]) -> Image.Image:
             for found in answer.found[:LEGEND_ROWS]:
                 is_mask = answer.kind == "mask"
                 colour = colour_of(found.index) if is_mask and found.index else (255, 255, 255)
-                figure = f"{found.score:.1%}" if is_mask else f"{found.score:.2f}"
+                figure = (
+                    "" if found.score is None else format(found.score, ".1%" if is_mask else ".2f")
+                )
                 pen.caption(0, legend_top, found, figure, colour)
                 legend_top += pen.line_height
     return canvas

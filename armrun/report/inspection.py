@@ -83,9 +83,10 @@ def _summary(found: Inspection) -> list[tuple[str, str]]:
         ("multiply-adds", count_text(found.multiply_adds) if found.multiply_adds else ""),
         ("weights", f"{values} values: {', '.join(kinds)}" if found.weights else "none"),
     ]
-    if found.network and found.memory:
+    if found.memory:
         sizes = map(bytes_text, asdict(found.memory).values())
         rows.append(("memory", "{} packed weights, {} state, {} arena".format(*sizes)))
+    if found.network:
         first, *fallbacks = placement_notes(found.network)
         rows.append(("backend", first.rpartition(" runs on ")[2]))
         rows += [("fallback", note) for note in fallbacks]

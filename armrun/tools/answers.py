@@ -27,7 +27,7 @@ class Found:
 
     index: int
     label: str | None
-    score: float
+    score: float | None  # None where the model gives only the class
     box: tuple[float, ...] | None = None  # left, top, right, bottom, as fractions of the picture
     item: int = 0  # in the batch
 
@@ -48,8 +48,8 @@ class Answer:
         """Of the real values that are finite."""
         real = np.abs(self.real) if self.array.dtype.kind == "c" else self.real
         finite = real[np.isfinite(real)].astype(np.float64)
-        figures = {"min": np.min, "max": np.max, "mean": np.mean} if finite.size else {}
-        result = {name: float(figure(finite)) for name, figure in figures.items()}
+        figures = (finite.min(), finite.max(), finite.mean()) if finite.size else ()
+        result = dict(zip(("min", "max", "mean"), map(float, figures)))
         return result | {"not_finite": real.size - finite.size}
 
 
@@ -72,8 +72,10 @@ class Explainer:
         self.notes, self._misfits, self._is_labelled = [], [], False
         self._find_detections(answers)
         for answer in answers:
-            if answer.kind == "tensor" and answer.array.size and answer.array.dtype.kind in "biuf":
-                self._find_classes(answer) or (view and self._find_mask(answer, view))
+            if answer.kind != "tensor" or not answer.array.size or answer.array.dtype.kind == "c":
+                continue
+            if not self._find_classes(answer) and view:
+                self._find_mask(answer, view)
         if self._path and not self._is_labelled:
             cause = self._misfits[0] if self._misfits else "the model has no output with classes"
             raise Error(f"{self._path}: {cause}")
@@ -131,7 +133,7 @@ class Explainer:
         if (chooser := self._made_by(tensor, "ARG_MAX")) and answer.array.size == 1:
             index = int(answer.array.item())
             label = self._labels(tensor, chooser.input().size).get(index)
-            answer.kind, answer.found = "classes", [Found(index, label, 1.0)] if label else []
+            answer.kind, answer.found = "classes", [Found(index, label, None)] if label else []
             return True
         is_real = tensor.is_quantized or tensor.dtype.kind == "f"
         if not is_real or not shape or shape[-1] < 2:
@@ -187,4 +189,6 @@ class Explainer:
         """Whether the channels are the scores of classes, and not colours or features."""
         if self._lines or self._made_by(tensor, "SOFTMAX"):
             return True
-        return values.shape[-1] not in (3, 4) and len(values) * 2 >= view.height
+        channels = values.shape[-1]
+        is_full_size = len(values) == view.height and channels not in (3, 4)
+        return is_full_size or bool(self._labels(tensor, channels))

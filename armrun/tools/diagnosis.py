@@ -21,6 +21,7 @@ from armrun.tools.matching import match_layers
 from armrun.tools.tracing import Run
 
 SUSPECTS = 64  # each costs a run of the other model, so only the noisiest layers get one
+Changes = dict[Tensor, Array]
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Finding:
     layer: Layer
     other: Layer
     accumulated: Deviation
-    own: Deviation  # against the other's layer on the same inputs
+    own: Deviation | None = None  # against the other's layer on the same inputs
     effect: Deviation | None = None  # of `own` alone, on the outputs
     saturated: int = 0  # how many of the other's values lie outside this layer's range
     count: int = 0
@@ -77,25 +78,25 @@ def diagnose(network: Network, other: Network, feeds: Sequence[list[Array]]) -> 
         run, their_run = Run(network, arrays), Run(other, their_arrays)
         starts = {tensor: their_run.inputs[at] for tensor, at in zip(run.inputs, inputs)}
         pairs = match_layers(run.layers, their_run.layers, starts)
-        errors = []
+        measured = []
         for position, (layer, twin) in enumerate(pairs.items()):
-            step = step_of(layer.output)
-            fresh = Finding(layer, twin, Deviation(step), Deviation(step))
+            fresh = Finding(layer, twin, Deviation(min(map(step_of, layer.outputs))))
             finding = findings.setdefault((position, layer.index), fresh)
-            errors.append((finding, twin, _measure(finding, layer, twin, run, their_run)))
+            measured.append((finding, twin, _measure(finding, layer, twin, run, their_run)))
         if number == 0:
             diagnosis.layers = len(run.layers)
-            for finding in sorted(findings.values(), key=lambda each: each.own.snr_db)[:SUSPECTS]:
-                finding.effect = Deviation()
-        for finding, twin, error in errors:
-            if finding.effect and error is not None and error.any():
-                _add_effect(finding.effect, their_run, twin, error)
+            for finding in sorted(findings.values(), key=_harm, reverse=True)[:SUSPECTS]:
+                finding.effect = finding.own and Deviation()
+        while measured:
+            finding, twin, changes = measured.pop()
+            if finding.effect:
+                _add_effect(finding.effect, their_run, twin, changes)
     diagnosis.findings = sorted(findings.values(), key=_harm, reverse=True)
     return diagnosis
 
 
-def _harm(finding: Finding) -> tuple[float, float]:
-    return finding.effect.relative if finding.effect else -1, finding.own.relative
+def _harm(finding: Finding) -> list[float]:
+    return [each.relative if each else -1 for each in (finding.effect, finding.own)]
 
 
 def _pair(tensors: Sequence[Tensor], others: Sequence[Tensor], what: str) -> list[int]:
@@ -114,33 +115,41 @@ def _convert(array: Array, source: Tensor, target: Tensor) -> Array:
     return to_stored(target, to_real(source, array))
 
 
-def _measure(finding: Finding, layer: Layer, twin: Layer, run: Run, their: Run) -> Array | None:
-    """Adds one run to the finding. Returns the layer's own error, if the two read alike."""
-    tensor, real, expected = layer.output, run.real(layer.output), their.real(twin.output)
-    finding.accumulated.add(real, expected)
-    if tensor.is_quantized and (finite := expected[np.isfinite(expected)]).size:
-        low, high = real_range(tensor)
-        clipped = np.clip(finite.astype(np.float64), low, high)
-        finding.saturated += int(np.count_nonzero(np.abs(clipped - finite) > tensor.scale))
-        finding.count += finite.size
-        finding.least = min(finding.least, float(finite.min()))
-        finding.most = max(finding.most, float(finite.max()))
+def _measure(finding: Finding, layer: Layer, twin: Layer, run: Run, their: Run) -> Changes:
+    """Adds one run to the finding. Returns the twin's outputs with the layer's own error added."""
+    pairs = [(a, b) for a, b in zip(layer.outputs, twin.outputs) if a.shape == b.shape]
+    for tensor, other in pairs:
+        finding.accumulated.add(run.real(tensor), their.real(other))
+    _measure_range(finding, their.real(twin.output))
     sources = [each for each in layer.given_inputs if each in run.values]
     targets = [each for each in twin.given_inputs if each in their.values]
     if [t.shape for t in sources] != [t.shape for t in targets] or not their.can_repeat(twin):
-        return None
+        return {}
     same = {b: _convert(run.values[a], a, b) for a, b in zip(sources, targets)}
-    ideal = to_real(twin.output, their.repeat(twin, same)[0])
-    finding.own.add(real, ideal)
-    if not real.shape == ideal.shape == expected.shape or tensor.dtype.kind in "bc":
-        return None
-    with np.errstate(invalid="ignore"):
-        return np.where(real == ideal, 0, real.astype(np.float64) - ideal)
+    ideals, changes = dict(zip(twin.outputs, their.repeat(twin, same))), {}
+    finding.own = finding.own or Deviation(min(map(step_of, layer.outputs)))
+    for tensor, other in pairs:
+        real, ideal, usual = run.real(tensor), to_real(other, ideals[other]), their.real(other)
+        finding.own.add(real, ideal)
+        if real.shape == ideal.shape == usual.shape and (real != ideal).any():
+            with np.errstate(all="ignore"):
+                error = np.where(real == ideal, 0, real * 1.0 - ideal)
+                changes[other] = to_stored(other, usual + error)
+    return changes
 
 
-def _add_effect(effect: Deviation, run: Run, layer: Layer, error: Array) -> None:
-    with np.errstate(all="ignore"):
-        changed = {layer.output: to_stored(layer.output, run.real(layer.output) + error)}
+def _measure_range(finding: Finding, expected: Array) -> None:
+    tensor, finite = finding.layer.output, expected[np.isfinite(expected)]
+    if tensor.is_quantized and finite.size:
+        values = finite.astype(np.float64)
+        excess = np.abs(np.clip(values, *real_range(tensor)) - values)
+        finding.saturated += int(np.count_nonzero(excess > tensor.scale))
+        finding.count += values.size
+        finding.least = min(finding.least, float(values.min()))
+        finding.most = max(finding.most, float(values.max()))
+
+
+def _add_effect(effect: Deviation, run: Run, layer: Layer, changed: Changes) -> None:
     for later in run.layers[run.layers.index(layer) + 1 :]:
         if not changed.keys().isdisjoint(later.given_inputs) and run.can_repeat(later):
             try:

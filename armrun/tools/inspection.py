@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from armrun import backends
-from armrun.backends.base import Memory
+from armrun.backends.base import Memory, Options
+from armrun.backends.plans import Planner
 from armrun.data.random import aliases, input_shapes
 from armrun.errors import Error, located
 from armrun.formats import metadata
@@ -68,7 +69,12 @@ class Inspection:
 
 
 def inspect(model: Model, shapes: Mapping[str, Shape], backend: str, **settings: Any) -> Inspection:
-    backends.parse_names(backend)
+    # A backend that this machine lacks is a mistake in the options, and no fact about the model.
+    Planner(
+        model,
+        backends.parse_names(backend),
+        Options(isa=settings["isa"], device=settings["device"]),
+    )
     with located(model.name):
         graph, inputs, outputs = entry_point(model, settings["signature"])
         sizes = input_shapes(graph, shapes, aliases(model, graph))
@@ -88,7 +94,7 @@ def inspect(model: Model, shapes: Mapping[str, Shape], backend: str, **settings:
         with suppress(Error):
             _add_costs(layers, specialize(graph, sizes))
         return result
-    result.network, result.memory = network, plan.memory
+    result.network = network
     result.inputs, result.outputs = network.inputs, network.outputs
     places: dict[int, dict[str, None]] = defaultdict(dict)
     for layer, chosen in plan.placement.items():
@@ -98,6 +104,7 @@ def inspect(model: Model, shapes: Mapping[str, Shape], backend: str, **settings:
     for facts in layers:
         facts.place = "+".join(places[facts.layer.index]) or "folded"
     if network.backends[0].name != "litert":
+        result.memory = plan.memory
         _add_costs(layers, plan.graph)
     return result
 

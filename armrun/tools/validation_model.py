@@ -41,7 +41,7 @@ class LayerCheck:
     layer: Layer
     backend: str = "ref"
     own: list[Deviation] = field(default_factory=list)  # of each output, on equal inputs
-    accumulated: Deviation = field(default_factory=Deviation)  # of the first output
+    accumulated: Deviation = field(default_factory=Deviation)  # of all outputs
     passed: bool = True
 
 
@@ -95,8 +95,9 @@ def _check_layers(
             if not layer.outputs or layer.index != twin.index:
                 continue
             check = checks.setdefault((position, layer.index), LayerCheck(layer))
-            check.accumulated.step = step_of(layer.output)
-            check.accumulated.add(got.real(twin.output), expected.real(layer.output))
+            check.accumulated.step = min(map(step_of, layer.outputs))
+            for tensor, same in zip(layer.outputs, twin.outputs):
+                check.accumulated.add(got.real(same), expected.real(tensor))
             if expected.can_repeat(layer):
                 _check_alone(check, layer, expected, network)
     return list(checks.values())
