@@ -30,9 +30,9 @@ INSTRUCTIONS = {
 class Machine:
     """Runs steps in a planned arena, so that a wrong plan gives wrong results too."""
 
-    def __init__(self, steps, external):
+    def __init__(self, steps, external, in_place):
         check_extents(steps)
-        placed, self.turn = plan(steps, external), 0
+        placed, self.turn = plan(steps, external, in_place=in_place), 0
         arena = np.full(placed.size_bytes, 0x55, np.uint8)
         self.memory = {b: arena[at : at + b.size_bytes] for b, at in placed.offsets.items()}
         self.memory |= {b: np.zeros(b.size_bytes, np.uint8) for b in external}
@@ -68,6 +68,9 @@ class Machine:
             return self.conv(step)
         if isinstance(step, p.Reduce):
             return self.array(step.input).sum(1).reshape(step.output.shape) * step.scale
+        if isinstance(step, p.Softmax):
+            x = np.exp(step.beta * self.array(step.input).astype(float))
+            return (x / x.sum(1, keepdims=True)).reshape(step.output.shape)
         if isinstance(step, p.Blend):
             return self.evaluate(step.mix.expression(step.a, step.b))
         if isinstance(step, p.Lookup):
@@ -98,7 +101,7 @@ def fused(function, *arguments, **options):
     results = []
     for fuse in (False, True):
         steps, x, y = compiled(function, *arguments, fuse=fuse, **options)
-        machine = Machine(steps, [x.buffer, y.buffer])
+        machine = Machine(steps, [x.buffer, y.buffer], in_place=not fuse)
         machine.array(x)[...] = (np.random.default_rng(0).normal(size=x.shape) * 50).astype(int)
         machine.run(steps)
         results.append(machine.array(y))
@@ -155,6 +158,8 @@ RELU, RESIDUAL = (lambda y, x: y.clamp(0, 60)), (lambda y, x: x + y)
         (chain(lambda y, x: y + y), "Conv Map"),
         (chain(lambda y, x: y * CHANNELS[:4, None]), "Conv Map"),
         (spelled_hard_swish, "Conv"),
+        (lambda b, x: b.softmax(x * 0.05, 0.5), "Softmax"),
+        (lambda b, x: b.softmax(x * -0.05), "Map Softmax"),
         (lambda b, x: b.reduce("sum", x, (1, 2)) * 0.25, "Reduce"),
         (lambda b, x: b.concatenate([conv(b, x), b.store(x * 2), conv(b, x)], 3), "Conv Conv Map"),
         (lambda b, x: b.pad(conv(b, x), [(0, 0)] * 3 + [(0, 3)]), "Conv Copy"),
@@ -200,6 +205,17 @@ def test_a_read_does_not_move_past_a_write():
         return ys
 
     assert kinds(fused(network)) == "Copy Label Map Map Copy Map Repeat Copy"
+
+
+def test_only_a_copy_that_never_changes_leaves_its_loop():
+    def network(build, x):
+        state = build.copy(x[0, 0], mutable=True)
+        with build.repeat(3) as turn:
+            fixed, moving = build.dense(x[0, 0, ::-1]), build.dense(turn(x[0])[::-1])
+            build.assign(state, build.dense(state[::-1]) * 0.5 + fixed - moving)
+        return state
+
+    assert kinds(fused(network)) == "Copy Copy Label Copy Map Repeat Copy"
 
 
 def test_a_write_does_not_move_before_one_that_it_covers():
@@ -283,9 +299,19 @@ def test_unused_steps_go_without_fusion():
     assert kinds(steps) == "Copy"
 
 
-def test_a_chain_needs_two_buffers():
+def test_a_chain_needs_two_buffers_or_one():
     steps, x, y = compiled(chain(*[RELU] * 50), shape=(1, 4, 4, 5), fuse=False)
     assert plan(steps, [x.buffer, y.buffer]).size_bytes == 2 * 320
+    assert plan(steps, [x.buffer, y.buffer], in_place=True).size_bytes == 320
+
+
+def test_a_transposed_input_is_not_overwritten():
+    def network(build, x):
+        y = build.store(x * 2)
+        return build.store(y + y.transpose((1, 0)))
+
+    steps, x, y = compiled(network, shape=(4, 4), fuse=False)
+    assert plan(steps, [x.buffer, y.buffer], in_place=True).size_bytes == 2 * 64
 
 
 def test_too_much_memory_is_refused():

@@ -83,7 +83,7 @@ class Builder(Emitter):
     ) -> View:
         if weights.dtype != FLOAT32 and weights.data is None:
             raise Unsupported("integer weights must be constant")
-        view, merged = self.store(x), []
+        view, merged = self.store(x), list[Layer]()
         if "input_scales" not in fields:
             view, geometry, merged, _ = self._unpad(view, geometry, fields.get("input_zero", 0))
         view = self.native(view)

@@ -1,16 +1,33 @@
-"""Removes copies, by letting other steps use one side of a copy in place of the other."""
+"""Moves copies out of loops, and removes those whose two sides can be one."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from armrun.compiler import primitives as p
-from armrun.compiler.flow import Flow, credit, relocate
+from armrun.compiler.flow import Flow, credit, enclosing_loops, relocate
 from armrun.compiler.values import Buffer, Value, View, collapse
 
 MAX_USERS = 64  # a buffer with more stays where it is, which keeps the pass linear
+
+
+def hoist_copies(steps: Sequence[p.Step]) -> list[p.Step]:
+    """A copy that does the same on every turn of a loop runs once, before it."""
+    writes = [(view.buffer, at) for at, step in enumerate(steps) for view in step.writes()]
+    last_write, write_count = dict(writes), Counter(buffer for buffer, _ in writes)
+    places: dict[p.Step, float] = {}
+    for at, (step, loops) in enumerate(zip(steps, enclosing_loops(steps))):
+        places[step] = at
+        if not loops or not isinstance(step, p.Copy) or step.input.walk or step.output.walk:
+            continue
+        start, target = loops[-1][0], step.output.buffer
+        is_fixed = last_write.get(step.input.buffer, -1) < start
+        if is_fixed and write_count[target] == 1 and not target.is_mutable:
+            places[step] = start - 0.5
+    return sorted(steps, key=places.__getitem__)
 
 
 def remove_copies(flow: Flow) -> None:

@@ -1,4 +1,4 @@
-"""Folds the elementwise steps that follow a convolution or a sum into it."""
+"""Folds the elementwise steps next to a convolution, a sum or a softmax into it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from armrun.compiler import primitives as p
-from armrun.compiler.flow import Flow
+from armrun.compiler.flow import Flow, relocate
 from armrun.compiler.values import FLOAT32, UINT8, Expression, Scalar, Value, View, constant
 from armrun.graph import Array, Shape
 
@@ -49,10 +49,32 @@ def _fuse(head: p.Step, tail: p.Map | p.Blend | p.Lookup, reads: list[View]) -> 
 
 def _after_sum(head: p.Reduce, tail: p.Map) -> p.Reduce | None:
     """A mean is a sum times a number."""
-    match _operands(tail.value, "multiply"):
-        case (View() as x, Scalar(value=scale)) if head.kind == "sum" and head.scale == 1:
-            return replace(head, scale=scale) if x.dtype == FLOAT32 else None
+    scaled = _scaled_view(tail)
+    return (
+        replace(head, scale=scaled[1]) if scaled and (head.kind, head.scale) == ("sum", 1) else None
+    )
+
+
+def _scaled_view(step: p.Step) -> tuple[View, float] | None:
+    """The operands of a map that only multiplies a dense float32 view by a number."""
+    if not isinstance(step, p.Map) or step.output.dtype != FLOAT32:
+        return None
+    match _operands(step.value, "multiply"):
+        case (View() as x, Scalar(value=scale)) if x.dtype == FLOAT32:
+            return (x, scale) if x.is_dense and x.size == step.output.size else None
     return None
+
+
+def fold_softmax_scales(flow: Flow) -> None:
+    """Attention scales its scores just before their softmax, which has a factor of its own."""
+    for at, step in flow:
+        if not isinstance(step, p.Softmax):
+            continue
+        source = flow.sole_producer(step.input.buffer, at)
+        if source is None or not (scaled := _scaled_view(flow.steps[source])):
+            continue
+        if 0 < scaled[1] <= 1 and (view := relocate(step.input, scaled[0])):
+            flow.join(source, at, replace(step, input=view, beta=step.beta * scaled[1]), main=at)
 
 
 def _after_bytes(head: p.Weighted, tail: p.Blend | p.Lookup) -> p.Weighted | None:
@@ -97,9 +119,10 @@ def _extended(
     is_open = step.residual is None and not step.activation and step.last_clamp == UNBOUNDED
     if name == "hard_swish":
         return _activated(step, name)
-    if name == "clamp" and None not in (bounds := [_number(x) for x in operands]):
+    bounds = [x.value for x in operands if isinstance(x, Scalar)]
+    if name == "clamp" and len(bounds) == 2:
         old = (step.low, step.high) if is_open else step.last_clamp
-        low, high = np.clip(old, *bounds).tolist()
+        low, high = (min(max(limit, bounds[0]), bounds[1]) for limit in old)
         if is_open:
             return replace(step, low=low, high=high)
         return replace(step, last_clamp=(low, high))

@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterator, Sequence
 from armrun.compiler import primitives as p
 from armrun.compiler.values import Buffer, View, collapse, dense_strides
 
+Span = tuple[int, int]  # the positions of a first and a last step
+
 
 class Flow:
     """Steps by position. A removed step leaves a gap, so positions never change.
@@ -92,6 +94,24 @@ class Flow:
         credit(step, other)
         self.remove(first)
         self.put(second, step)
+
+
+def enclosing_loops(steps: Sequence[p.Step]) -> list[tuple[Span, ...]]:
+    """For each step, the loops that it is in, outermost first."""
+    labels = {step: at for at, step in enumerate(steps) if isinstance(step, p.Label)}
+    ends = {
+        labels[step.target]: at
+        for at, step in enumerate(steps)
+        if isinstance(step, p.Jump | p.Repeat) and labels[step.target] < at
+    }
+    around: tuple[Span, ...] = ()
+    loops = []
+    for at in range(len(steps)):
+        if at in ends:
+            around = (*around, (at, ends[at]))
+        loops.append(around)
+        around = around and tuple(loop for loop in around if loop[1] > at)
+    return loops
 
 
 def credit(step: p.Step, absorbed: p.Step) -> None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from armrun.compiler.copies import remove_copies
-from armrun.compiler.epilogues import fuse_epilogues
+from armrun.compiler.copies import hoist_copies, remove_copies
+from armrun.compiler.epilogues import fold_softmax_scales, fuse_epilogues
 from armrun.compiler.flow import Flow
 from armrun.compiler.inlining import inline_maps, join_lookups
 from armrun.compiler.primitives import Step
@@ -16,12 +16,13 @@ def optimise(
     steps: Sequence[Step], inputs: Collection[Buffer], outputs: Collection[Buffer], fuse: bool
 ) -> list[Step]:
     """Steps that give the same `outputs`, among which are the variables. It uses up `steps`."""
-    flow = Flow(steps, [*inputs, *outputs])
+    flow = Flow(hoist_copies(steps) if fuse else steps, [*inputs, *outputs])
     flow.prune(outputs)
     if fuse:
         join_lookups(flow)
         flow.prune(outputs)
         fuse_epilogues(flow)
+        fold_softmax_scales(flow)
         inline_maps(flow)
         fuse_epilogues(flow)  # an activation that was spelled in several layers is now one map
         remove_copies(flow)

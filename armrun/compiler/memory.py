@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from itertools import islice
 
 from armrun.compiler import primitives as p
+from armrun.compiler.flow import Span, enclosing_loops
 from armrun.compiler.values import Buffer, View
 from armrun.errors import Error
 from armrun.limits import check_memory
 
-Span = tuple[int, int]  # the positions of a first and a last step
 MAX_GAPS_TRIED = 32  # keeps planning linear
 
 
@@ -22,22 +22,43 @@ class Plan:
     size_bytes: int
 
 
-def plan(steps: Sequence[p.Step], external: Collection[Buffer], alignment: int = 64) -> Plan:
-    """Offsets for all buffers but constants and `external`. Those in use together never overlap."""
-    born, dying, outside = defaultdict(list), defaultdict(list), set(external)
+def plan(
+    steps: Sequence[p.Step],
+    external: Collection[Buffer],
+    alignment: int = 64,
+    in_place: bool = False,
+) -> Plan:
+    """Offsets for all buffers but constants and `external`. Those in use together never overlap.
+
+    Only with `in_place`, an elementwise step or a softmax may write exactly over an input.
+    """
+    born: dict[int, dict[Buffer, int]] = defaultdict(dict)
+    dying: dict[int, dict[Buffer, int]] = defaultdict(dict)
+    outside = set(external)
     for buffer, (first, last) in _lifetimes(steps).items():
         if buffer.data is None and buffer not in outside:
             size = -(-max(buffer.size_bytes, 1) // alignment) * alignment
-            born[first].append((buffer, size))
-            dying[last].append((buffer, size))
-    arena, offsets = _Arena(), {}
-    for at in range(len(steps)):
-        for buffer, size in born.get(at, ()):
-            offsets[buffer] = arena.take(size)
-        for buffer, size in dying.get(at, ()):
+            born[first][buffer] = dying[last][buffer] = size
+    arena, offsets = _Arena(), dict[Buffer, int]()
+    for at, step in enumerate(steps):
+        for buffer, size in born[at].items():
+            spent = (b for b in dying[at] if in_place and b in offsets and _may_replace(step, b))
+            if old := next(spent, None):
+                del dying[at][old]
+            offsets[buffer] = offsets[old] if old else arena.take(size)
+        for buffer, size in dying[at].items():
             arena.release(offsets[buffer], offsets[buffer] + size)
     check_memory(arena.size)
     return Plan(offsets, arena.size)
+
+
+def _may_replace(step: p.Step, buffer: Buffer) -> bool:
+    """Whether the step reads each element of the buffer only to write the one in its place."""
+    if not isinstance(step, p.Map | p.Lookup | p.Blend | p.Softmax):
+        return False
+    views = [step.output, *(view for view in step.reads() if view.buffer is buffer)]
+    layouts = {(view.size, view.dtype.itemsize) for view in views}
+    return len(layouts) == 1 and all(view.is_whole for view in views)
 
 
 class _Arena:
@@ -72,24 +93,6 @@ class _Arena:
         return stop
 
 
-def _loops(steps: Sequence[p.Step]) -> list[tuple[Span, ...]]:
-    """For each step, the loops that it is in, outermost first."""
-    labels = {step: at for at, step in enumerate(steps) if isinstance(step, p.Label)}
-    ends = {
-        labels[step.target]: at
-        for at, step in enumerate(steps)
-        if isinstance(step, p.Jump | p.Repeat) and labels[step.target] < at
-    }
-    around: tuple[Span, ...] = ()
-    loops = []
-    for at in range(len(steps)):
-        if at in ends:
-            around = (*around, (at, ends[at]))
-        loops.append(around)
-        around = around and tuple(loop for loop in around if loop[1] > at)
-    return loops
-
-
 def _lifetimes(steps: Sequence[p.Step]) -> dict[Buffer, Span]:
     spans: dict[Buffer, Span] = {}
     carried = set()  # from one turn of a loop to the next
@@ -98,7 +101,7 @@ def _lifetimes(steps: Sequence[p.Step]) -> dict[Buffer, Span]:
             spans[view.buffer] = (spans.get(view.buffer, (at,))[0], at)
             if view.walk or view.buffer.is_mutable:
                 carried.add(view.buffer)
-    loops = _loops(steps)
+    loops = enclosing_loops(steps)
     for buffer, (first, last) in spans.items():
         for start, end in loops[first] + loops[last]:
             if buffer in carried or first < start or end < last:

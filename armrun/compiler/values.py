@@ -233,12 +233,13 @@ class View(Value):
         shape, strides, skip, axes = [], [], 0, zip(self.shape, self.strides)
         for k in keys:
             size, stride = (1, 0) if k is None else next(axes)
-            picked = range(size)[slice(None) if k is None else k]
+            picked: range | int = range(size)[slice(None) if k is None else k]
             if isinstance(picked, range):
                 shape.append(len(picked))
                 strides.append(stride * picked.step if len(picked) > 1 else stride)
-                picked = picked.start if picked else 0
-            skip += picked * stride
+                skip += picked.start * stride if picked else 0
+            else:
+                skip += picked * stride
         return self.restride(shape, strides, skip)
 
     def reshaped(self, shape: Sequence[int]) -> View | None:
@@ -289,7 +290,7 @@ def collapse(shape: Shape, strides: Sequence[Shape]) -> tuple[list[int], list[li
 
 
 def constant(values: Any, dtype: Any = None) -> View:
-    array = np.require(values, dtype, "CA")
+    array = np.require(values, dtype, ["C", "A"])
     return View.whole(Buffer(array.nbytes, array), array.shape, array.dtype)
 
 
