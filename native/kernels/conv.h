@@ -50,7 +50,8 @@ AR_INLINE void accumulate(Sum (&tile)[Rows][Cols], const char* const (&pixels)[R
     }
     do {
       Product::template add<1>(tile, pixels, at, weights);
-      if (kBurst == 1) prefetch(ahead += pace);
+      // One vector's tile is bound by its loads as it is.
+      if (kBurst == 1 && Cols > 1) prefetch(ahead += pace);
       weights += kWeights;
     } while ((at += kStep) != end);
   } while (++run != last);

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from armrun import native, profiler
 from armrun.backends import default_threads
 from armrun.backends.base import Backend, Memory, Options, Program, StepInfo
@@ -13,11 +15,12 @@ from armrun.backends.cpu.program import CpuProgram
 from armrun.compiler import fusion, memory
 from armrun.compiler import primitives as p
 from armrun.compiler.builder import Builder
-from armrun.compiler.values import INT8, UINT8
+from armrun.compiler.values import INT8, UINT8, Buffer
 from armrun.errors import Error, Unsupported, located
 from armrun.graph import Graph, Layer
 from armrun.limits import check_memory
 from armrun.ops.lowering import lower
+from armrun.ops.specialize import Folded
 
 LEVELS = ("neon", "dotprod", "i8mm", "avx2", "avx512", "avx512vnni", "portable")
 
@@ -85,18 +88,7 @@ class CpuBackend(Backend):
                 steps = list(bands.chain(steps, read + written))
             arena = memory.plan(steps, read + written)
         with profiler.scope("pack"):
-            slot, first = native.enum("kArena"), native.enum("kFirstExternal")
-            places = {buffer: (slot, offset) for buffer, offset in arena.offsets.items()}
-            places.update({buffer: (first + i, 0) for i, buffer in enumerate(read + written)})
-            places[bands.BAND_INPUT] = (native.enum("kBandInput"), 0)
-            places[bands.BAND_OUTPUT] = (native.enum("kBandOutput"), 0)
-            chains = (step.steps if isinstance(step, bands.Chain) else [step] for step in steps)
-            work = [step for chain in chains for step in chain if not isinstance(step, p.Control)]
-            context = Context(self.level, places, Store(sum(map(_packed_bytes, work))))
-            launches = {}
-            for step in work:
-                with located(step.layer or graph.name):
-                    launches[step] = bind(step, context)
+            context, launches = self._bind(graph, steps, arena, read + written)
             timetable = schedule.lay_out(steps, launches, context, self.threads)
         constants = list(context.store.arrays.values())
         needs = Memory(
@@ -116,6 +108,31 @@ class CpuBackend(Backend):
             variables=list(lowered.variables),
             is_counted=bool(counts),
         )
+
+    def _bind(
+        self, graph: Graph, steps: Sequence[p.Step], arena: memory.Plan, external: list[Buffer]
+    ) -> tuple[Context, dict[p.Step, Launch]]:
+        slot, first = native.enum("kArena"), native.enum("kFirstExternal")
+        places = {buffer: (slot, offset) for buffer, offset in arena.offsets.items()}
+        places.update({buffer: (first + i, 0) for i, buffer in enumerate(external)})
+        places[bands.BAND_INPUT] = (native.enum("kBandInput"), 0)
+        places[bands.BAND_OUTPUT] = (native.enum("kBandOutput"), 0)
+        chains = (step.steps if isinstance(step, bands.Chain) else [step] for step in steps)
+        work = [step for chain in chains for step in chain if not isinstance(step, p.Control)]
+        context, launches = Context(self.level, places, Store(sum(map(_packed_bytes, work)))), {}
+        # Weights that were computed, such as float16 ones widened, go as soon as they are packed.
+        for layer in graph.layers:
+            for tensor in layer.inputs:
+                if isinstance(tensor, Folded):
+                    tensor.drop()
+        last_reader = {view.buffer: step for step in work for view in step.reads()}
+        for step in work:
+            with located(step.layer or graph.name):
+                launches[step] = bind(step, context)
+            weights = step.weights.buffer if isinstance(step, p.Weighted) else None
+            if weights and weights.data is not None and last_reader[weights] is step:
+                weights.data = np.empty(0)
+        return context, launches
 
     def _prepared(self, steps: Sequence[p.Step]) -> Iterator[p.Step]:
         traits = native.traits(self.level)

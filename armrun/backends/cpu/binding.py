@@ -20,6 +20,7 @@ from armrun.graph import Array
 
 Window = tuple[int, int, int, int]  # rows from and to, blocks from and to
 ALIGNMENT = 64
+SLACK_BYTES = 1024  # after the arena and after each thread's scratch
 HUGE_PAGE_BYTES = 2 << 20
 
 
@@ -36,7 +37,7 @@ class Launch:
     rows: int = 1
     blocks: int = 1
     scratch_bytes: int = 0  # for each thread
-    prefers_blocks: bool = False  # splitting rows would read more memory twice
+    min_rows: int = 1  # a shorter window would spend its time on fetching weights
     detail: str = ""  # what a profile adds to the kernel's name
     level: str = ""  # if it is not the backend's
 
@@ -102,7 +103,7 @@ class Context:
         return address
 
     def has_slack(self, view: View) -> bool:
-        """Whether a kernel may read a vector past its end: true of armrun's own memory."""
+        """Whether a kernel may read SLACK_BYTES past its end: true of armrun's own memory."""
         slot = self.places.get(view.buffer, (0, 0))[0]
         return 0 < slot < native.enum("kFirstExternal")
 

@@ -18,6 +18,7 @@ from armrun.graph import Array
 
 PER_CHANNEL = ("bias", "weight_scales", "slopes")
 TILE_PIXELS = 120  # a multiple of every tile's height
+MIN_WINDOW_PIXELS = 40
 MAX_BLOCK_BYTES = 400_000  # a block's weights are read once for each tile, so they stay in L2
 
 
@@ -261,5 +262,5 @@ def bind_conv(step: Conv, context: Context) -> Launch:
         rows=batch * height,
         blocks=-(-outputs // block),
         scratch_bytes=walk.staged_bytes + 4 * (walk.chunk + traits.lanes),
-        prefers_blocks=sets == 1 and step.weights.size > 2 * x.size,
+        min_rows=-(-MIN_WINDOW_PIXELS // width) if sets == 1 and outputs > block else 1,
     )

@@ -12,14 +12,15 @@ import numpy as np
 
 from armrun import native
 from armrun.backends.base import Event, Instance, Program
-from armrun.backends.cpu.binding import pages, round_up
+from armrun.backends.cpu.binding import SLACK_BYTES, pages, round_up
 from armrun.backends.cpu.schedule import Schedule
 from armrun.errors import Error
 from armrun.graph import Array, DType, Shape, Tensor
 
 # Asking NumPy for an address takes about as long as copying this much.
 MAX_COPIED_BYTES = 16_384
-SLACK_BYTES = 256  # see Context.has_slack
+
+_copy = np.ndarray.copy
 FAILURES = {"kBadIndex": "an index is out of range", "kDivisionByZero": "it divides by zero"}
 
 
@@ -65,7 +66,7 @@ class CpuInstance(Instance):
         ]
         self._inputs, self._outputs = ports[: len(graph.inputs)], ports[len(graph.inputs) :]
         self._is_small = not program.is_counted and all(array is not None for array in own)
-        self._own_inputs: Any = own[: len(graph.inputs)]
+        self._own_inputs: Any = list(enumerate(own[: len(graph.inputs)]))
         self._own_outputs: Any = own[len(graph.inputs) :]
 
         self._plan = native.make(
@@ -86,11 +87,12 @@ class CpuInstance(Instance):
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
         if outputs is not None or not self._is_small:
             return self._run(inputs, outputs, None)
-        for own, array in zip(self._own_inputs, inputs):
-            own[...] = array
+        # The smallest models take a microsecond. `zip` or a comprehension would add a tenth each.
+        for at, own in self._own_inputs:
+            own[...] = inputs[at]
         if status := self._call(self._argument):
             self._go_on(status, None)
-        return [own.copy() for own in self._own_outputs]
+        return [*map(_copy, self._own_outputs)]
 
     def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Event]]:
         plan, events = self._plan, []

@@ -13,7 +13,7 @@ from armrun.backends.cpu import bands
 from armrun.backends.cpu.binding import Context, Launch, Piece, Window
 from armrun.compiler import primitives as p
 
-MIN_TASK_CYCLES = 4_000  # handing a task over, with its data, takes about a microsecond
+MIN_TASK_CYCLES = 10_000  # handing a task over, with its data, takes about a microsecond
 SPARE_TASK_CYCLES = 60_000
 TASKS_PER_THREAD = 4  # if they are long, so that fast cores can take over from slow ones
 
@@ -27,13 +27,15 @@ def windows(launch: Launch, threads: int) -> list[Window]:
     tasks = max(min(threads, int(launch.cycles / MIN_TASK_CYCLES)), 1)
     if tasks == 1:
         return [(0, launch.rows, 0, launch.blocks)]
-    tasks *= max(min(int(launch.cycles / tasks / SPARE_TASK_CYCLES), TASKS_PER_THREAD), 1)
-    if launch.prefers_blocks:
-        across = min(tasks, launch.blocks)
-        down = min(-(-threads // across), launch.rows)
+    spare = max(min(int(launch.cycles / tasks / SPARE_TASK_CYCLES), TASKS_PER_THREAD), 1)
+    # By rows, each thread goes on with the part of the image that it wrote in the layer before.
+    tall = launch.rows // launch.min_rows // tasks
+    if tall:
+        down = tasks * min(spare, -(-tall // 4))
+        across = min(tasks * spare // down, launch.blocks)
     else:
-        down = min(tasks, launch.rows)
-        across = min(-(-threads // down), launch.blocks)
+        across = min(tasks * spare, launch.blocks)
+        down = min(-(-tasks // across), launch.rows)
     return [(*r, *b) for r in cuts(launch.rows, down) for b in cuts(launch.blocks, across)]
 
 

@@ -18,6 +18,7 @@ from armrun.compiler.values import FLOAT32, INT32
 POINTS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 TRANSFORM_CYCLES = 100  # for one vector of one tile, on the way in or out
 CACHED_WEIGHTS_BYTES = 1 << 20
+MAX_WEIGHTS_BYTES = 4 << 20  # larger ones would add tens of megabytes to a model
 
 
 @dataclass(eq=False, kw_only=True)
@@ -47,6 +48,7 @@ def pays(step: Conv, traits: Any) -> bool:
         and step.weights.data is not None
         and sets == step.groups == 1
         and inputs % traits.lanes == 0
+        and 144 * inputs * outputs <= MAX_WEIGHTS_BYTES
     )
     direct = step.multiply_adds / outputs * -(-outputs // traits.lanes) / 2
     return fits and 1.25 * _cycles(step, traits.lanes) < direct
@@ -88,5 +90,5 @@ def bind_winograd(step: WinogradConv, context: Context) -> Launch:
         rows=down,
         blocks=-(-outputs // block),
         scratch_bytes=weighted.check_scratch(36 * (4 * chunk * (inputs + block) + 128)),
-        prefers_blocks=outputs > 4 * down * across,
+        min_rows=-(-20 // across),
     )
