@@ -39,7 +39,7 @@ def tune(
 ) -> list[Tuned]:
     """Each round runs the whole static graph, with the next schedule for every shape at once.
 
-    So a step meets the caches as it does in use, and a round's programs are built side by side.
+    So each step finds the device's caches as it will in use.
     """
     device, steps = backend.device, backend.lower(graph).steps
     signatures = [signature(step) for step in steps if isinstance(step, Weighted)]

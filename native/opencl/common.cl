@@ -8,11 +8,13 @@
 #pragma OPENCL FP_CONTRACT OFF
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("unroll")
+#define PRAGMA(words) _Pragma(#words)
+#define UNROLL PRAGMA(unroll)
+#define UNROLL_BY(count) PRAGMA(unroll count)
 #if SPECIALISED
 #define UNROLL_KNOWN UNROLL
 #else
-#define UNROLL_KNOWN _Pragma("nounroll")
+#define UNROLL_KNOWN UNROLL_BY(1)
 #endif
 
 #define PASTE(a, b) a##b
@@ -38,8 +40,8 @@
 
 // NaN in `x` stays, and so does a NaN on either side of a minimum or a maximum.
 #define CLAMP(x, low, high) ((x) < (low) ? (low) : (x) > (high) ? (high) : (x))
-#define MINIMUM(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
-#define MAXIMUM(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
+#define MINIMUM(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
+#define MAXIMUM(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
 
 // Takes the lowest digit, of this base, off an index.
 INLINE int take(uint* index, uint base) {

@@ -17,13 +17,13 @@ typedef float Word;
 typedef int Word;
 
 INLINE int dot_bytes(int a, int b, int sum) {
-#if NVIDIA
+#if DOT_ptx
   asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
   return sum;
-#elif defined(cl_arm_integer_dot_product_int8)
+#elif DOT_arm
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
   return sum + arm_dot(as_char4(a), as_char4(b));
-#elif defined(__opencl_c_integer_dot_product_input_4x8bit)
+#elif DOT_khr && defined(__opencl_c_integer_dot_product_input_4x8bit)
   return sum + dot(as_char4(a), as_char4(b));
 #else
   const int4 products = convert_int4(as_char4(a)) * convert_int4(as_char4(b));
@@ -68,7 +68,7 @@ INLINE Sum read_weights(const Step* s, global const Word* weights, int count) {
 
 INLINE void conv(const Step* s) {
   uint item = get_local_id(0), block = get_group_id(0);
-  const int lane = take(&item, LANES), tile = take(&item, TILES), part = item;
+  const int lane = take(&item, LANES), tile = take(&item, TILES), part = take(&item, PARTS);
   const int first_column = take(&block, s->column_blocks) * (LANES * VECTORS) + lane;
   const int first_pixel = (take(&block, s->pixel_blocks) * TILES + tile) * ROWS;
   const int slice = block, group = take(&block, s->groups), set = block;
@@ -112,8 +112,7 @@ INLINE void conv(const Step* s) {
       }
       // The count is the same for all parts, so that it is a constant.
       const int turns = (s->words + WORDS * PARTS - 1) / (WORDS * PARTS);
-#pragma unroll TURNS_UNROLLED
-      for (int turn = 0; turn < turns; ++turn) {
+      UNROLL_BY(TURNS_UNROLLED) for (int turn = 0; turn < turns; ++turn) {
         const int first = (turn * PARTS + part) * WORDS;
         if (s->words % (WORDS * PARTS) && first >= s->words) continue;
         Word x[ROWS][4];

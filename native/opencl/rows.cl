@@ -1,6 +1,6 @@
 // For kernels that need a statistic of a whole float row. PARTS neighbours share a row.
 
-#define FOR_PART(i) for (uint i = get_local_id(0) % PARTS; i < s->length; i += PARTS)
+#define FOR_PART(i) UNROLL_BY(4) for (uint i = get_local_id(0) % PARTS; i < s->length; i += PARTS)
 
 // Work-items past the last row must still meet the barriers, so they read the last one again.
 INLINE uint row_index() { return get_global_id(0) / PARTS; }

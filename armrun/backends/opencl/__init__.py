@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from ctypes import c_void_p
 from dataclasses import replace
 
 from armrun import profiler
-from armrun.backends import default_threads
 from armrun.backends.base import Backend, Memory, Options, StepInfo
 from armrun.backends.opencl import cache, tuning
 from armrun.backends.opencl.driver import USE_LESS, Device, Handle, choose_device, devices
@@ -69,8 +67,8 @@ class OpenClBackend(Backend):
         with profiler.scope("pack"):
             kernels = {step: self._kernel(step, self.device) for step in _work(lowered.steps)}
             used = self._check_memory(kernels, edges, arena, list(variables.values()))
-        with profiler.scope("build"), ThreadPoolExecutor(default_threads()) as pool:
-            built = dict(zip(kernels, pool.map(self._build, kernels, kernels.values())))
+        with profiler.scope("build"):
+            built = {step: self._build(step, kernel) for step, kernel in kernels.items()}
         fallible = [(step, kernel) for step, (kernel, _) in built.items() if kernel.failure]
         flags = View.whole(Buffer(4 * len(fallible)), [len(fallible)], INT32)
         for index, (_, kernel) in enumerate(fallible):

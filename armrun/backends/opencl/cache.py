@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import os
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -13,6 +14,8 @@ from pathlib import Path
 from armrun.backends.opencl.driver import Device, Handle, call
 from armrun.data.files import replace
 from armrun.errors import Error, Unsupported
+
+_building = threading.Lock()  # not every driver's compiler is safe for threads
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,8 @@ def _digest(path: Path, binary: bytes) -> bytes:
 
 
 def _built(owner: Handle, code: bytes, options: bytes, is_binary: bool) -> Built:
-    program = Handle("program", owner, code, len(code), is_binary, options)
+    with _building:
+        program = Handle("program", owner, code, len(code), is_binary, options)
     limit = ctypes.c_size_t()
     call("group_limit", owner, program, ctypes.byref(limit))
     return Built(program, limit.value)

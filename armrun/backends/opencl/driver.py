@@ -21,6 +21,11 @@ INSTALL = (
 )
 OUT_OF_MEMORY = (-4, -5, -6, -61)  # of buffers, of resources, on the host, and too large a buffer
 USE_LESS = "use a smaller batch or another device, or run on the CPU with `--backend neon`"
+DOT_PRODUCTS = {
+    "ptx": "cl_nv_device_attribute_query",
+    "arm": "cl_arm_integer_dot_product_int8",
+    "khr": "cl_khr_integer_dot_product",
+}
 
 _loading = threading.Lock()
 _is_forked = False
@@ -107,7 +112,7 @@ class Device:
     max_buffer_bytes: int
     shares_memory: bool  # with the host
     exact_division: bool
-    is_nvidia: bool
+    dot_product: str  # its instruction for bytes: "ptx", "arm", "khr" or "none"
     # A step with this much work gets a program of its own, with its sizes as constants. A CPU
     # device's compiler is too slow for that to pay.
     specialise_from: int
@@ -134,6 +139,11 @@ def _describe(index: int) -> Device:
     # The queries are CL_DEVICE_TYPE and so on, in the order of the fields that they fill.
     kind = "GPU" if number(0x1000) & 4 else "CPU" if number(0x1000) & 2 else "accelerator"
     widest = int.from_bytes(answer(0x1005)[: ctypes.sizeof(ctypes.c_size_t)], sys.byteorder)
+    extensions = words(0x1030).split()
+    found = (maker for maker, extension in DOT_PRODUCTS.items() if extension in extensions)
+    dot_product = next(found, "none")
+    if dot_product == "ptx" and (number(0x4000), number(0x4001)) < (6, 1):  # compute capability
+        dot_product = "none"
     return Device(
         index=index,
         name=words(0x102B),
@@ -148,9 +158,7 @@ def _describe(index: int) -> Device:
         max_buffer_bytes=number(0x1010),
         shares_memory=bool(number(0x1035)),
         exact_division=bool(number(0x101B) & 0x80),
-        # dp4a came with compute capability 6.1.
-        is_nvidia="cl_nv_device_attribute_query" in words(0x1030)
-        and (number(0x4000), number(0x4001)) >= (6, 1),
+        dot_product=dot_product,
         specialise_from=sys.maxsize if kind == "CPU" else 1 << 14,
     )
 

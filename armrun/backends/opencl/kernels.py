@@ -40,6 +40,8 @@ COMBINATIONS = {
 
 def kernel_for(step: p.Step, device: Device, tuned: Mapping[str, Schedule]) -> Kernel:
     """Raises `Unsupported` for a step that has none."""
+    if isinstance(step, p.Weighted) and not (step.input.size and step.weights.size):
+        raise Unsupported("its input or its weights are empty")
     if isinstance(step, p.Conv):
         return weighted.conv_kernel(step, device, schedule_for(step, device, tuned))
     if isinstance(step, p.Depthwise):
@@ -96,8 +98,9 @@ def _share(kernel: Kernel, device: Device, length: int, lane: DType) -> int:
     """Gives each of the kernel's items to as many work-items as pay, and returns how many."""
     parts = 1
     if device.kind != "CPU" and kernel.group * lane.itemsize <= device.local_bytes // 2:
-        # Each part meets all the others, so more than the square root of the length is slower.
-        parts = power_below(min(2 * math.isqrt(length), length // 4, kernel.group))
+        # Parts must meet, so a row gets more than a warp only if the device would else be idle.
+        most = 32 if kernel.items > 16 * device.compute_units else kernel.group
+        parts = power_below(min(most, length // 4, kernel.group))
     kernel.items *= parts
     kernel.switches["PARTS"] = parts
     kernel.shared = (type_name(lane), kernel.group) if parts > 1 else None

@@ -94,7 +94,7 @@ class OpenClInstance(Instance):
         addresses, numbers = [], []
         for memory, itemsize, offset in launch.operands:
             handle, start = self.places[memory] if isinstance(memory, Buffer) else (memory, 0)
-            addresses.append(handle and handle.address)
+            addresses.append(handle.address if handle else None)
             numbers.append(struct.pack("q", start // itemsize + offset))
         numbers += launch.numbers
         call(

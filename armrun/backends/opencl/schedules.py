@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
+from functools import lru_cache
 from itertools import product
 
 from armrun.backends.opencl.driver import Device
@@ -89,40 +90,52 @@ def schedule_for(step: p.Weighted, device: Device, tuned: Mapping[str, Schedule]
     return candidates(step, device)[0]
 
 
-def candidates(step: p.Weighted, device: Device) -> list[Schedule]:
+def candidates(step: p.Weighted, device: Device) -> Sequence[Schedule]:
     """Every schedule worth trying, from the best guess on."""
     if isinstance(step, p.Conv):
-        shape = Product.of(step)
-        sizes = product((1, 2, 4, 8), (1, 2), (1, 2, 4, 8, 16, 32), POWERS, POWERS[:7])
-        found = [s for s in (Schedule(*each) for each in sizes) if _suits(s, shape, device)]
-        return sorted(found, key=lambda schedule: _cost(schedule, shape, device))
-    wanted = max(step.output.size // 4 // (device.compute_units * 1024), 1)
-    groups = [group for group in (128, 64, 256, 32) if group <= device.max_group]
-    rows = sorted((1, 2, 4, 8), key=lambda rows: abs(math.log2(rows / min(wanted, 4))))
+        return _ranked(Product.of(step), device)
+    # Longer rows share more loads, once there is enough work to fill the device.
+    fills = step.output.size >= device.compute_units * 2048
+    rows = (4, 2, 8, 1) if fills and step.geometry.stride[1] == 1 else (2, 1, 4, 8)
+    groups = [group for group in (64, 32, 128, 256) if group <= device.max_group]
     return [Schedule(n, 1, group, 1, 1) for group in groups or [plain_group(device)] for n in rows]
 
 
-def _suits(schedule: Schedule, shape: Product, device: Device) -> bool:
-    return (
-        min(32, plain_group(device)) <= schedule.group
-        and schedule.fits(device)
-        and schedule.rows <= shape.pixels
-        and schedule.vectors * schedule.lanes < 2 * shape.columns
-        and schedule.parts * shape.words_at_once < 2 * max(shape.words, 1)
+@lru_cache(maxsize=256)
+def _ranked(shape: Product, device: Device) -> list[Schedule]:
+    groups = [
+        (lanes, tiles, parts)
+        for lanes, tiles, parts in product(POWERS[:6], POWERS, POWERS[:7])
+        if min(32, plain_group(device)) <= lanes * tiles * parts <= MAX_GROUP
+        and parts * shape.words_at_once < 2 * shape.words
+    ]
+    found = (
+        Schedule(rows, vectors, *group)
+        for rows, vectors, group in product((1, 2, 4, 8), (1, 2), groups)
+        if rows <= shape.pixels and vectors * group[0] < 2 * shape.columns
     )
+    fitting = (schedule for schedule in found if schedule.fits(device))
+    return sorted(fitting, key=lambda schedule: _cycles(schedule, shape, device))
 
 
-def _cost(schedule: Schedule, shape: Product, device: Device) -> float:
-    rows, vectors, lanes, tiles, parts = astuple(schedule)
+def _cycles(schedule: Schedule, shape: Product, device: Device) -> float:
+    """A model of the time, in which 32 work-items run as one warp.
+
+    The weights are a least-squares fit to 5,000 timings on an H100, of the layers of MobileNet v2
+    and ResNet-18 in both types and at batches 1 and 32.
+    """
+    rows, vectors, lanes, tiles, parts = vars(schedule).values()
     groups = shape.slices * ceil_divide(shape.pixels, rows * tiles)
     groups *= ceil_divide(shape.columns, vectors * lanes)
-    turns = shape.taps * ceil_divide(shape.words, shape.words_at_once * parts)
     warps = ceil_divide(groups, device.compute_units) * ceil_divide(schedule.group, 32)
-    loads = rows + vectors * shape.words_at_once
-    products = rows * vectors * 4 * shape.words_at_once
-    traffic = groups * shape.taps * shape.words * 4 * (rows * tiles + vectors * lanes * 4)
-    return (
-        turns * (200 + warps * (4 * loads + products / 4))
-        + warps * rows * vectors * (10 + 12 * (parts > 1))
-        + traffic / device.compute_units / 32
-    )
+    turns = shape.taps * ceil_divide(shape.words, shape.words_at_once * parts)
+    # How many cache lines a warp touches in a turn.
+    warp_tiles = min(tiles, 32 // lanes)
+    warp_parts = 32 // (lanes * warp_tiles)
+    input_lines = rows * warp_tiles * ceil_divide(warp_parts, 8)
+    weight_lines = vectors * shape.words_at_once * warp_parts * ceil_divide(lanes, 8)
+
+    turn = 2.4 * rows * vectors * shape.words_at_once + 0.13 * input_lines + 0.6 * weight_lines
+    stores = 3.1 * rows * vectors / parts * (32 // lanes)
+    latency = 325 * turns + 100 * rows * vectors
+    return latency + warps * (turns * turn + 2.5 * shape.taps * rows + stores)

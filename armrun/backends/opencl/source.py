@@ -13,12 +13,10 @@ from armrun.compiler.values import Buffer, View
 from armrun.errors import Unsupported
 from armrun.graph import DType
 
-TYPES = {
-    np.dtype(name): spelled
-    for name, spelled in zip(
-        "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32".split(),
-        "uchar char uchar short ushort int uint long ulong half float".split(),
-    )
+TYPES = {np.dtype(bool): "uchar", np.dtype(np.float16): "half", np.dtype(np.float32): "float"} | {
+    np.dtype(f"{sign}int{bits}"): sign + name
+    for sign in ("", "u")
+    for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))
 }
 WRITTEN = ("output", "scales", "zeros", "failure")
 PREFERRED_GROUP = 128
@@ -53,7 +51,7 @@ class Kernel:
         switches = {
             "SPECIALISED": int(self.is_specialised),
             "EXACT_DIVISION": int(device.exact_division),
-            "NVIDIA": int(device.is_nvidia),
+            f"DOT_{device.dot_product}": 1,
             "GROUP": self.group,
             **{name.upper(): type_name(view.dtype) for name, view in self.operands.items()},
             **self.switches,

@@ -138,7 +138,7 @@ def _channels(step: p.Weighted, sets: int, groups: int, weight_sums: Array | Non
     else:
         # sum((x - zero) * w) = sum(x * w) - zero * sum(w), and the last term is constant.
         words[BIAS] = bias if weight_sums is None else bias - step.input_zero * weight_sums
-    if stage and stage.multipliers is not None:
+    if stage and stage.multipliers is not None and stage.exponents is not None:
         words[SCALE], words[EXPONENT] = stage.multipliers, stage.exponents
     elif stage:
         floats[SCALE] = stage.scales
@@ -150,8 +150,6 @@ def _epilogue(
     step: p.Weighted, device: Device, schedule: Schedule, name: str, channels: View
 ) -> Kernel:
     """A kernel with what both kinds of convolution need."""
-    if not step.input.size:
-        raise Unsupported("its input is empty")
     if not -128 <= step.input_zero < 128:
         raise Unsupported("its input's zero point does not fit in a byte")
     output, residual = step.output, step.residual
