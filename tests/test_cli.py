@@ -31,6 +31,11 @@ layers: [neg]""",
     "difference": """
 inputs: {a: {shape: [-1, 2]}, b: {shape: [-1, 2]}}
 layers: [{type: sub, inputs: [a, b], name: gap}]""",
+    "frame": """
+inputs: {y: {shape: [2, 2], dtype: uint8}, uv: {shape: [1, 1, 2], dtype: uint8}}
+layers:
+  - {type: reshape, inputs: [uv], shape: [1, 2]}
+  - {type: concatenation, inputs: [y, previous], axis: 0}""",
     "logarithm": """
 inputs: {x: {shape: [4]}}
 layers: [neg, {type: log, name: "../[red]x\\e[2J\\" <b>"}, {type: add, b: 1, name: "[/]"}]""",
@@ -138,6 +143,12 @@ def test_several_inputs_by_order_or_by_name(inputs):
     np.save("a.npy", a), a.tofile("a.raw"), np.savetxt("b.txt", b), np.savez("both.npz", b=b, a=a)
     assert "gap: float32 1x2 = 4 5" in armrun(f"infer difference.yaml {inputs} -o o.npz").stdout
     assert np.load("o.npz")["gap"].tolist() == [[4, 5]]
+
+
+def test_each_raw_frame_fills_all_the_planes():
+    Path("a.nv12").write_bytes(bytes([1, 2, 0, 3, 4, 0, 5, 6, 0]))
+    assert values("infer frame.yaml a.nv12 a.nv12 --stride 3") == [[[1, 2], [3, 4], [5, 6]]] * 2
+    assert "it has 9 bytes" in armrun("infer frame.yaml a.nv12", 2).stderr
 
 
 def test_a_text_output_can_be_fed_back():

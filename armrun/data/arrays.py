@@ -102,7 +102,7 @@ def read_raw(path: Path, targets: Sequence[Target], stride_bytes: int | None) ->
         shapes = [each.tensor.shape if -1 in each.shape else each.shape for each in targets]
     planes = []  # rows, the bytes that a row uses, and the bytes that it takes up
     for target, shape in zip(targets, shapes):
-        rows = next((size for size in shape if size > 1), 1) if stride_bytes else 1
+        rows = _rows(shape) if stride_bytes else 1
         used = math.prod(shape) // rows * target.tensor.dtype.itemsize
         planes.append((rows, used, used))
     if stride_bytes:
@@ -121,6 +121,11 @@ def read_raw(path: Path, targets: Sequence[Target], stride_bytes: int | None) ->
             padded = np.frombuffer(file.read(rows * taken), np.uint8).reshape(rows, taken)
             arrays.append(padded[:, :used].copy().view(target.tensor.dtype).reshape(shape))
     return arrays
+
+
+def _rows(shape: tuple[int, ...]) -> int:
+    has_batch = len(shape) > 3 or (len(shape) == 3 and shape[0] == 1 and shape[2] > 4)
+    return max(math.prod(shape[: 1 + has_batch]), 1)
 
 
 def read_numbers(path: Path, target: Target, quantize: bool) -> Array:
