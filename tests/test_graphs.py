@@ -47,6 +47,13 @@ def test_shape_arithmetic_folds_and_leaves_the_source_alone():
     assert len(graph.layers) == 4 and graph.outputs[0].shape == (2, 12)
 
 
+def test_an_output_of_the_wrong_type_is_refused():
+    model, _ = model_of(lambda g: g.layer("ABS", f32(3)))
+    model.graphs[0].outputs[0].dtype = np.dtype(np.int32)
+    with pytest.raises(Error, match="is int32, and must be float32"):
+        Network(model)
+
+
 def test_a_long_chain_of_constants_folds():
     def draw(g):
         total = g.tensor([0.0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,7 +35,11 @@ def infer(layer: Layer) -> None:
     shapes = results(layer.operator.shapes(layer, *layer.operator.arguments(layer.inputs)))
     if len(shapes) != len(layer.outputs):
         raise Error(f"it has {len(layer.outputs)} outputs, and must have {len(shapes)}")
-    for tensor, shape in zip(layer.outputs, shapes):
+    dtypes = map(np.dtype, itertools.cycle(results(layer.operator.dtypes(layer))))
+    for tensor, shape, dtype in zip(layer.outputs, shapes, dtypes):
+        # Some quantized operators may widen, as SOFTMAX does from int8 to int16.
+        if tensor.dtype != dtype and not (tensor.dtype.kind in "iu" and dtype.kind in "iu"):
+            raise Error(f"its output {tensor.name!r} is {tensor.dtype}, and must be {dtype}")
         tensor.shape = tuple(map(int, shape))
         check_shape(tensor.shape, tensor.dtype.itemsize)
 
