@@ -174,6 +174,7 @@ def outcome_of(path, seed, args):
         if (child := os.fork()) == 0:
             try:
                 warnings.simplefilter("error", RuntimeWarning)
+                warnings.filterwarnings("ignore", ".* runs on ref")
                 resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE_BYTES,) * 2)
                 faulthandler.enable(report)
                 faulthandler.register(signal.SIGPROF, report, chain=True)

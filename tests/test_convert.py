@@ -129,6 +129,12 @@ layers:
     network, x = armrun.load(tmp_path / "total.tflite", backend="litert"), np.float32([10, 20])
     assert [network.run(x)[0].tolist() for _ in range(2)] == [[11, 22], [21, 42]]
 
+    # Each use of it in a network has a variable of its own.
+    (tmp_path / "twice.yaml").write_text(
+        "inputs: {x: {shape: [2]}}\nlayers: [{type: model, path: total.tflite, repeat: 2}]"
+    )
+    assert armrun.load(tmp_path / "twice.yaml").run(x)[0].tolist() == [12, 24]
+
 
 def test_any_name_survives_yaml(tmp_path):
     model = formats.read_model(NETWORKS[0])

@@ -273,6 +273,7 @@ LAUGHS = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" f
         (doubling(9), 4, "limit of 200000 layers"),
         ("layers:\n- {type: fully_connected, units: 2000000000}", 3, "limit of 2 GiB"),
         ("layers:\n- {type: fully_connected, units: 999, repeat: 99999}", 3, "GiB of memory"),
+        ("layers:\n- {type: relu, name: " + "n" * 2001 + "}", 3, "limit of 2000 characters"),
         ("layers: [b]\nblocks:\n  b: {layers: [b]}", 4, "uses itself"),
         ("layers: [b]\nblocks:\n  b: {layers: [{type: add, b: $k}]}", 4, "unknown parameter 'k'"),
         ("layers:\n- {type: b}\nblocks: {b: {parameters: [k], layers: []}}", 3, "'k' is missing"),

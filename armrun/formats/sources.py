@@ -28,7 +28,7 @@ def find(source: str | Path, folder: Path = Path()) -> Path:
     if os.path.isfile(path):
         return path
     names = config_names()
-    name = str(source).lower().replace("-", "_").removesuffix(".yaml")
+    name = str(source).lower().replace("-", "_")
     if name in names:
         return CONFIGS / f"{name}.yaml"
     if os.path.exists(path):

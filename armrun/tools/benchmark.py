@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from armrun import formats
-from armrun.data.random import aliases, input_shapes, random_inputs
+from armrun.data.random import aliases, random_inputs
 from armrun.errors import located, require
 from armrun.formats.sources import find, is_yaml
 from armrun.graph import Array, Model, Shape
@@ -118,8 +118,9 @@ def _footprints(
 def _inputs(model: Model, setup: Setup) -> list[Array]:
     with located(model.name):
         graph = entry_point(model, setup.options["signature"])[0]
-        shapes = input_shapes(graph, setup.shapes, aliases(model, graph))
-        return random_inputs(graph, setup.seed, {str(i): shape for i, shape in enumerate(shapes)})
+        own_names = {alias: tensor.name for alias, tensor in aliases(model, graph).items()}
+        shapes = {own_names.get(name, name): shape for name, shape in setup.shapes.items()}
+        return random_inputs(graph, setup.seed, shapes)
 
 
 def _timing(network: Network, footprint: Footprint, rounds_ms: list[list[float]]) -> Timing:

@@ -31,6 +31,13 @@ def embed(
     return layers + graph.layers, [inputs.get(tensor, tensor) for tensor in graph.outputs]
 
 
+def separate_variables(graph: Graph, owner: str) -> None:
+    """Variables are found by name, so two uses of one model would otherwise share them."""
+    for layer in graph.walk():
+        if layer.operator.name == "VAR_HANDLE":
+            layer.operator.container = f"{owner}/{layer.operator.container}"
+
+
 def fitted_shape(tensor: Tensor, end: Tensor) -> Shape:
     """The tensor's shape, with the batch axes of size 1 that the model's input adds to it."""
     shape = (1,) * (end.rank - tensor.rank) + tensor.shape

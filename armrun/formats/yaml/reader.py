@@ -15,7 +15,7 @@ from armrun.formats.yaml import keys
 from armrun.formats.yaml.blocks import COMMON_KEYS, MODEL, Entry, Expander, spelling
 from armrun.formats.yaml.calibration import quantize_as_asked
 from armrun.formats.yaml.document import Mapping, load
-from armrun.formats.yaml.embedding import embed
+from armrun.formats.yaml.embedding import embed, separate_variables
 from armrun.formats.yaml.layers import LayerMaker
 from armrun.formats.yaml.scopes import PREVIOUS, Scope
 from armrun.formats.yaml.shapes import Shapes
@@ -25,6 +25,7 @@ from armrun.ops import OPERATORS
 
 VERSION = 1
 MAX_FILES = 256
+LONGEST_NAME = 2000  # a block's name is copied into all that it holds
 GRAPH_KEYS = ("inputs", "tensors", "layers", "outputs")
 NETWORK_KEYS = (
     *("version", "name", "description", *GRAPH_KEYS),
@@ -33,7 +34,10 @@ NETWORK_KEYS = (
 
 
 def read(path: Path) -> Model:
-    return Reader(path, Usage(), ()).model()
+    try:
+        return Reader(path, Usage(), ()).model()
+    except RecursionError:  # each is within its own limit
+        raise Error(f"{path}: its blocks, graphs and models together nest too deeply") from None
 
 
 class Reader:
@@ -112,6 +116,8 @@ class Reader:
         for entry in entries:
             kind = spelling(entry.type)
             name = keys.get(entry.keys, "name", str, "") or scope.automatic_name(kind)
+            if len(scope.prefix) + len(name) > LONGEST_NAME:
+                raise entry.keys.error(f"its name is past the limit of {LONGEST_NAME} characters")
             with entry.keys.at("", f"{kind} {scope.prefix + name!r}"):
                 outputs = self.repetitions(entry, name, scope, layers)
             with entry.keys.at("name"):
@@ -156,19 +162,17 @@ class Reader:
     ) -> list[Tensor]:
         whole = scope.prefix + name
         if entry.block is not None:
-            names, given = (
-                keys.names(entry.block, "inputs") or ("input",),
-                self.sources(sources, scope),
-            )
+            names = keys.names(entry.block, "inputs") or ("input",)
+            given = self.sources(sources, scope)
             require(len(given) == len(names), f"it takes the inputs {', '.join(names)}")
             inner = Scope(f"{whole}/", dict(zip(names, given)))
             return self.sequence(entry.block, entry.body, inner, layers)
         if entry.type == MODEL:
             # Without a name of its own, its layers keep theirs.
             prefix = f"{whole}/" if entry.keys.keys() & {"name", "repeat"} else scope.prefix
-            made, outputs = embed(
-                self.included(entry.keys), self.sources(sources, scope), prefix, self.shapes
-            )
+            graph, given = self.included(entry.keys), self.sources(sources, scope)
+            separate_variables(graph, whole)
+            made, outputs = embed(graph, given, prefix, self.shapes)
         else:
             kind, infer = OPERATORS[entry.type], self.shapes.infer
             maker = LayerMaker(kind, entry.keys, whole, scope, self.tensors, self.subgraph, infer)

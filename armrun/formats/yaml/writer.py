@@ -17,7 +17,7 @@ from armrun.formats.topology import tensors_of, with_subgraphs
 from armrun.formats.yaml.blocks import spelling
 from armrun.formats.yaml.layers import form_of
 from armrun.formats.yaml.layout import block_lines, flow
-from armrun.formats.yaml.reader import VERSION
+from armrun.formats.yaml.reader import LONGEST_NAME, VERSION
 from armrun.formats.yaml.scopes import PREVIOUS
 from armrun.formats.yaml.shapes import Shapes
 from armrun.formats.yaml.tensors import FLOAT32, natural_dtype
@@ -27,7 +27,7 @@ from armrun.ops.checks import is_scaled
 from armrun.ops.unknown import check_operators
 
 MOST_INLINE = 8  # values
-LONGEST_NAME = 48
+SHORT_NAME = 48  # characters
 
 
 def write(model: Model, weights_name: str) -> tuple[str, dict[str, Array]]:
@@ -67,7 +67,7 @@ class Names:
         self.counts: dict[str, itertools.count[int]] = {}
 
     def new(self, wanted: str, kind: str) -> str:
-        while wanted in self.taken:
+        while wanted in self.taken or len(wanted) > LONGEST_NAME // 2:
             wanted = f"{kind}_{next(self.counts.setdefault(kind, itertools.count(1)))}"
         self.taken.add(wanted)
         return wanted
@@ -76,7 +76,7 @@ class Names:
 def short_name(name: str) -> str:
     """Converters join the names of all the layers that they fused. The first says enough."""
     first = name.partition(";")[0]
-    return first if len(first) <= LONGEST_NAME else ""
+    return first if len(first) <= SHORT_NAME else ""
 
 
 class GraphWriter:
