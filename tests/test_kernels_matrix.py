@@ -104,6 +104,12 @@ def test_rows_longer_than_a_chunk(kind):
     check_on_every_level(fixed_layer(kind, (2, 45, 47, 4), 4, (1, 1)))
 
 
+@pytest.mark.parametrize("kind", ["float32", "int8", "uint8"])
+def test_one_pixel_with_many_blocks(kind):
+    for outputs in (32, 128, 203, 300):
+        check_on_every_level(fixed_layer(kind, (1, 1, 1, 37), outputs, (1, 1)))
+
+
 @pytest.mark.parametrize("shape", [(1, 16, 16, 64), (2, 13, 22, 48)])
 def test_winograd_is_used_and_can_be_turned_off(shape):
     case = fixed_layer("float32", shape, 70, (3, 3), padding="same", activation="relu")

@@ -16,7 +16,7 @@ AR_INLINE void join_bytes(const Mix& mix, const Byte* a, const Byte* b, Byte* ou
   const auto joined = [&](const Byte* left, const Byte* right) AR_INLINE_LAMBDA {
     Quad x = load_quad(left);
     const Quad y = load_quad(right);
-  AR_UNROLL for (int i = 0; i < 4; ++i) x.part[i] = join(x.part[i], y.part[i]);
+    AR_UNROLL for (int i = 0; i < 4; ++i) x.part[i] = join(x.part[i], y.part[i]);
     return clamp(saturate_quad(x), low, high);
   };
   int64_t i = 0;

@@ -13,6 +13,9 @@ namespace {
 template <typename Product>
 constexpr bool kOfBytes = __is_same(Product, ByteProduct);
 
+template <typename Product>
+constexpr int kUsualEnding = kOfBytes<Product> ? kAnyEnding : kFloats;
+
 // One block of channels over one chunk of pixels.
 struct Block {
   const Conv& conv;
@@ -31,56 +34,57 @@ constexpr intptr_t kPrefetchBytes = 128 << 10;
 
 AR_INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void*)address, 0, 2); }
 
-template <typename Product, typename Sum, int Rows, int Cols>
-AR_INLINE void accumulate(Sum (&tile)[Rows][Cols], const char* const (&pixels)[Rows],
+template <typename Product, typename Sum, int Blocks, int Rows, int Cols>
+AR_INLINE void accumulate(Sum (&tiles)[Blocks][Rows][Cols], const char* const (&pixels)[Rows],
                           const Conv& conv, const char* weights, uintptr_t ahead, intptr_t pace) {
   constexpr int kBurst = Product::kBurst, kStep = Product::kStepBytes;
   constexpr int kWeights = Cols * Product::kWeightBytes;
   const intptr_t run_bytes = conv.run_bytes, burst_bytes = run_bytes & -(kBurst * kStep);
   const int32_t *run = conv.runs, *last = run + conv.run_count;
+  const auto add = [&](auto steps, intptr_t at) AR_INLINE_LAMBDA {
+    AR_UNROLL for (int b = 0; b < Blocks; ++b) {
+      Product::template add<steps.value>(tiles[b], pixels, at, weights + b * conv.block_bytes);
+    }
+    weights += steps.value * kWeights;
+    // Tiles of one row or one vector are bound by their loads as it is.
+    if (steps.value == kBurst && Rows > 2 && Cols > 1) prefetch(ahead += pace);
+  };
   do {
     intptr_t at = *run;
     const intptr_t end = at + run_bytes, bursts_end = at + burst_bytes;
     if constexpr (kBurst > 1) {
-      for (; at != bursts_end; at += kBurst * kStep, weights += kBurst * kWeights) {
-        Product::template add<kBurst>(tile, pixels, at, weights);
-        prefetch(ahead += pace);
-      }
+      for (; at != bursts_end; at += kBurst * kStep) add(Constant<kBurst>{}, at);
       if (at == end) continue;
     }
-    do {
-      Product::template add<1>(tile, pixels, at, weights);
-      // One vector's tile is bound by its loads as it is.
-      if (kBurst == 1 && Cols > 1) prefetch(ahead += pace);
-      weights += kWeights;
-    } while ((at += kStep) != end);
+    do add(Constant<1>{}, at);
+    while ((at += kStep) != end);
   } while (++run != last);
 }
 
-// Computes `tiles` tiles of Rows pixels, from `pixel` on.
-template <typename Product, int Ending, int Rows, int Cols>
+// Computes `tiles` tiles of Rows pixels from `pixel` on, in this block and Blocks - 1 after it.
+template <typename Product, int Ending, int Rows, int Cols, int Blocks = 1>
 AR_NOINLINE void conv_tiles(const Block& block, intptr_t pixel, int tiles) {
   using Sum = typename Product::Sum;
   constexpr int kHeld = Product::kPairsRows ? Rows + Rows % 2 : Rows;
   const Conv& conv = block.conv;
   const Sum* bias = (const Sum*)(static_cast<const int32_t*>(conv.out.bias) + block.channel);
-  Finisher<Ending, Cols> finisher = {block.target, {pixel, block.channel, block.count}};
   do {
-    pixel = finisher.place.pixel;
     const int32_t* offsets = conv.pixels + pixel;
     const char* pixels[kHeld];
-    Sum held[kHeld][Cols], tile[Rows][Cols];
+    Sum held[Blocks][kHeld][Cols];
     AR_UNROLL for (int r = 0; r < kHeld; ++r) {
       pixels[r] = block.input + offsets[min(r, Rows - 1)];
       // Keeps each address whole in a register; gcc would add its parts up again at every step.
       asm("" : "+r"(pixels[r]));
-      AR_UNROLL for (int c = 0; c < Cols; ++c)
-        held[r][c] = load<Sum>(bias + c);
+      AR_UNROLL for (int i = 0; i < Blocks * Cols; ++i) {
+        held[i / Cols][r][i % Cols] = load<Sum>(bias + i);
+      }
     }
     const auto unpair = [&]() AR_INLINE_LAMBDA {
       if constexpr (Product::kPairsRows) {
-        AR_UNROLL for (int i = 0; i < kHeld / 2 * Cols; ++i) {
-          Product::unpair(held[i / Cols * 2][i % Cols], held[i / Cols * 2 + 1][i % Cols]);
+        AR_UNROLL for (int i = 0; i < Blocks * kHeld / 2; ++i) {
+          auto* pair = &held[2 * i / kHeld][2 * i % kHeld];
+          AR_UNROLL for (int c = 0; c < Cols; ++c) Product::unpair(pair[0][c], pair[1][c]);
         }
       }
     };
@@ -88,20 +92,23 @@ AR_NOINLINE void conv_tiles(const Block& block, intptr_t pixel, int tiles) {
     accumulate<Product>(held, pixels, conv, block.weights,
                         block.ahead + pixel * block.ahead_per_pixel, block.pace);
     unpair();
-    AR_EACH(r, c) tile[r][c] = held[r][c];
-    if constexpr (kOfBytes<Product> && Ending != kHybrid) {
-      if (block.terms)
-        AR_EACH(r, c) tile[r][c] += block.terms[pixel + r];
+    AR_UNROLL for (int b = 0; b < Blocks; ++b) {
+      Sum tile[Rows][Cols];
+      AR_EACH(r, c) tile[r][c] = held[b][r][c];
+      if constexpr (kOfBytes<Product> && Ending != kHybrid) {
+        if (block.terms)
+          AR_EACH(r, c) tile[r][c] += block.terms[pixel + r];
+      }
+      finish_as<Ending>(tile, block.target,
+                        {pixel, block.channel + b * Cols * kLanes, block.count});
     }
-    finisher(tile);
-  } while (--tiles);
+  } while (pixel += Rows, --tiles);
 }
 
 // One tile of fewer than all rows.
 template <typename Product, int Cols, int Rows = Product::rows(Cols) - 1>
 AR_INLINE void short_tile(int rows, const Block& block, int pixel) {
-  constexpr int kEnding = kOfBytes<Product> ? kAnyEnding : kFloats;
-  if (rows == Rows) return conv_tiles<Product, kEnding, Rows, Cols>(block, pixel, 1);
+  if (rows == Rows) return conv_tiles<Product, kUsualEnding<Product>, Rows, Cols>(block, pixel, 1);
   if constexpr (Rows > 1) short_tile<Product, Cols, Rows - 1>(rows, block, pixel);
 }
 
@@ -146,6 +153,34 @@ AR_INLINE void conv_block(Block block, int pixels) {
   if (rest) short_tile<Product, Cols>(rest, block, full * kRows + first);
 }
 
+// A recurrent layer's weights may outgrow the cache, so every other turn goes `backwards`, and
+// starts with those that the turn before left in it. `all` has the first block's weights.
+template <typename Product>
+AR_INLINE void conv_blocks(const Block& all, int pixels, Window window, bool backwards) {
+  // One pixel has too few sums in a block to keep the multipliers busy.
+  constexpr int kTogether = 8 / kTileVectors;
+  const Conv& p = all.conv;
+  const int width = p.block_vectors * kLanes, blocks = window.block_end - window.block_begin;
+  const bool groups = pixels == 1 && p.block_vectors == kTileVectors;
+  for (int done = 0, count; done < blocks; done += count) {
+    const auto first_of = [&](int n) {
+      return backwards ? window.block_end - done - n : window.block_begin + done;
+    };
+    const bool fits =
+        done + kTogether <= blocks && (first_of(kTogether) + kTogether) * width <= p.outputs;
+    count = groups && fits ? kTogether : 1;
+    Block block = all;
+    block.channel = first_of(count) * width;
+    block.count = min(width, p.outputs - block.channel);
+    block.weights += first_of(count) * p.block_bytes;
+    if (count == 1) {
+      conv_block<Product>(block, pixels);
+    } else {
+      conv_tiles<Product, kUsualEnding<Product>, 1, kTileVectors, kTogether>(block, 0, 1);
+    }
+  }
+}
+
 // sum(x * (w - zero)) = sum(x * w) - zero * sum(x). The last term is the same for all channels.
 AR_NOINLINE void weight_zero_terms(const Conv& conv, const char* input, int pixels,
                                    int32_t* terms) {
@@ -168,8 +203,7 @@ AR_NOINLINE void weight_zero_terms(const Conv& conv, const char* input, int pixe
       }
     }
     AR_UNROLL for (int width = kLanes / 2; width; width /= 2) {
-      AR_UNROLL for (int i = 0; i < width; ++i)
-        sums[i] = pair_sums(sums[2 * i], sums[2 * i + 1]);
+      AR_UNROLL for (int i = 0; i < width; ++i) sums[i] = pair_sums(sums[2 * i], sums[2 * i + 1]);
     }
     store(terms + pixel, sums[0] * -conv.weight_zero);
   }
@@ -204,14 +238,7 @@ void conv(const Conv& p, Frame& frame, Window window) {
     }
     if (terms) weight_zero_terms(p, input, pixels, terms);
     const char* weights = at(frame, p.weights) + image * p.set_bytes;
-    for (int i = window.block_begin; i < window.block_end; ++i) {
-      // A recurrent layer's weights may outgrow the cache. Every other turn starts with those that
-      // the turn before left in it.
-      const int index = frame.turn & 1 ? window.block_begin + window.block_end - 1 - i : i;
-      const int channel = index * block_channels, count = min(block_channels, p.outputs - channel);
-      conv_block<Product>(
-          {p, target, input, terms, weights + index * p.block_bytes, channel, count}, pixels);
-    }
+    conv_blocks<Product>({p, target, input, terms, weights, 0, 0}, pixels, window, frame.turn & 1);
     if (kBytewise) revisit_bytes(target, pixels, first_channel, channels);
     pixel += pixels;
   }

@@ -86,16 +86,16 @@ AR_NOINLINE void depthwise_tiles(const Pass& pass, intptr_t first, int tiles, in
             (Pattern == kSlidingTaps ? 4 * channel : p.columns[size_t(channel) / kLanes + c]);
       }
       const int count = min<intptr_t>(end - channel, kVectorBytes);
-      Finisher<Ending, Cols> finisher = {pass.targets[row], {first, channel, count}};
+      intptr_t pixel = first;
       int left = tiles;
       do {
         I32 tile[Rows][Cols];
         AR_EACH(r, c)
           tile[r][c] = Pattern == kSlidingTaps ? load_anew<I32>(bias + c) : load<I32>(bias + c);
-        apply_taps<Pattern>(tile, words, finisher.place.pixel * step, step, p.taps + *start,
-                            start[1] - *start, weights);
-        finisher(tile);
-      } while (--left);
+        apply_taps<Pattern>(tile, words, pixel * step, step, p.taps + *start, start[1] - *start,
+                            weights);
+        finish_as<Ending>(tile, pass.targets[row], {pixel, channel, count});
+      } while (pixel += Rows, --left);
     }
   }
 }
@@ -146,11 +146,9 @@ AR_INLINE void fill_plane(const Sliding& in, const char* const (&rows)[kWordRows
   const auto convert = [&](intptr_t at, auto read) __attribute__((always_inline)) {
     Bytes x[kWordRows];
     I32 words[4];
-    AR_UNROLL for (int r = 0; r < kWordRows; ++r)
-      x[r] = read(rows[r] + at);
+    AR_UNROLL for (int r = 0; r < kWordRows; ++r) x[r] = read(rows[r] + at);
     interleave(x, words);
-    AR_UNROLL for (int v = 0; v < 4; ++v)
-      store(to + 4 * at + v * kVectorBytes, words[v]);
+    AR_UNROLL for (int v = 0; v < 4; ++v) store(to + 4 * at + v * kVectorBytes, words[v]);
   };
   intptr_t at = 0;
   for (; at + kVectorBytes <= bytes; at += kVectorBytes) convert(at, load<Bytes>);

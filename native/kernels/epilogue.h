@@ -6,9 +6,8 @@
 #include "kernel.h"
 #include "matrix.h"
 
-#define AR_EACH(r, c)                                \
-  AR_UNROLL for (int r = 0; r < Rows; ++r) AR_UNROLL \
-    for (int c = 0; c < Cols; ++c)
+#define AR_EACH(r, c) \
+  AR_UNROLL for (int r = 0; r < Rows; ++r) AR_UNROLL for (int c = 0; c < Cols; ++c)
 
 namespace armrun {
 namespace {
@@ -151,8 +150,7 @@ struct ToBytes {
     constexpr int kShare = Whole ? 4 / Cols : 1;
     const ByteLimits bounds = limits;
     F32 by[Cols];
-    AR_UNROLL for (int c = 0; c < Cols; ++c)
-      by[c] = load<F32>(scales + c * kLanes);
+    AR_UNROLL for (int c = 0; c < Cols; ++c) by[c] = load<F32>(scales + c * kLanes);
     AR_UNROLL for (int r = 0; r < Rows; r += kShare) {
       const union {
         Bytes whole;
@@ -180,8 +178,7 @@ AR_NOINLINE void finish_stored(I32 (*sums)[1][Cols], int rows, const Target& tar
   const auto through = [&](auto scale) AR_INLINE_LAMBDA {
     each_row([&](auto& row, char* to) AR_INLINE_LAMBDA {
       I32 values[4] = {};
-      AR_UNROLL for (int c = 0; c < Cols; ++c)
-        values[c] = scale(row[0][c], channel + c * kLanes);
+      AR_UNROLL for (int c = 0; c < Cols; ++c) values[c] = scale(row[0][c], channel + c * kLanes);
       store_part(to, narrow(values, target.limits), place.count);
     });
   };
@@ -213,8 +210,7 @@ AR_NOINLINE void finish_stored(I32 (*sums)[1][Cols], int rows, const Target& tar
                           AR_INLINE_LAMBDA { finish_hybrid(row, target, place); });
     default:
       return each_row([&](auto& row, char* to) AR_INLINE_LAMBDA {
-        AR_UNROLL for (int c = 0; c < Cols - 1; ++c)
-          store(to + c * kVectorBytes, row[0][c]);
+        AR_UNROLL for (int c = 0; c < Cols - 1; ++c) store(to + c * kVectorBytes, row[0][c]);
         store_part(to + (Cols - 1) * kVectorBytes, row[0][Cols - 1],
                    4 * (place.count - (Cols - 1) * kLanes));
       });
@@ -235,29 +231,21 @@ AR_INLINE bool with_quick_ending(const Epilogue& e, Run run) {
   return false;
 }
 
-// Finishes the tiles of one block of channels, one after another from `place` on.
-template <int Ending, int Cols>
-struct Finisher {
-  const Target& target;
-  Place place;
-
-  template <typename Sum, int Rows>
-  AR_INLINE void operator()(Sum (&tile)[Rows][Cols]) {
-    if constexpr (Ending == kFloats) {
-      finish(tile, target, place);
-    } else if constexpr (Ending == kHybrid) {
-      finish_hybrid(tile, target, place);
-    } else if constexpr (Ending == kAnyEnding) {
-      I32 sums[Rows][1][Cols];
-      AR_EACH(r, c) store(&sums[r][0][c], tile[r][c]);
-      finish_stored<Cols>(sums, Rows, target, place);
-    } else {
-      char* to = target.output + place.pixel * target.step + place.channel;
-      ToBytes<Ending, Cols>(target, place.channel).template put<true>(tile, to, target.step, 0);
-    }
-    place.pixel += Rows;
+template <int Ending, typename Sum, int Rows, int Cols>
+AR_INLINE void finish_as(Sum (&tile)[Rows][Cols], const Target& target, Place place) {
+  if constexpr (Ending == kFloats) {
+    finish(tile, target, place);
+  } else if constexpr (Ending == kHybrid) {
+    finish_hybrid(tile, target, place);
+  } else if constexpr (Ending == kAnyEnding) {
+    I32 sums[Rows][1][Cols];
+    AR_EACH(r, c) store(&sums[r][0][c], tile[r][c]);
+    finish_stored<Cols>(sums, Rows, target, place);
+  } else {
+    char* to = target.output + place.pixel * target.step + place.channel;
+    ToBytes<Ending, Cols>(target, place.channel).template put<true>(tile, to, target.step, 0);
   }
-};
+}
 
 // Takes bytes that were just written through `mix` and `table`, while they are in the cache.
 AR_INLINE void revisit_bytes(const Target& target, int pixels, int channel, int64_t count) {

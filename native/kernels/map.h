@@ -45,7 +45,7 @@ struct State {
       V* wide = (V*)machine.spill;
       for (int i = 0; i < 2 * kChunkVectors; ++i) wide[i] = change(wide[i], i);
     } else {
-    AR_UNROLL for (int i = 0; i < kChunkVectors; ++i) x[i] = (I32)change((V)x[i], i);
+      AR_UNROLL for (int i = 0; i < kChunkVectors; ++i) x[i] = (I32)change((V)x[i], i);
     }
   }
 
@@ -79,7 +79,8 @@ void threaded(const MapInstruction* instruction, const MapCursor* cursors, int64
 inline void finish(const MapInstruction*, const MapCursor*, int64_t, Machine*, I32, I32, I32, I32,
                    I32, I32, I32, I32) {}
 
-AR_INLINE void run_chunk(const MapParams& p, MapCursor* cursors, int64_t position, Machine& machine) {
+AR_INLINE void run_chunk(const MapParams& p, MapCursor* cursors, int64_t position,
+                         Machine& machine) {
   const I32 x = {};
   Run(p.program->run)(p.program, cursors, position, &machine, x, x, x, x, x, x, x, x);
 }

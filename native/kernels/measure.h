@@ -49,7 +49,7 @@ inline void measure(const MeasureParams& p, Frame& frame, Window window) {
     for (int64_t i = 0; i < count; i += kVectorBytes) {
       Quad x;
       if (i + kVectorBytes <= count) {
-  AR_UNROLL for (int k = 0; k < 4; ++k) x.part[k] = steps(load<F32>(in + i + k * kLanes));
+        AR_UNROLL for (int k = 0; k < 4; ++k) x.part[k] = steps(load<F32>(in + i + k * kLanes));
         store(out + i, low_bytes(x) ^ offset);
         continue;
       }

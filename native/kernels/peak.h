@@ -25,8 +25,7 @@ void peak_products(const Peak& p, Frame& frame, Window window) {
                                     frame.scratch + i * kWeights);
     }
   }
-  AR_UNROLL for (int i = 1; i < Rows * Cols; ++i)
-    tile[0][0] += tile[i / Cols][i % Cols];
+  AR_UNROLL for (int i = 1; i < Rows * Cols; ++i) tile[0][0] += tile[i / Cols][i % Cols];
   store(frame.scratch, tile[0][0]);
   *p.work_per_row = p.bytes / kWeights * kBurst * Rows * Cols * kLanes * Product::kDepth;
 }
@@ -36,8 +35,8 @@ void peak_reads(const Peak& p, Frame& frame, Window window) {
   I32 seen[4] = {};
   for (int row = window.row_begin; row < window.row_end; ++row) {
     for (intptr_t at = 0; at < p.bytes; at += sizeof seen) {
-      AR_UNROLL for (int v = 0; v < 4; ++v)
-        seen[v] += load<I32>(frame.scratch + at + v * kVectorBytes);
+      AR_UNROLL for (int v = 0; v < 4; ++v) seen[v] +=
+          load<I32>(frame.scratch + at + v * kVectorBytes);
     }
   }
   // Written pages are real memory, where untouched ones would all be one page of zeros.

@@ -142,7 +142,8 @@ AR_NOINLINE inline void copy_plane(char* to, Steps out, const char* from, Steps 
   }
   if (out.column == item && in.row == item && rows > 1) {
     if (item == 1 && transpose<uint8_t>(to, out.row, from, in.column, rows, columns)) return;
-    const bool is_word = item == 4 && (uintptr_t(to) | uintptr_t(from) | out.row | in.column) % 4 == 0;
+    const bool is_word =
+        item == 4 && (uintptr_t(to) | uintptr_t(from) | out.row | in.column) % 4 == 0;
     if (is_word && transpose<uint32_t>(to, out.row, from, in.column, rows, columns)) return;
   }
   if (columns < min<int64_t>(rows, 8)) {

@@ -27,8 +27,7 @@ AR_INLINE char* copy_to_scratch(char* to, const char* from, int64_t bytes) {
   };
   int64_t i = 0;
   for (; i + 4 * kStep <= bytes; i += 4 * kStep) {
-    AR_UNROLL for (int k = 0; k < 4 * kStep; k += kStep)
-      move(to + kGrowth * (i + k), from + i + k);
+    AR_UNROLL for (int k = 0; k < 4 * kStep; k += kStep) move(to + kGrowth * (i + k), from + i + k);
   }
   for (; i + kStep <= bytes; i += kStep) move(to + kGrowth * i, from + i);
   if (i < bytes && i) {

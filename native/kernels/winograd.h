@@ -52,17 +52,14 @@ AR_NOINLINE void winograd_input(const Winograd& p, const char* input, Corner cor
   for (intptr_t at = 0, end = 4 * in.channels; at < end; at += kVectorBytes) {
     F32 columns[6][6], d[6], v[6];
     AR_UNROLL for (int j = 0; j < 6; ++j) {
-      AR_UNROLL for (int i = 0; i < 6; ++i)
-        d[i] = load<F32>(pixels[i][j] + at);
+      AR_UNROLL for (int i = 0; i < 6; ++i) d[i] = load<F32>(pixels[i][j] + at);
       transform_inputs(d, columns[j]);
     }
     char* position = to + at;
     AR_UNROLL for (int i = 0; i < 6; ++i) {
-      AR_UNROLL for (int j = 0; j < 6; ++j)
-        d[j] = columns[j][i];
+      AR_UNROLL for (int j = 0; j < 6; ++j) d[j] = columns[j][i];
       transform_inputs(d, v);
-      AR_UNROLL for (int j = 0; j < 6; ++j, position += apart)
-        store(position, v[j]);
+      AR_UNROLL for (int j = 0; j < 6; ++j, position += apart) store(position, v[j]);
     }
   }
 }
@@ -78,17 +75,14 @@ AR_NOINLINE void winograd_output(const Winograd& p, const Frame& frame, Corner c
     const char* position = from;
     F32 partial[6][4], m[6], y[4], tiles[4][4][1];
     AR_UNROLL for (int i = 0; i < 6; ++i) {
-      AR_UNROLL for (int j = 0; j < 6; ++j, position += apart)
-        m[j] = load<F32>(position);
+      AR_UNROLL for (int j = 0; j < 6; ++j, position += apart) m[j] = load<F32>(position);
       if (i == 1) m[1] += bias;  // this position counts once in every output
       transform_products(m, partial[i]);
     }
     AR_UNROLL for (int j = 0; j < 4; ++j) {
-      AR_UNROLL for (int i = 0; i < 6; ++i)
-        m[i] = partial[i][j];
+      AR_UNROLL for (int i = 0; i < 6; ++i) m[i] = partial[i][j];
       transform_products(m, y);
-      AR_UNROLL for (int i = 0; i < 4; ++i)
-        tiles[i][j][0] = y[i];
+      AR_UNROLL for (int i = 0; i < 4; ++i) tiles[i][j][0] = y[i];
     }
     for (int i = 0; i < rows; ++i) {
       const Place place = {i * width, channel, min(count, kLanes)};

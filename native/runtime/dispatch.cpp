@@ -53,7 +53,9 @@ std::string detect_features() {
   AR_PROBE("bmi2")
   AR_PROBE("avx512f")
   AR_PROBE("avx512bw")
-  AR_PROBE("avx512dq") AR_PROBE("avx512vl") AR_PROBE("avx512vnni")
+  AR_PROBE("avx512dq")
+  AR_PROBE("avx512vl")
+  AR_PROBE("avx512vnni")
 #elif defined(__aarch64__) && defined(__APPLE__)
   const auto has = [](const char* key) {
     int value = 0;

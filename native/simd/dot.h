@@ -17,12 +17,9 @@
 //   interleave(rows, words)                         a vector of each row to 4 vectors of words
 //   pair_sums(a, b)                                 the sums of neighbouring lanes of a, then of b
 //   narrow(values, limits)                          4 vectors to bytes: + zero point, clamped
-//   requantize_plain(sums, scales, offsets)         `requantize`, for a zero point and a lower
-//   bound
-//                                                   at the type's lowest, and no upper bound
-//   requantize_small(sums, scales, limits)          `requantize` for small sums, if
-//   kAvoidsConversions load_anew(from)                                 a load that is not replaced
-//   by a copy
+//   requantize_plain(sums, scales, offsets)         `requantize`, where no limit needs a clamp
+//   requantize_small(sums, scales, limits)          the same for small sums, if kAvoidsConversions
+//   load_anew(from)                                 a load that is not replaced by a copy
 #pragma once
 
 #include "plan.h"
@@ -51,8 +48,7 @@ struct Broadcasting {
     }
     AR_UNROLL for (int r = 0; r < Rows; ++r) {
       const auto x = Product::broadcast(pixels[r] + at);
-      AR_UNROLL for (int c = 0; c < Cols; ++c)
-        tile[r][c] = Product::dot(tile[r][c], x, w[c]);
+      AR_UNROLL for (int c = 0; c < Cols; ++c) tile[r][c] = Product::dot(tile[r][c], x, w[c]);
     }
   }
 };
@@ -70,8 +66,7 @@ AR_INLINE Bytes narrow(const I32 (&values)[4], const ByteLimits& limits);
 
 AR_INLINE Bytes requantize(const I32 (&sums)[4], const F32 (&scales)[4], const ByteLimits& limits) {
   I32 values[4];
-  AR_UNROLL for (int v = 0; v < 4; ++v)
-    values[v] = round_to_int(to_float(sums[v]) * scales[v]);
+  AR_UNROLL for (int v = 0; v < 4; ++v) values[v] = round_to_int(to_float(sums[v]) * scales[v]);
   return narrow(values, limits);
 }
 

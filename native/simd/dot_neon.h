@@ -36,8 +36,7 @@ struct ByLane {
   static AR_INLINE void add_lanes(Sum (&tile)[Rows][Cols], const F32 (&x)[Rows],
                                   const char* weights) {
     Sum w[Cols];
-    AR_UNROLL for (int c = 0; c < Cols; ++c)
-      w[c] = load<Sum>(weights + (Lane * Cols + c) * 16);
+    AR_UNROLL for (int c = 0; c < Cols; ++c) w[c] = load<Sum>(weights + (Lane * Cols + c) * 16);
     AR_UNROLL for (int c = 0; c < Cols; ++c) {
       AR_UNROLL for (int r = 0; r < Rows; ++r) {
         tile[r][c] = Product::template dot_lane<Lane>(tile[r][c], x[r], w[c]);
@@ -168,8 +167,7 @@ AR_INLINE Bytes requantize_small(const I32 (&sums)[4], const F32 (&scales)[4],
                                  const ByteLimits& limits) {
   const F32 magic = (F32)splat<I32>(kRoundingBits);
   I16 x[4];
-  AR_UNROLL for (int v = 0; v < 4; ++v)
-    x[v] = (I16)(((F32)sums[v] - magic) * scales[v] + magic);
+  AR_UNROLL for (int v = 0; v < 4; ++v) x[v] = (I16)(((F32)sums[v] - magic) * scales[v] + magic);
   const I16 first = vuzp1q_s16(x[0], x[1]) + limits.zero_point;
   const I16 second = vuzp1q_s16(x[2], x[3]) + limits.zero_point;
   return clamp<I8>(vqmovn_high_s16(vqmovn_s16(first), second), limits.low, limits.high);

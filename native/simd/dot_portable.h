@@ -29,8 +29,7 @@ struct ByteProduct : Broadcasting<ByteProduct> {
 AR_INLINE void interleave(const Bytes (&rows)[2], I32 (&words)[4]) {
   int16_t pairs[kVectorBytes][2];
   for (int i = 0; i < kVectorBytes; ++i) pairs[i][0] = rows[0][i], pairs[i][1] = rows[1][i];
-  AR_UNROLL for (int v = 0; v < 4; ++v)
-    words[v] = load<I32>(pairs[v * kLanes]);
+  AR_UNROLL for (int v = 0; v < 4; ++v) words[v] = load<I32>(pairs[v * kLanes]);
 }
 
 AR_INLINE I32 pair_sums(I32 a, I32 b) {
@@ -42,8 +41,9 @@ AR_INLINE Bytes narrow(const I32 (&values)[4], const ByteLimits& limits) {
   const I32 low = splat<I32>(limits.low[0] - zero), high = splat<I32>(limits.high[0] - zero);
   int32_t wide[kVectorBytes];
   Byte bytes[kVectorBytes];
-  AR_UNROLL for (int v = 0; v < 4; ++v)
+  AR_UNROLL for (int v = 0; v < 4; ++v) {
     store(wide + v * kLanes, clamp(values[v], low, high) + zero);
+  }
   for (int i = 0; i < kVectorBytes; ++i) bytes[i] = wide[i];
   return load<Bytes>(bytes);
 }

@@ -82,8 +82,8 @@ constexpr int kWordRows = ByteProduct::kDepth;
 AR_INLINE void interleave(const Bytes (&rows)[kWordRows], I32 (&words)[4]) {
   // Without VNNI, rows of zeros between the two make the high bytes of int16.
   Integers x[4] = {};
-  AR_UNROLL for (int r = 0; r < kWordRows; ++r)
-    x[r * 4 / kWordRows] = deal_words((Integers)rows[r]);
+  AR_UNROLL for (int r = 0; r < kWordRows; ++r) x[r * 4 / kWordRows] =
+      deal_words((Integers)rows[r]);
   const Integers upper[2] = {AR_MM(unpacklo_epi8)(x[0], x[1]), AR_MM(unpackhi_epi8)(x[0], x[1])};
   const Integers lower[2] = {AR_MM(unpacklo_epi8)(x[2], x[3]), AR_MM(unpackhi_epi8)(x[2], x[3])};
   AR_UNROLL for (int half = 0; half < 2; ++half) {
@@ -105,7 +105,6 @@ AR_INLINE Bytes narrow(const I32 (&values)[4], const ByteLimits& limits) {
 AR_INLINE Bytes requantize_plain(const I32 (&sums)[4], const F32 (&scales)[4],
                                  const float* const (&)[4]) {
   I32 x[4];
-  AR_UNROLL for (int v = 0; v < 4; ++v)
-    x[v] = round_to_int(to_float(sums[v]) * scales[v]);
+  AR_UNROLL for (int v = 0; v < 4; ++v) x[v] = round_to_int(to_float(sums[v]) * scales[v]);
   return (Bytes)gather_words(AR_MM(packus_epi16)(pack_words(x[0], x[1]), pack_words(x[2], x[3])));
 }

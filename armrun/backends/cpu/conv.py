@@ -76,6 +76,8 @@ def _block_vectors(step: Conv, traits: Any) -> int:
     vectors = -(-step.weights.shape[1] // traits.lanes)
     vector_bytes = math.prod(step.weights.shape[2:]) * traits.lanes * step.weights.dtype.itemsize
     widest = traits.tile_vectors
+    if step.output.size == step.output.shape[3]:  # one pixel takes several full blocks at once
+        return min(widest, vectors)
     if widest * vector_bytes > MAX_BLOCK_BYTES and step.output.size > 8 * step.output.shape[3]:
         widest = 2
     return -(-vectors // -(-vectors // widest))
