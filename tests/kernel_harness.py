@@ -43,9 +43,11 @@ def call(level, launch, slots, window):
     scratch, filler = fenced(round_up(launch.scratch_bytes, ALIGNMENT))
     kernel = native.kernel(level, launch.kernel)
     one = native.make("Call", kernel=kernel, params=ctypes.addressof(launch.params), window=window)
-    stage = native.make("Stage", action=native.enum("kCompute"), tasks=1, calls_per_task=1)
+    stage = native.make("Stage", action=native.enum("kCompute"), tasks=1)
+    tasks = (ctypes.c_int32 * 2)(0, 1)
     plan = native.make("Plan", stage_count=1, threads=1, scratch=scratch.ctypes.data)
-    plan.stages, plan.calls, plan.slots = map(ctypes.addressof, (stage, one, slots))
+    plan.stages, plan.tasks = map(ctypes.addressof, (stage, tasks))
+    plan.calls, plan.slots = map(ctypes.addressof, (one, slots))
     if status := native.library().armrun_run(ctypes.byref(plan)):
         raise Failed(status)
     assert (filler == FILLER).all()
