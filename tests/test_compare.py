@@ -78,7 +78,9 @@ def test_an_unchanged_model_on_a_wandering_machine_seldom_regresses():
     assert verdicts.count("regression") <= 6
 
 
-def test_it_names_the_layers_and_what_differs(run):
+@pytest.mark.parametrize("columns", ["80", "200"])
+def test_it_names_the_layers_and_what_differs(run, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", columns)
     new = document(2.0)
     new["machine"]["cpu"] = "[red]another"
     result = new["results"][0]

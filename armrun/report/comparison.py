@@ -49,13 +49,20 @@ def _change_tables(change: Change) -> list[Any]:
     parts: list[Any] = [styled(title, "bold"), fields(rows)]
     moved = [layer for layer in change.layers[:MAX_LAYERS] if layer.change_ms]
     if moved:
-        columns = [">#", "~name", "~operator", ">old", ">new", ">change", "kernel"]
+        columns = [">#", "~name", "~operator", ">old", ">new", ">change"]
         parts += ["", table(columns, map(_layer_row, moved))]
+    # Two kernels' names do not fit beside the numbers in 80 columns.
+    kernels: list[tuple[str, object]] = [
+        (f"kernel of {layer.index}", f"{layer.old_kernel} -> {layer.new_kernel}")
+        for layer in moved
+        if layer.old_kernel and layer.new_kernel and layer.old_kernel != layer.new_kernel
+    ]
+    if kernels:
+        parts += ["", fields(kernels)]
     return [*parts, ""]
 
 
 def _layer_row(layer: LayerChange) -> list[object]:
-    kernels = [kernel or "none" for kernel in (layer.old_kernel, layer.new_kernel)]
     return [
         "" if layer.index is None else layer.index,
         short_name(layer.name, 24),
@@ -63,5 +70,4 @@ def _layer_row(layer: LayerChange) -> list[object]:
         "added" if layer.old_ms is None else time_text(layer.old_ms),
         "removed" if layer.new_ms is None else time_text(layer.new_ms),
         "+" * (layer.change_ms > 0) + time_text(layer.change_ms),
-        " -> ".join(kernels) if kernels[0] != kernels[1] else "same",
     ]
