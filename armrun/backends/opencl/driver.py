@@ -16,7 +16,8 @@ from armrun.errors import Unsupported
 
 DRIVERS = ("libOpenCL.so.1", "libOpenCL.so", "/System/Library/Frameworks/OpenCL.framework/OpenCL")
 INSTALL = (
-    "install your GPU's OpenCL driver, or PoCL for the CPU (Debian: pocl-opencl-icd); "
+    "install the OpenCL loader and your GPU's driver, or PoCL for the CPU "
+    "(Debian: ocl-icd-libopencl1 and pocl-opencl-icd); "
     "ARMRUN_OPENCL_DRIVER can name the driver's library"
 )
 OUT_OF_MEMORY = (-4, -5, -6, -61)  # of buffers, of resources, on the host, and too large a buffer
