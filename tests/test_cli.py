@@ -117,6 +117,29 @@ def test_one_bad_file_in_a_folder_does_not_stop_the_rest():
     assert [np.load(f"out-{tag}.npy").argmax() for tag in ("1-blue", "3-red")] == [2, 0]
 
 
+def test_a_broken_link_in_a_folder_is_reported():
+    Path("linked").mkdir()
+    Image.new("RGB", (8, 8)).save("linked/a.png")
+    Path("linked/b.png").symlink_to("gone.png")
+    first, second = document("infer colours.yaml linked", 2)["runs"]
+    assert first["outputs"] and "no such file" in second["error"]
+
+
+def test_classes_that_tie_at_zero_are_listed_only_on_request():
+    Path("peaks.yaml").write_text("inputs: {x: {shape: [1, 7]}}\nlayers: [softmax]")
+    Path("x.txt").write_text("0 0 0 500 0 501 0")
+    for option, classes in ("", [5, 3]), ("--top 3", [5, 3, 0]):
+        (output,) = document(f"infer peaks.yaml x.txt {option}")["runs"][0]["outputs"]
+        assert [each["class"] for each in output["results"]] == classes
+
+
+def test_a_table_of_numbers_is_not_drawn_as_a_picture():
+    layers = "layers: [{type: reshape, shape: [1, 64, 12]}]"
+    Path("table.yaml").write_text(f"inputs: {{x: {{shape: [1, 16, 16, 3]}}}}\n{layers}")
+    Image.new("RGB", (8, 8)).save("a.png")
+    assert "--draw needs" in armrun("infer table.yaml a.png --draw b.png", 2).stderr
+
+
 def test_a_mask_is_summarised_and_drawn():
     picture = Image.new("RGB", (640, 640), "red")
     picture.paste("blue", (480, 0, 640, 640))

@@ -43,13 +43,38 @@ def picture_as(path, picture, wanted, normalize=None, **options):
         (Image.new("LA", (9, 7), (90, 255)), "a.png", (90, 90, 90)),
         (Image.new("I;16", (9, 7), 90 * 257), "a.png", (90, 90, 90)),
         (Image.new("I;16", (9, 7), 90 * 257), "a.pgm", (90, 90, 90)),
+        (Image.new("I;16", (9, 7), 200), "a.pgm", (1, 1, 1)),
+        (Image.new("I", (9, 7), 90), "a.tiff", (90, 90, 90)),
         (Image.new("F", (9, 7), 0.2), "a.tiff", (51, 51, 51)),
+        (Image.new("F", (9, 7), 90 * 257), "a.tiff", (90, 90, 90)),
     ],
 )
 def test_every_kind_of_picture_gives_its_colour(tmp_path, picture, name, pixel):
     array, _ = picture_as(tmp_path / name, picture, target((1, 5, 6, 3), "uint8"))
     assert array.shape == (1, 5, 6, 3)
     assert (array == pixel).all()
+
+
+@pytest.mark.parametrize("value", [np.nan, -3, 1e6])
+def test_a_picture_with_no_usual_range_is_refused(tmp_path, value):
+    with pytest.raises(Error, match="its pixels run from"):
+        picture_as(tmp_path / "a.tiff", Image.new("F", (5, 5), value), target((5, 5)))
+
+
+def test_frames_that_are_left_out_are_said(tmp_path):
+    first, second = (Image.new("L", (5, 5), grey) for grey in (10, 200))
+    options = {"save_all": True, "append_images": [second]}
+    array, notes = picture_as(tmp_path / "a.gif", first, target((5, 5), "uint8"), **options)
+    assert (array == 10).all() and "cut to its first frame" in notes
+
+
+def test_clipping_is_said(tmp_path):
+    wanted, white = target((5, 5), "uint8", 1 / 128, 128), Image.new("L", (5, 5), 255)
+    assert "clipped" not in picture_as(tmp_path / "a.png", white, wanted, "-1..1")[1][-1]
+    notes = picture_as(tmp_path / "a.png", white, wanted, "none")[1]
+    assert notes[-1] == "25 of 25 values clipped to -1..0.9922"
+    array, notes = arrays.checked(np.array([1.0, 900.0]), target((2,), "int8", 0.5), True)
+    assert array.tolist() == [2, 127] and notes[-1] == "1 of 2 values clipped to -64..63.5"
 
 
 def test_a_picture_is_turned_upright(tmp_path):
@@ -117,6 +142,17 @@ def test_sound_is_mixed_down_and_resampled(tmp_path, subtype):
     array, notes = read_sound(tmp_path / "a.wav", target((1, 8000)), 16000)
     np.testing.assert_allclose(array[0, 200:], 0.4 * tone(16000, 440)[200:8000], atol=2e-3)
     assert notes[-1] == "cut to the first 8000 of 16000 samples"
+
+
+def test_sound_that_is_not_what_it_seems(tmp_path):
+    path = tmp_path / "a.wav"
+    soundfile.write(path, np.array([0.0, -9000.0]), 8000, "FLOAT")
+    assert "up to 9000" in read_sound(path, target((2,)), None)[1][0]
+    with pytest.raises(Error, match="not a waveform"):
+        read_sound(path, target((1, 1960), "int8", 0.1, -128), None)
+    soundfile.write(path, np.array([0.0, np.nan]), 8000, "FLOAT")
+    with pytest.raises(Error, match="not finite"):
+        read_sound(path, target((2,)), None)
 
 
 def test_short_sound_is_padded_and_other_inputs_refuse_it(tmp_path):

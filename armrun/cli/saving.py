@@ -61,7 +61,7 @@ class Destinations:
             from armrun.data.images import open_picture, write_picture
             from armrun.report.drawing import draw
 
-            write_picture(self.draw, draw(open_picture(picture), answers))
+            write_picture(self.draw, draw(open_picture(picture)[0], answers))
             notes.append(f"wrote {self.draw}")
         elif self.draw:
             is_picture = any(answer.kind == "picture" for answer in answers)

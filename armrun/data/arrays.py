@@ -14,7 +14,7 @@ from tokenize import TokenError
 import numpy as np
 
 from armrun.data.files import file_name, read_text, replace, write_text
-from armrun.data.values import Target, quantization_notes, to_stored
+from armrun.data.values import Target, store
 from armrun.errors import Error, require
 from armrun.graph import Array, Tensor
 from armrun.limits import MAX_TENSOR_BYTES
@@ -35,8 +35,7 @@ def checked(array: Array, target: Target, quantize: bool) -> tuple[Array, list[s
         advice = "; add --quantize if these are real values" if is_real and not quantize else ""
         raise Error(f"it holds {array.dtype} {list(array.shape)}, but {target}{advice}")
     if is_real:
-        require(not np.isnan(array).any(), "it holds NaN, which cannot be quantized")
-        return to_stored(tensor, array), quantization_notes(tensor)
+        return store(tensor, array)
     return np.array(array, tensor.dtype, order="C"), []
 
 

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from armrun.data.files import replace
 from armrun.data.shapes import Layout, layout_of
-from armrun.data.values import Target, quantization_notes, real_range, to_real, to_stored
+from armrun.data.values import Target, real_range, store, to_real
 from armrun.errors import Error, require
 from armrun.graph import Array, Tensor
 
@@ -80,27 +80,43 @@ def assume_normalization(tensor: Tensor, layout: Layout) -> Normalization:
     return IMAGENET if layout.channels_first else Normalization.spanning(-1, 1)
 
 
-def open_picture(path: Path) -> Image.Image:
-    """The picture as a viewer shows it: upright, and in a mode of MODES or, past 8 bits, "F"."""
+def open_picture(path: Path) -> tuple[Image.Image, list[str]]:
+    """The picture as a viewer shows it, and what was assumed.
+
+    It is upright, and in a mode of MODES or, past 8 bits, "F".
+    """
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             warnings.simplefilter("error", Image.DecompressionBombWarning)
             with Image.open(path) as file:
                 picture = ImageOps.exif_transpose(file)
+                # A camera's JPEG has previews and depth maps as further frames.
+                has_more = getattr(file, "is_animated", False) and file.format != "MPO"
+                is_pgm = file.format == "PPM" and file.mode == "I"  # Pillow widens its 16 bits
     except UnidentifiedImageError:
         raise Error(
             "it is not a picture; other inputs go by their suffix: .npy, .npz, .wav, .txt or .raw"
         ) from None
     except Exception as error:  # each of Pillow's decoders has exceptions of its own
         raise Error(f"cannot read the picture: {error}") from None
+    notes = ["cut to its first frame"] if has_more else []
     if picture.mode[0] in "IF":
         values = np.asarray(picture, np.float32)
-        is_unit = picture.mode == "F" and values.max() <= 1
-        return Image.fromarray(values * (255 if is_unit else 1 if picture.mode == "F" else 1 / 257))
+        white = _white_of(values, "I;16" if is_pgm else picture.mode)
+        return Image.fromarray(values * (255 / white)), [*notes, f"read with {white} as white"]
     if picture.mode in ("RGBA", "LA", "PA") or "transparency" in picture.info:
-        return picture.convert("RGBA")
-    return picture if picture.mode in ("L", "RGB") else picture.convert("RGB")
+        return picture.convert("RGBA"), notes
+    return picture if picture.mode in ("L", "RGB") else picture.convert("RGB"), notes
+
+
+def _white_of(values: Array, mode: str) -> int:
+    """Float and 32-bit pictures state no range, so they get the least usual one that fits."""
+    least, most = values.min(), values.max()
+    if not 0 <= least <= most <= 65535:
+        raise Error(f"its pixels run from {least:g} to {most:g}; scale them and give a .npy file")
+    whites = {"F": (1, 255, 65535), "I": (255, 65535)}.get(mode, (65535,))
+    return next(white for white in whites if most <= white)
 
 
 def upright_size(path: Path) -> tuple[int, int]:
@@ -114,13 +130,15 @@ def read_picture(
     path: Path, target: Target, given: Normalization | None, stated: Normalization | None
 ) -> tuple[Array, list[str]]:
     """The input array, and what was done to make it. `stated` is from the model's metadata."""
-    picture, tensor, layout = open_picture(path), target.tensor, layout_of(target.shape)
+    picture, notes = open_picture(path)
+    tensor, layout = target.tensor, layout_of(target.shape)
     if layout is None or tensor.dtype.kind not in "iuf":
         raise Error(f"it is a picture, but {target}, which is not one picture")
     width = picture.width if layout.width < 0 else layout.width
     height = picture.height if layout.height < 0 else layout.height
     require(width and height, f"it is a picture, but {target}, which is empty")
-    pixels, notes = _pixels(picture, (width, height), layout.channels)
+    pixels, changes = _pixels(picture, (width, height), layout.channels)
+    notes += changes
 
     normalization = given or stated or assume_normalization(tensor, layout)
     counts = {len(normalization.mean), len(normalization.deviation)}
@@ -133,7 +151,8 @@ def read_picture(
     is_bare = len(target.shape) < 4 and target.shape[-2:] == (layout.height, layout.width)
     sizes = (height, width) if is_bare and not layout.channels_first else real.shape
     shape = (1,) * (len(target.shape) - len(sizes)) + sizes
-    return to_stored(tensor, real).reshape(shape), notes + quantization_notes(tensor)
+    stored, changes = store(tensor, real)
+    return stored.reshape(shape), notes + changes
 
 
 def _pixels(picture: Image.Image, size: tuple[int, int], channels: int) -> tuple[Array, list[str]]:

@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from armrun.data.values import Target, quantization_notes, to_stored
+from armrun.data.values import Target, real_range, store
 from armrun.errors import Error, require
 from armrun.graph import Array
 from armrun.limits import check_shape
 
 # Resampling treats the sound as periodic. This much silence keeps its end out of its start.
 MARGIN_SAMPLES = 1024
+LOUDEST = 2  # lossy formats overshoot 1 a little
 
 
 def read_sound(path: Path, target: Target, rate: int | None) -> tuple[Array, list[str]]:
@@ -24,11 +25,15 @@ def read_sound(path: Path, target: Target, rate: int | None) -> tuple[Array, lis
         shape = (1, *shape[1:])
     lengths = [size for size in shape if size != 1]
     is_wave = tensor.dtype.kind == "f" or tensor.is_quantized or tensor.dtype == np.int16
+    if tensor.is_quantized:  # a wave swings both ways, and a flattened spectrogram does not
+        low, high = real_range(tensor)
+        is_wave = min(-low, high) > (high - low) / 8
     require(len(lengths) == 1 and is_wave, f"it is sound, but {target}, which is not a waveform")
     samples, notes = _samples(path, lengths[0], rate)
     if tensor.dtype == np.int16 and not tensor.is_quantized:
         samples = samples * 32768
-    return to_stored(tensor, samples).reshape(shape), notes + quantization_notes(tensor)
+    stored, more = store(tensor, samples)
+    return stored.reshape(shape), notes + more
 
 
 def _samples(path: Path, length: int, rate: int | None) -> tuple[Array, list[str]]:
@@ -44,6 +49,10 @@ def _samples(path: Path, length: int, rate: int | None) -> tuple[Array, list[str
         raise Error(f"cannot read the sound: {error.error_string}") from None
     require(len(frames), "it holds no sound")
     notes = [f"mixed down from {frames.shape[1]} channels"] if frames.shape[1] > 1 else []
+    peak = np.abs(frames).max()
+    require(np.isfinite(peak), "it has samples that are not finite")
+    if peak > LOUDEST:
+        notes.append(f"left with samples up to {peak:.5g}, where 1 is full scale")
     samples = frames.mean(axis=1)
     if ratio != 1:
         notes.append(f"resampled from {own_rate} to {rate} Hz")

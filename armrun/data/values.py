@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from armrun.errors import require
 from armrun.graph import Array, Shape, Tensor
 
 
@@ -47,15 +48,26 @@ def to_stored(tensor: Tensor, real: Array) -> Array:
 
 
 def real_range(tensor: Tensor) -> tuple[float, float]:
-    """The least and greatest real value that a quantized tensor can hold."""
-    limits, zero = np.iinfo(tensor.dtype), tensor.zero_point
-    return (limits.min - zero) * tensor.scale, (limits.max - zero) * tensor.scale
+    """The least and greatest real value that an integer tensor can hold."""
+    limits, step = np.iinfo(tensor.dtype), step_of(tensor)
+    zero = tensor.zero_point if tensor.is_quantized else 0
+    return (limits.min - zero) * step, (limits.max - zero) * step
 
 
-def quantization_notes(tensor: Tensor) -> list[str]:
-    if not tensor.is_quantized:
-        return []
-    return [f"quantized to {tensor.dtype} by scale {tensor.scale:.6g}, zero {tensor.zero_point}"]
+def store(tensor: Tensor, real: Array) -> tuple[Array, list[str]]:
+    """A file's real values as an input holds them, and what that did to them."""
+    if tensor.dtype.kind not in "iu":
+        return to_stored(tensor, real), []
+    require(not np.isnan(real).any(), f"it holds NaN, which {tensor.dtype} cannot")
+    notes = []
+    if tensor.is_quantized:
+        scale, zero = tensor.scale, tensor.zero_point
+        notes.append(f"quantized to {tensor.dtype} by scale {scale:.6g}, zero {zero}")
+    # A range such as -1..1 often ends a step past what the type holds, which does no harm.
+    (low, high), slack = real_range(tensor), 1.5 * step_of(tensor)
+    if clipped := np.count_nonzero((real < low - slack) | (real > high + slack)):
+        notes.append(f"{clipped} of {real.size} values clipped to {low:.4g}..{high:.4g}")
+    return to_stored(tensor, real), notes
 
 
 def step_of(tensor: Tensor) -> float:

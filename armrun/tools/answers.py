@@ -146,7 +146,10 @@ class Explainer:
             return False
         answer.kind = "classes"
         for item, scores in enumerate(answer.real.reshape(-1, shape[-1])):
-            for index in np.argsort(-scores, kind="stable")[: self.top or DEFAULT_TOP].tolist():
+            best = np.argsort(-scores, kind="stable")[: self.top or DEFAULT_TOP]
+            if not self.top and len(scores) > DEFAULT_TOP and scores.min() == 0 < scores.max():
+                best = best[scores[best] > 0]  # the rest tie, and would be listed by index
+            for index in best.tolist():
                 answer.found.append(
                     Found(index, labels.get(index), float(scores[index]), item=item)
                 )
@@ -174,9 +177,10 @@ class Explainer:
         elif is_alike and is_real and channels > 1 and self._is_scored(tensor, values, view):
             mask, labels = values.argmax(axis=-1), self._labels(tensor, channels)
         else:
-            answer.kind = (
-                "picture" if layout_of(array.shape) and min(height, width) > 8 else "tensor"
-            )
+            # A lone plane of other proportions is a table, such as a detector's boxes.
+            is_table = values.ndim == 2 and not is_alike
+            is_picture = layout_of(array.shape) and min(height, width) > 8 and not is_table
+            answer.kind = "picture" if is_picture else "tensor"
             return
         indices, counts = np.unique(mask, return_counts=True)
         ranked = sorted(zip(counts.tolist(), indices.tolist()), reverse=True)[: self.top]

@@ -181,6 +181,6 @@ class Feeder:
 def _expand(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    files = sorted(each for each in path.iterdir() if each.is_file() and each.name[0] != ".")
+    files = sorted(each for each in path.iterdir() if not each.is_dir() and each.name[0] != ".")
     require(files, f"{path}: the folder has no files")
     return files
