@@ -95,6 +95,13 @@ def test_version_and_completion():
     assert CliRunner().invoke(main, env=typed, prog_name="armrun").stdout == "plain,validate\n"
 
 
+@pytest.mark.parametrize("words", ["infer", "infer m", "infer m -i", "bench", "inspect", "convert"])
+def test_file_names_are_completed(words):
+    typed = {"COMP_WORDS": f"armrun {words} ph", "COMP_CWORD": str(len(words.split()) + 1)}
+    typed["_ARMRUN_COMPLETE"] = "bash_complete"
+    assert CliRunner().invoke(main, env=typed, prog_name="armrun").stdout == "file,ph\n"
+
+
 def test_a_photo_gives_labelled_classes_and_says_what_was_assumed():
     result = armrun("infer colours.yaml photos/blue.png --labels labels.txt --top 1")
     assert result.stdout.splitlines()[-1].split() == ["0.999", "2", "[bold]blue"]
@@ -248,6 +255,11 @@ def test_a_closed_pipe_ends_quietly():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_a_closed_output_still_saves_files():
+    command = ["sh", "-c", '"$0" -m armrun infer colours.yaml -o out.npy >&-', sys.executable]
+    assert subprocess.run(command).returncode == 0 and np.load("out.npy").shape == (1, 3)
 
 
 def test_ctrl_c_ends_quietly(monkeypatch):

@@ -30,6 +30,7 @@ class Commands(click.Group):
         # at exit, only slows the start.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+        sys.stdout = sys.stdout or io.StringIO()  # Python has None for one that is closed
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # a label may be outside its encoding
         return self.main(*arguments, **settings)

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from armrun.backends import parse_names
-from armrun.cli.common import BAD_INPUT, OutputPath, options
+from armrun.cli.common import BAD_INPUT, FILE_NAME, OutputPath, options
 from armrun.data.files import write_text
 from armrun.errors import Error, require
 from armrun.limits import MAX_THREADS
@@ -62,7 +62,7 @@ def _file_option(name: str, description: str) -> Any:
 
 
 @click.command("bench")
-@click.argument("models", metavar="[MODEL]...", nargs=-1)
+@click.argument("models", metavar="[MODEL]...", nargs=-1, type=FILE_NAME)
 @options(without=("threads",))
 @click.option(
     "--threads",

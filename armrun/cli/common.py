@@ -23,6 +23,7 @@ from armrun.report.text import notice
 LEVELS = ("neon", "dotprod", "i8mm", "avx2", "avx512", "avx512vnni", "portable")
 CHECK_FAILED = 1
 BAD_INPUT = 2
+FILE_NAME = click.Path(readable=False)  # checks nothing, but has the shell complete file names
 
 
 class OutputPath(click.Path):

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from armrun import formats
-from armrun.cli.common import OutputPath
+from armrun.cli.common import FILE_NAME, OutputPath
 from armrun.data.files import replace
 from armrun.errors import Error, located
 from armrun.formats import metadata
@@ -20,7 +20,7 @@ from armrun.report.text import bytes_text, notice, printable
 
 
 @click.command("convert")
-@click.argument("source", metavar="FROM")
+@click.argument("source", metavar="FROM", type=FILE_NAME)
 @click.argument("target", metavar="TO", type=OutputPath())
 @click.option(
     "--force", is_flag=True, help="Replace a .npz file that has the name of TO's weights."

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from armrun.cli.common import BAD_INPUT, OutputPath, open_network, options
+from armrun.cli.common import BAD_INPUT, FILE_NAME, OutputPath, open_network, options
 from armrun.cli.reading import reading_options
 from armrun.cli.saving import Destinations
 from armrun.errors import Error
@@ -26,8 +26,8 @@ FORMAT_VERSION = 1
 
 
 @click.command("infer")
-@click.argument("model")
-@click.argument("inputs", nargs=-1, metavar="[INPUT]...")
+@click.argument("model", type=FILE_NAME)
+@click.argument("inputs", nargs=-1, metavar="[INPUT]...", type=FILE_NAME)
 @reading_options
 @click.option(
     "--labels",

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from armrun.cli.common import OutputPath, options
+from armrun.cli.common import FILE_NAME, OutputPath, options
 from armrun.data.files import write_text
 from armrun.errors import require
 from armrun.formats import read_model
@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 
 
 @click.command("inspect")
-@click.argument("model")
+@click.argument("model", type=FILE_NAME)
 @click.option("--dot", type=OutputPath(), help="Save the graph for Graphviz.")
 @options(without=("seed",))
 def command(

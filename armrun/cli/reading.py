@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from armrun.cli.common import FILE_NAME
 from armrun.tools.feeding import Reading
 
 OPTIONS = (
@@ -14,6 +15,7 @@ OPTIONS = (
         "-i",
         "--input",
         "named",
+        type=FILE_NAME,
         metavar="[NAME=]FILE",
         multiple=True,
         help="A file or a folder, or the file for the input with this name.",

@@ -9,7 +9,7 @@ import click
 
 from armrun.backends.base import Options
 from armrun.backends.opencl import OpenClBackend, tuning
-from armrun.cli.common import options
+from armrun.cli.common import FILE_NAME, options
 from armrun.data.files import check_writable
 from armrun.data.random import input_shapes
 from armrun.errors import located, require
@@ -24,7 +24,7 @@ FORMAT_VERSION = 1
 
 
 @click.command("tune")
-@click.argument("model")
+@click.argument("model", type=FILE_NAME)
 @click.option(
     "--level",
     type=click.Choice(list(LEVELS), case_sensitive=False),

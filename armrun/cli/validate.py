@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from armrun import backends
-from armrun.cli.common import CHECK_FAILED, open_network, options
+from armrun.cli.common import CHECK_FAILED, FILE_NAME, open_network, options
 from armrun.cli.reading import reading_options
 from armrun.errors import Unsupported, require
 from armrun.formats import read_model
@@ -33,9 +33,10 @@ FOR_CASES = {"operators", "run_all"}
 
 
 @click.command("validate")
-@click.argument("models", nargs=-1, metavar="[MODEL]...")
+@click.argument("models", nargs=-1, metavar="[MODEL]...", type=FILE_NAME)
 @click.option(
     "--against",
+    type=FILE_NAME,
     metavar="litert|ref|MODEL",
     help="What to compare with. Another model is, as a rule, the float form of this one.",
 )
