@@ -34,6 +34,7 @@ from armrun.tools.cases import all_cases
 
 NETWORKS = Path(__file__).with_name("networks")
 CPU_SECONDS_EACH = 10
+LOOP_SECONDS = 1
 ADDRESS_SPACE_BYTES = 4 << 30
 INTEGERS = (0, 1, -1, 2, -2, 3, 4, 5, 7, 8, 16, 17, 33, 127, -128, 255, 4096, 65536)
 INTEGERS += (1 << 30, 2**31 - 1, -(2**31))
@@ -150,7 +151,12 @@ def load_and_run(path, seed, backend):
         for tensor in network.inputs
         if tensor.dtype.kind != "V"
     ]
-    network.run(*inputs)
+    if any(layer.operator.name == "WHILE" for g in network.model.graphs for layer in g.layers):
+        # A loop may rightly be endless, but then Ctrl-C must stop it.
+        signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_VIRTUAL, LOOP_SECONDS)
+    with contextlib.suppress(KeyboardInterrupt):
+        network.run(*inputs)
 
 
 def attempt(path, seed, args):

@@ -242,7 +242,13 @@ def test_total_memory_is_limited(monkeypatch):
     computed, _ = model_of(
         lambda g: g.layer("SOFTMAX", g.layer("TILE", g.layer("SOFTMAX", f32(8)), [1 << 16]))
     )
-    for model, backend in ((folded, "ref"), (computed, "ref"), (computed, "neon")):
+    returned, _ = model_of(lambda g: g.layer("TILE", f32(8), [1 << 16]))
+    for model, backend in (
+        (folded, "ref"),
+        (computed, "ref"),
+        (computed, "neon"),
+        (returned, "neon"),
+    ):
         with pytest.raises(Error, match="past the limit"):
             Network(model, backend)
 

@@ -226,6 +226,11 @@ def test_a_file_as_people_save_it(write):
     assert len({formats.tflite.write(formats.read_model(path)) for path in models}) == 1
 
 
+def test_an_empty_description_is_none(write):
+    text = "description:\ninputs: {x: {shape: [1]}}\nlayers: [relu]"
+    assert formats.read_model(write(text)).description == ""
+
+
 def doubling(levels):
     blocks = "".join(
         f"  b{n + 1}: {{layers: [{', '.join([f'b{n}'] * 9)}]}}\n" for n in range(levels)

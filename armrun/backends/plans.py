@@ -122,7 +122,8 @@ class Planner(Locked):
         )
         with self.lock:
             plans = self.plans.setdefault(graph, {})
-            plans[key] = plans.pop(key, None) or self._compile(graph, arguments, every_layer)
+            kept = plans.pop(key, None)
+            plans[key] = kept or self._compile(graph, arguments, every_layer)
             if len(plans) > PLANS_KEPT:
                 del plans[next(iter(plans))]
             return plans[key]
@@ -142,7 +143,8 @@ class Planner(Locked):
         for tensor in stage.folded:
             tensor.drop()
         plan = Plan(stage, segments, self.absent + fallbacks, watched)
-        check_memory(plan.memory.total_bytes)
+        ends = stage.graph.inputs + stage.graph.outputs
+        check_memory(plan.memory.total_bytes + sum(tensor.nbytes for tensor in ends))
         return plan
 
     def _open_in_litert(

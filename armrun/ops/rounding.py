@@ -98,7 +98,9 @@ def activation_range(activation: str, output: Tensor) -> tuple[Any, Any]:
     limits, scale = np.iinfo(output.dtype), np.float32(output.scale or 1)
 
     def stored(bound: float) -> int:
-        steps = bound if math.isinf(bound) else float(away(np.float32(bound) / scale))
+        with np.errstate(over="ignore"):  # a tiny scale gives infinite steps
+            steps = float(np.float32(bound) / scale)
+        steps = steps if math.isinf(steps) else float(away(np.float32(steps)))
         return int(min(max(output.zero_point + steps, limits.min), limits.max))
 
     return stored(low), stored(high)

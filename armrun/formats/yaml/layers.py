@@ -99,7 +99,8 @@ class LayerMaker:
         scaled = data if data and is_scaled(data) else None
         other = data.dtype if data and not scaled else FLOAT32
         choices: list[Any] = [(natural_dtype(array), other) for _, array in self.whole]
-        tries = itertools.product(*choices, [None, scaled] if scaled else [None])
+        choices.append([None, scaled] if scaled else [None])
+        tries = itertools.product(*choices)
         errors = []
         for *dtypes, matched in itertools.islice(tries, MOST_TRIES):
             layer = Layer(self.name, operator, list(inputs), [])

@@ -62,7 +62,8 @@ class Reader:
         graphs = with_subgraphs([main, *map(self.subgraph, self.specs)])
         with network.at():
             check_nesting(graphs)
-        model = Model(self.name, graphs, description=keys.get(network, "description", str, ""))
+        description = keys.get(network, "description", str | None, None) or ""
+        model = Model(self.name, graphs, description=description)
         for key, spec in keys.mappings(network, "signatures").items():
             model.signatures[key] = self.signature(spec, main, scope)
         if network.get("quantize") is not None:
