@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class Error(Exception):
@@ -15,7 +16,7 @@ class Unsupported(Error):
 class DataDependent(Error):
     """A shape follows values that are known only at run time."""
 
-    def __init__(self, message: str, tensor: object = None) -> None:
+    def __init__(self, message: str, tensor: Any = None) -> None:
         super().__init__(message)
         self.tensor = tensor  # the one whose values were asked for
 

@@ -150,7 +150,7 @@ class Specializer:
 
 
 def _fold(layer: Layer) -> list[Array]:
-    return run_layer(layer, [t and t.values.reshape(t.shape) for t in layer.inputs])
+    return run_layer(layer, [t.values.reshape(t.shape) if t else None for t in layer.inputs])
 
 
 def _static(tensor: Tensor, statics: dict[Tensor, Tensor]) -> Tensor:
