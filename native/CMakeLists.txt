@@ -22,7 +22,7 @@ include_directories(include simd ${CMAKE_CURRENT_BINARY_DIR})
 
 # Python builds its ctypes structs from this text.
 set(declarations "")
-foreach(header plan mix matrix general)
+foreach(header plan mix matrix general images)
   file(READ include/${header}.h text)
   string(APPEND declarations "R\"header(${text})header\"\n")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/${header}.h)

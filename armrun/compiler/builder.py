@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from armrun.compiler import primitives as p
-from armrun.compiler.emitter import Emitter, flip_offset
+from armrun.compiler.emitter import flip_offset
+from armrun.compiler.images import ImageEmitter
 from armrun.compiler.values import FLOAT32, INT8, INT32, UINT8, Value, View, constant
 from armrun.errors import Unsupported, require
 from armrun.graph import Array, DType, Layer, Shape
 
 
-class Builder(Emitter):
+class Builder(ImageEmitter):
     """The primitives' docstrings state the arithmetic. Shapes here are of any rank."""
 
     def lookup(self, x: Value, entries: Array) -> View:

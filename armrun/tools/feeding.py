@@ -92,6 +92,8 @@ class Feeder:
             raise Error(f"{paths[0]}: the model has no input left for it")
         elif len(rest) == 1 or all(self._holds_several(path, rest[0]) for path in paths):
             runs = [named | {rest: path} for path in paths]
+        elif len(paths) == 1 and kind_of(paths[0]) == "raw":  # refused with the length it needs
+            runs = [named | {rest: paths[0]}]
         elif len(paths) == len(rest):
             runs = [named | {(position,): path for position, path in zip(rest, paths)}]
         else:

@@ -1,6 +1,7 @@
 // The kernels that need no dot products, built once for each vector width.
 #include "blend.h"
 #include "copy.h"
+#include "filter.h"
 #include "gather.h"
 #include "instructions.h"
 #include "kernel.h"
@@ -12,6 +13,7 @@
 #include "softmax.h"
 #include "sort.h"
 #include "suppress.h"
+#include "weave.h"
 
 // Python finds a map's instruction in the table of kernels, by its name and the type that it takes.
 #define AR_INSTRUCTION(name, ...) {name, Kernel((void (*)())threaded<op::__VA_ARGS__>)}
@@ -47,6 +49,7 @@ namespace armrun {
 extern const Entry AR_EXPORTED(general)[] = {
     {"blend", erased<BlendParams, blend>},
     {"copy", erased<CopyParams, copy>},
+    {"filter", erased<FilterParams, filter>},
     {"gather", erased<GatherParams, gather>},
     {"lookup", erased<LookupParams, lookup>},
     {"map", erased<MapParams, map>},
@@ -59,6 +62,7 @@ extern const Entry AR_EXPORTED(general)[] = {
     {"softmax", erased<SoftmaxParams, softmax>},
     {"sort", erased<SortParams, sort>},
     {"suppress", erased<SuppressParams, suppress>},
+    {"weave", erased<WeaveParams, weave>},
 
     {"finish", Kernel((void (*)())finish)},
     AR_ARITHMETIC("float32", float, F32),

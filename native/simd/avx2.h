@@ -40,6 +40,12 @@ AR_INLINE Bytes saturate_quad(Quad x) {
   return (Bytes)_mm256_permutevar8x32_epi32(_mm256_packus_epi16(low, high), (__m256i)order);
 }
 
+AR_INLINE U16 load_words(const uint8_t* x) { return (U16)_mm256_cvtepu8_epi16(load<__m128i>(x)); }
+AR_INLINE U16 high_words(U16 a, U16 b) { return (U16)_mm256_mulhi_epu16((__m256i)a, (__m256i)b); }
+AR_INLINE U8 saturate_words(I16 a, I16 b) {
+  return (U8)_mm256_permute4x64_epi64(_mm256_packus_epi16((__m256i)a, (__m256i)b), 0xd8);
+}
+
 // A byte shuffle reads 16 entries, and gives 0 where the top bit is set. Bits 4 to 6 then choose.
 class ByteTable {
  public:

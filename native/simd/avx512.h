@@ -41,6 +41,13 @@ AR_INLINE Bytes saturate_quad(Quad x) {
   return (Bytes)_mm512_permutexvar_epi32((__m512i)order, _mm512_packus_epi16(low, high));
 }
 
+AR_INLINE U16 load_words(const uint8_t* x) { return (U16)_mm512_cvtepu8_epi16(load<__m256i>(x)); }
+AR_INLINE U16 high_words(U16 a, U16 b) { return (U16)_mm512_mulhi_epu16((__m512i)a, (__m512i)b); }
+AR_INLINE U8 saturate_words(I16 a, I16 b) {
+  const I64 order = {0, 2, 4, 6, 1, 3, 5, 7};
+  return (U8)_mm512_permutexvar_epi64((__m512i)order, _mm512_packus_epi16((__m512i)a, (__m512i)b));
+}
+
 // Only words can be permuted, so each byte fetches the pair of entries that holds its own.
 class ByteTable {
  public:

@@ -59,6 +59,12 @@ AR_INLINE Bytes saturate_quad(Quad x) {
   return vqmovn_high_s16(vqmovn_s16(low), vqmovn_high_s32(vqmovn_s32(x.part[2]), x.part[3]));
 }
 
+AR_INLINE U16 load_words(const uint8_t* x) { return vmovl_u8(vld1_u8(x)); }
+AR_INLINE U8 saturate_words(I16 a, I16 b) { return vqmovun_high_s16(vqmovun_s16(a), b); }
+AR_INLINE U16 high_words(U16 a, U16 b) {
+  return vuzp2q_u16((U16)vmull_u16(vget_low_u16(a), vget_low_u16(b)), (U16)vmull_high_u16(a, b));
+}
+
 // Each lookup covers 64 entries, and leaves the lanes whose index lies beyond them.
 class ByteTable {
  public:

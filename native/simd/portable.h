@@ -68,6 +68,20 @@ AR_INLINE Bytes saturate_quad(Quad x) {
   return (Bytes)low_bytes(x);
 }
 
+AR_INLINE U16 load_words(const uint8_t* from) {
+  return __builtin_convertvector(load<Vector<uint8_t, kVectorBytes / 2>>(from), U16);
+}
+
+AR_INLINE U8 saturate_words(I16 a, I16 b) {
+  const I16 most = splat<I16>(int16_t{255});
+  return shuffle<even_lanes>((U8)min(max(a, I16{}), most), (U8)min(max(b, I16{}), most));
+}
+
+AR_INLINE U16 high_words(U16 a, U16 b) {
+  for (int i = 0; i < kVectorBytes / 2; ++i) a[i] = uint32_t{a[i]} * b[i] >> 16;
+  return a;
+}
+
 class ByteTable {
  public:
   AR_INLINE explicit ByteTable(const uint8_t* entries) : entries_(entries) {}

@@ -188,6 +188,8 @@ AR_INLINE Vector<uint8_t, Size> load_pieces(const char* from, int bytes) {
 //   load_wide(from)                              kLanes narrow integers as I32, or Halves as F32
 //   store_halves(to, x)                          an F32 as Halves
 //   load_quad(from), saturate_quad(x)            a vector of bytes to a Quad, and a Quad to Bytes
+//   load_words(from), saturate_words(a, b)       uint8 to a U16, and two I16 to a U8
+//   high_words(a, b)                             the high halves of the products of two U16
 //   ByteTable(entries)(index)                    a U8 through 256 entries
 #include AR_INSTRUCTIONS
 

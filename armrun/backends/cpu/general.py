@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from armrun import native
-from armrun.backends.cpu import maps  # noqa: F401 (it registers its binding)
+from armrun.backends.cpu import images, maps  # noqa: F401 (they register their bindings)
 from armrun.backends.cpu.binding import ALIGNMENT, Context, Launch, bind, mix_params, round_up
 from armrun.backends.cpu.tiling import Planes, parts
 from armrun.compiler import primitives as p

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from armrun.backends.opencl import maps, weighted
+from armrun.backends.opencl import images, maps, weighted
 from armrun.backends.opencl.driver import Device
 from armrun.backends.opencl.schedules import Schedule, schedule_for
 from armrun.backends.opencl.source import (
@@ -227,4 +227,6 @@ KERNELS: dict[type[p.Step], Callable[[Any, Device], Kernel]] = {
     p.Scatter: _scatter,
     p.Resize: _resize,
     p.Sort: _sort,
+    images.Weave: images.weave_kernel,
+    images.Filter: images.filter_kernel,
 }

@@ -1,0 +1,105 @@
+"""Binds the image primitives to native/kernels/weave.h and filter.h."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from armrun import native
+from armrun.backends.cpu.binding import ALIGNMENT, Context, Launch, bind, round_up
+from armrun.compiler.images import Filter, Weave
+from armrun.graph import Array
+
+
+def _integers(values: Any, context: Context) -> int | None:
+    return None if values is None else context.keep(np.array(values, np.int32))
+
+
+@bind.register
+def bind_weave(step: Weave, context: Context) -> Launch:
+    height, width, channels = step.output.shape
+    params = native.make("WeaveParams", output=context.ref(step.output), width=width)
+    params.plane_count, params.channels = len(step.planes), channels
+    params.rows, params.line_bytes = _integers(step.rows, context), round_up(width, ALIGNMENT)
+    params.matrix = None if step.matrix is None else context.keep(step.matrix.astype(np.float32))
+    for plane, view in zip(params.planes, step.planes):
+        plane.start = context.ref(view)
+        plane.row_bytes, plane.column_bytes = view.strides
+        plane.row_shift, plane.column_shift = step.shifts(view)
+        if step.columns is not None or not 1 <= plane.column_bytes <= 4:
+            columns = np.arange(width) if step.columns is None else step.columns
+            plane.offsets = _integers((columns >> plane.column_shift) * view.strides[1], context)
+    cycles = step.output.size * (4 / context.traits.lanes + (step.columns is not None))
+    detail = "pick" if step.columns is not None else ""
+    scratch = (len(step.planes) + channels) * params.line_bytes
+    return Launch("weave", params, cycles, height, scratch_bytes=scratch, detail=detail)
+
+
+def _factored(weights: Array) -> tuple[list[tuple[int, ...]], list[tuple[int, int, int]]]:
+    """Distinct columns of weights, and each column as (one of those, its place, its factor)."""
+    lines: dict[tuple[int, ...], int] = {}
+    taps = []
+    for place, column in enumerate(weights.T):
+        if column.any():
+            factor = int(np.gcd.reduce(column) * np.sign(column[column != 0][0]))
+            line = lines.setdefault(tuple((column // factor).tolist()), len(lines))
+            taps.append((line, place, factor))
+    return list(lines), taps
+
+
+def _in_words(step: Filter) -> dict[str, int] | None:
+    """How 16-bit lanes compute a sum, if they can. What they hold before the end may wrap."""
+    low, high = (255 * int(part.sum()) for part in (step.weights.clip(max=0), step.weights.clip(0)))
+    most = max(-low, high) + step.bias
+    if step.output.dtype.itemsize > 2 or most >= (2**15 if low or step.divisor == 1 else 2**16):
+        return None
+    if step.divisor == 1:
+        return {"lane_bytes": 2}
+    sizes = np.arange(most + 1)
+    for shift in range(16):
+        multiplier = -(-(1 << 16 + shift) // step.divisor)
+        if multiplier < 2**16 and (sizes * multiplier >> 16 + shift == sizes // step.divisor).all():
+            return {"lane_bytes": 2, "multiplier": multiplier, "shift": shift, "is_signed": low < 0}
+    return None
+
+
+@bind.register
+def bind_filter(step: Filter, context: Context) -> Launch:
+    (height, width, channels), (rows, columns) = step.input.shape, step.weights.shape
+    lines, taps = _factored(step.weights)
+    lines *= rows if step.kind == "median" else 1
+    lanes = (_in_words(step) or {"lane_bytes": 4}) if step.kind == "sum" else {"lane_bytes": 1}
+    lane, size, border = lanes["lane_bytes"], width * channels, step.border or 0
+    margin = round_up(columns // 2 * channels * lane, ALIGNMENT)
+    line_bytes = 2 * margin + round_up(size, ALIGNMENT) * lane
+    down = [(*line, border * (sum(line) if step.kind == "sum" else 1)) for line in lines]
+    across = [
+        (line * line_bytes + margin + (place - columns // 2) * channels * lane, factor)
+        for line, place, factor in taps
+    ]
+    params = native.make(
+        "FilterParams",
+        input=context.ref(step.input),
+        output=context.ref(step.output),
+        outside=None if step.border is None else context.keep(np.full(size, border, np.uint8)),
+        down=_integers(down, context),
+        across=_integers(across, context),
+        height=height,
+        row_size=size,
+        channels=channels,
+        line_bytes=line_bytes,
+        margin_bytes=margin,
+        kind=native.enum("kFilter" + step.kind.title()),
+        rows=rows,
+        columns=columns,
+        line_count=len(lines),
+        tap_count=len(taps),
+        output_bytes=step.output.dtype.itemsize,
+        divisor=step.divisor,
+        bias=step.bias,
+        **lanes,
+    )
+    cycles = step.output.size * lane * (len(lines) * rows + columns) / (2 * context.traits.lanes)
+    scratch = len(lines) * line_bytes
+    return Launch("filter", params, cycles, height, scratch_bytes=scratch, detail=step.kind)

@@ -1,0 +1,298 @@
+"""Scaling, cropping and warping of images."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from armrun.compiler.builder import Builder
+from armrun.compiler.images import channels_of
+from armrun.compiler.primitives import Pair, Taps
+from armrun.compiler.values import FLOAT32, INT32, INT64, UINT8, Value, View, apply, constant, where
+from armrun.errors import require
+from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.ops.base import check_rank, check_type, operator, option
+from armrun.ops.checks import check_shape
+from armrun.ops.images import BORDERS, ImageOperator, check_byte, check_image, check_sides
+
+MAX_SIDE = 1 << 15
+BITS = 11  # of a bilinear weight: two of them and a byte fit in int32
+MOST_TERMS = 8  # a longer sum is a reduction
+
+
+def blended(corners: list[Any], across: Any, down: Any) -> Value:
+    """Bilinear weights on the top left, top right, bottom left and bottom right."""
+    top, bottom = ((a << BITS) + (b - a) * across for a, b in (corners[:2], corners[2:]))
+    mean: Value = ((top << BITS) + (bottom - top) * down + (1 << 2 * BITS - 1)) >> 2 * BITS
+    return mean.clamp(0, 255)  # which tells a later map that the byte needs no mask
+
+
+@dataclass(eq=False, repr=False)
+class Scaling(ImageOperator):
+    size: tuple[int, int]
+    interpolation: str = option("bilinear", choices=("nearest", "bilinear", "area"))
+    sampling: str = option("center", choices=("center", "top_left"))
+
+    def sizes(self, layer: Layer, x: Tensor) -> Shape:
+        check_image(x)
+        check_sides(self.size, MAX_SIDE)
+        is_centred = self.interpolation != "area" or self.sampling == "center"
+        require(is_centred, "`interpolation: area` has no `sampling: top_left`")
+        return (*self.size, *x.shape[2:])
+
+    def shares(self, inputs: int, outputs: int) -> tuple[Array, Array]:
+        """The definition along one axis: the inputs of each output, and their whole weights."""
+        at, centred = np.arange(outputs)[:, None], int(self.sampling == "center")
+        if self.interpolation == "nearest":
+            return (2 * at + centred) * inputs // (2 * outputs), np.ones_like(at)
+        if self.interpolation == "bilinear":
+            place = ((at + centred / 2) * inputs / outputs - centred / 2).clip(0, inputs - 1)
+            low, weight = np.divmod(np.rint(place * 2**BITS).astype(np.int64), 2**BITS)
+            places, weights = np.hstack([low, low + 1]), np.hstack([2**BITS - weight, weight])
+        else:  # an input is `outputs` long, and an output `inputs`
+            places = at * inputs // outputs + np.arange(-(-inputs // outputs) + 1)
+            starts = np.maximum(places * outputs, at * inputs)
+            ends = np.minimum((places + 1) * outputs, (at + 1) * inputs)
+            weights = (ends - starts).clip(0) // math.gcd(inputs, outputs)
+            places, weights = places[:, weights.any(0)], weights[:, weights.any(0)]
+        return places.clip(max=inputs - 1), weights
+
+    def scaled(self, x: Array, size: Pair) -> Array:
+        """The weighted mean, with halves rounded up."""
+        sums, total = np.atleast_3d(x), 1
+        for outputs in size:
+            places, weights = self.shares(len(sums), outputs)
+            sums = np.einsum("okwc,ok->woc", sums[places], weights)
+            total *= int(weights[0].sum())
+        return ((sums + total // 2) // total).reshape(size + x.shape[2:])
+
+    def lowered(self, build: Builder, x: View, size: Pair) -> View:
+        image = x if x.rank == 3 else x[..., None]
+        (rows, down), (columns, across) = map(self.shares, x.shape, size)
+        if size == x.shape[:2]:
+            result: Value = image
+        elif self.interpolation == "nearest":
+            result = build.pick(image, rows[:, 0], columns[:, 0])
+        elif self.interpolation == "area":
+            total = int(down[0].sum() * across[0].sum())
+            lane = INT32 if 256 * total < 2**31 else INT64
+            sums = summed(build, image, rows, down, 0, lane)
+            result = (summed(build, sums, columns, across, 1, lane) + total // 2) / total
+        elif rows.size * columns.size <= x.shape[0] * x.shape[1]:
+            # Shrinking this far skips most pixels, so only the corners are fetched.
+            picked = build.pick(image, rows.ravel(), columns.T.ravel())
+            picked = build.reshape(picked, (size[0], 4, size[1], image.shape[2]))
+            weights = across[:, 1:].repeat(image.shape[2], 1)
+            result = blended([picked[:, i] for i in range(4)], weights, down[:, 1:, None])
+        else:
+            tall = Taps(rows[:, 0], rows[:, 1], down[:, 1])
+            wide = Taps(columns[:, 0], columns[:, 1], across[:, 1])
+            result = build.resize(image[None], tall, wide, BITS)
+        return build.reshape(build.store(result, UINT8), size + x.shape[2:])
+
+
+def summed(build: Builder, x: Value, places: Array, weights: Array, axis: int, lane: Any) -> Value:
+    """Weighted sums of an image's rows or columns."""
+    terms = build.gather(x, places.T, axis).moveaxis(axis, 0)
+    weights = weights.T[:, :, None, None] if axis == 0 else weights.T[:, None, :, None]
+    weights = weights.repeat(x.shape[2], 3) if axis else weights
+    if len(weights) > MOST_TERMS:
+        return build.reduce("sum", terms.astype(lane) * weights, 0)
+    products = [terms[k].astype(lane) * weights[k] for k in range(len(weights))]
+    return sum(products[1:], products[0])
+
+
+@operator("SCALE", origin="armrun")
+class Scale(Scaling):
+    def reference(self, layer: Layer, x: Array) -> Array:
+        return self.scaled(x, self.size)
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        return self.lowered(build, x, self.size)
+
+
+@operator("LETTERBOX", origin="armrun")
+class Letterbox(Scaling):
+    """Scales as far as fits without distortion, and centres the result on `border_value`."""
+
+    border_value: int = 0
+
+    def sizes(self, layer: Layer, x: Tensor) -> Shape:
+        check_byte(self.border_value, "border_value")
+        return super().sizes(layer, x)
+
+    def fitted(self, shape: Shape) -> tuple[Pair, list[Pair]]:
+        """The picture's size, and the margins on each axis. An odd pixel goes last."""
+        ratio = min(self.size[0] / shape[0], self.size[1] / shape[1])
+        height, width = (max(int(side * ratio + 0.5), 1) for side in shape[:2])
+        spare = (self.size[0] - height, self.size[1] - width, 0)[: len(shape)]
+        return (height, width), [(each // 2, each - each // 2) for each in spare]
+
+    def reference(self, layer: Layer, x: Array) -> Array:
+        size, margins = self.fitted(x.shape)
+        return np.pad(self.scaled(x, size), margins, constant_values=self.border_value)
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        size, margins = self.fitted(x.shape)
+        return build.pad(self.lowered(build, x, size), margins, self.border_value)
+
+
+@operator("CROP", origin="armrun")
+class Crop(ImageOperator):
+    size: tuple[int, int]
+    start: tuple[int, int] | str = "center"  # the top row and the left column
+
+    def window(self, shape: Shape) -> tuple[slice, ...]:
+        check_sides(self.size, MAX_SIDE)
+        if isinstance(self.start, str):
+            require(self.start == "center", "its start must be [top, left] or center")
+            start = [(whole - part) // 2 for whole, part in zip(shape, self.size)]
+        else:
+            start = list(self.start)
+        inside = all(0 <= at <= whole - part for at, whole, part in zip(start, shape, self.size))
+        require(inside, f"{list(self.size)} from {start} does not lie inside {list(shape[:2])}")
+        return tuple(slice(at, at + part) for at, part in zip(start, self.size))
+
+    def sizes(self, layer: Layer, x: Tensor) -> Shape:
+        self.window(check_rank(x, 2, 3))
+        return (*self.size, *x.shape[2:])
+
+    def reference(self, layer: Layer, x: Array) -> Array:
+        return x[self.window(x.shape)]
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        return x[self.window(x.shape)]
+
+
+@dataclass(eq=False, repr=False)
+class Sampling(ImageOperator):
+    """Reads an image at float32 places. Pixels lie at whole numbers, and "nearest" rounds down.
+
+    A place that is NaN gives `border_value` with either border.
+    """
+
+    interpolation: str = option("bilinear", choices=("nearest", "bilinear"))
+    border: str = option("constant", choices=BORDERS)
+    border_value: int = 0
+
+    def check(self, x: Tensor) -> None:
+        check_sides(check_image(x)[:2], MAX_SIDE)
+        check_byte(self.border_value, "border_value")
+
+    def sampled(self, x: Array, xs: Array, ys: Array) -> Array:
+        image, is_lost = np.atleast_3d(x), (np.isnan(xs) | np.isnan(ys))[..., None]
+        height, width = x.shape[:2]
+
+        def pixels(rows: Array, columns: Array) -> Array:
+            found = image[rows.clip(0, height - 1), columns.clip(0, width - 1)].astype(np.int64)
+            inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+            is_kept = inside[..., None] | (self.border == "replicate")
+            return np.where(is_kept & ~is_lost, found, self.border_value)
+
+        ys, xs = (np.nan_to_num(each.astype(float)).clip(-(2**20), 2**20) for each in (ys, xs))
+        if self.interpolation == "nearest":
+            result = pixels(np.floor(ys).astype(int), np.floor(xs).astype(int))
+        else:
+            top, down = np.divmod(np.rint(ys * 2**BITS).astype(np.int64), 2**BITS)
+            left, across = np.divmod(np.rint(xs * 2**BITS).astype(np.int64), 2**BITS)
+            total = sum(
+                pixels(top + i, left + j) * (high * wide)[..., None]
+                for i, high in enumerate((2**BITS - down, down))
+                for j, wide in enumerate((2**BITS - across, across))
+            )
+            result = np.floor(total / 4**BITS + 0.5)
+        return result.reshape(xs.shape + x.shape[2:])
+
+    def lowered(self, build: Builder, x: View, xs: Value, ys: Value) -> View:
+        """Gathers from planes with a rim, in which every clamped place has its four corners."""
+        image = x if x.rank == 3 else x[..., None]
+        height, width, channels = image.shape
+        rimmed = build.empty((channels, height + 5, width + 3), UINT8)
+        for at, plane in enumerate(channels_of(image)):
+            self.surround(build, rimmed[at], build.weave([plane])[..., 0])
+        bits = 0 if self.interpolation == "nearest" else BITS
+
+        def fixed(place: Value, side: int) -> Value:
+            steps = place.clamp(-1, side) * 2**bits
+            return apply("round_even" if bits else "floor", steps).astype(INT32)
+
+        xs, ys = build.store(xs), build.store(ys)
+        row, column, pitch = fixed(ys, height), fixed(xs, width), width + 3
+        is_known = apply("equal", xs, xs) & apply("equal", ys, ys)
+        index = ((row >> bits) + 1) * pitch + (column >> bits) + 1
+        index = build.store(where(is_known, index, (height + 3) * pitch))
+        flat = build.reshape(rimmed, (channels, rimmed.size // channels))
+        planes = []
+        fractions = [build.store(each & 2**bits - 1) for each in (column, row) if bits]
+        for at in range(channels):
+            skips = (0, 1, pitch, pitch + 1) if bits else (0,)
+            corners = [build.gather(flat[at, skip:], index) for skip in skips]
+            planes.append(build.store(blended(corners, *fractions) if bits else corners[0], UINT8))
+        return build.reshape(build.weave(planes), xs.shape + x.shape[2:])
+
+    def surround(self, build: Builder, target: View, plane: View) -> None:
+        """One row and column go before the plane, and two after. NaN reads two rows below those."""
+        height, width = plane.shape
+        copies = self.border == "replicate"
+        rows = (slice(1), slice(1, height + 1), slice(height + 1, height + 3))
+        columns = (slice(1), slice(1, width + 1), slice(width + 1, None))
+        sources = (slice(1), slice(None), slice(-1, None))
+        for i, j in np.ndindex(3, 3):
+            is_read = copies or i == j == 1
+            value = plane[sources[i], sources[j]] if is_read else self.border_value
+            build.assign(target[rows[i], columns[j]], value)
+        build.assign(target[height + 3 :], self.border_value)
+
+
+@operator("REMAP", origin="armrun")
+class Remap(Sampling):
+    def sizes(self, layer: Layer, x: Tensor, map_x: Tensor, map_y: Tensor) -> Shape:
+        self.check(x)
+        check_type(map_x, FLOAT32)
+        check_type(map_y, FLOAT32)
+        check_sides(check_rank(map_x, 2), MAX_SIDE)
+        check_shape(map_y, map_x.shape)
+        return map_x.shape + x.shape[2:]
+
+    def reference(self, layer: Layer, x: Array, map_x: Array, map_y: Array) -> Array:
+        return self.sampled(x, map_x, map_y)
+
+    def lower(self, build: Builder, layer: Layer, x: View, map_x: View, map_y: View) -> Value:
+        return self.lowered(build, x, map_x, map_y)
+
+
+@operator("WARP_AFFINE", origin="armrun")
+class WarpAffine(Sampling):
+    """The rows of `matrix` take an output's (x, y, 1) to its place in the input, in float32."""
+
+    size: tuple[int, int] = (0, 0)  # the input's
+
+    def sizes(self, layer: Layer, x: Tensor, matrix: Tensor) -> Shape:
+        self.check(x)
+        check_type(matrix, FLOAT32, INT32)
+        check_shape(matrix, (2 if self.name == "WARP_AFFINE" else 3, 3))
+        size = self.size if any(self.size) else x.shape[:2]
+        check_sides(size, MAX_SIDE)
+        return size + x.shape[2:]
+
+    def reference(self, layer: Layer, x: Array, matrix: Array) -> Array:
+        down, across = np.indices(layer.output.shape[:2], np.float32)
+        xs, ys, *depth = (a * across + (b * down + c) for a, b, c in matrix.astype(np.float32))
+        return self.sampled(x, *((xs / depth[0], ys / depth[0]) if depth else (xs, ys)))
+
+    def lower(self, build: Builder, layer: Layer, x: View, matrix: View) -> Value:
+        down, across = (constant(np.arange(side), FLOAT32) for side in layer.output.shape[:2])
+        places = []
+        for row in range(matrix.shape[0]):
+            a, b, c = (matrix[row, column].astype(FLOAT32) for column in range(3))
+            places.append(a * across + (b * down[:, None] + c))
+        xs, ys, *depth = places
+        return self.lowered(build, x, *((xs / depth[0], ys / depth[0]) if depth else (xs, ys)))
+
+
+@operator("WARP_PERSPECTIVE", origin="armrun")
+class WarpPerspective(WarpAffine):
+    """As WARP_AFFINE, with a third row that divides the other two."""
