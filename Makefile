@@ -5,6 +5,7 @@
 #   make native      build armrun/libarmrun.so
 #   make lint        ruff, mypy and clang-format
 #   make sanitize    the kernel tests under AddressSanitizer and UBSan
+#   make numpy1-test the kernel tests under NumPy 1, which tflite-runtime needs
 #   make arm-wheel   cross-build dist/*aarch64.whl (needs g++-aarch64-linux-gnu)
 #   make arm-test    the kernel tests on emulated Arm CPUs (also needs qemu-user and mmdebstrap)
 #
@@ -23,7 +24,8 @@ KERNEL_TESTS := $(wildcard tests/test_cases_native.py tests/test_kernels*.py \
                            tests/test_workloads_properties.py)
 ARM_TESTS := arm-test-cortex-a53 arm-test-cortex-a76 arm-test-i8mm
 
-.PHONY: bench test native tools lint sanitize arm-wheel arm-setup arm-test $(ARM_TESTS) clean
+.PHONY: bench test native tools lint sanitize numpy1-test clean
+.PHONY: arm-wheel arm-setup arm-test $(ARM_TESTS)
 .DEFAULT_GOAL := native
 
 bench: native
@@ -55,6 +57,11 @@ sanitize: tools
 	  ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
 	  ARMRUN_LIBRARY="$(CURDIR)/build/sanitize/libarmrun.so" \
 	  $(BIN)/python -m pytest --capture=sys $(KERNEL_TESTS)
+
+# NumPy 1 gives other types than NumPy 2 where an array meets a scalar.
+numpy1-test: native tools
+	$(BIN)/python -m pip install --quiet --upgrade --target build/numpy1 'numpy<2'
+	PYTHONPATH="$(CURDIR)/build/numpy1" $(BIN)/python -m pytest tests/test_cases_native.py
 
 arm-wheel: $(RUNTIME)
 	rm -f dist/*aarch64.whl

@@ -57,7 +57,7 @@ class Concatenation(Mover):
 
     def _converted(self, x: Array, part: Tensor, output: Tensor) -> Array:
         if _needs_rescaling(part, output):
-            ratio = np.float32(part.scale) * (1 / np.float32(output.scale))
+            ratio = np.float32(part.scale) * (np.float32(1) / np.float32(output.scale))
             real = x.astype(np.float32) * ratio + np.float32(-part.zero_point) * ratio
             x = rounding.saturate(rounding.away(real) + output.zero_point, x.dtype)
         return x if self.activation == "none" else rounding.activate(x, self.activation, output)

@@ -91,7 +91,7 @@ class IntegerCell(Cell):
         return (-steps, steps) if steps else (limits.min, limits.max)
 
     def least_variance(self, gate: str) -> int:
-        return int(np.clip(10000 * self.scale(f"{gate}_norm"), 1, 2**30))
+        return int(np.clip(np.float32(10000) * self.scale(f"{gate}_norm"), 1, 2**30))
 
     def step(
         self, arrays: Mapping[str, Array], rows: Mapping[str, Array], c: Array

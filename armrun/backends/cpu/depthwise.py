@@ -69,10 +69,9 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
 
     # [pass row, block, plane * column, vector, lane, slot]
     spread = np.zeros((pass_rows, planes * slots, size_x, blocks * block), INT16)
+    centred = np.tile(weights, fold).astype(INT16) - zero
     for row in range(pass_rows):
-        spread[row, row : row + size_y, :, : fold * channels] = np.tile(weights, fold) - np.int16(
-            zero
-        )
+        spread[row, row : row + size_y, :, : fold * channels] = centred
     rest = spread.reshape(pass_rows, planes, slots, size_x, blocks, block)
     rest = rest.transpose(0, 4, 1, 3, 5, 2).reshape(pass_rows, blocks, -1, 4, lanes, slots)
     # A weight that is too far from its zero point for int8 takes a second tap, or a third.
