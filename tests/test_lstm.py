@@ -94,6 +94,16 @@ def test_state_goes_in_and_comes_out(backend, kind):
         tflite.write(model)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_scale_that_overflows_is_refused(backend):
+    case = lstm("int8")
+    model = case.model()
+    model.graphs[0].layers[0].inputs[SLOTS.index("recurrent_to_cell")].quantization.scales[0] = 3e38
+    with pytest.raises(armrun.Error, match="too far apart"):
+        armrun.Network(model, backend).run(*case.inputs())
+
+
 def build(features, **changes):
     inputs = {"x": f32(BATCH, STEPS, 7), **lstm_inputs("float", features, 8), **changes}
     return graph_case(LSTM, "", lambda g: g.layer(LSTM, *map(inputs.get, SLOTS))).model()

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import MutableMapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from armrun.compiler.builder import Builder
 from armrun.compiler.primitives import Step
 from armrun.compiler.values import INT32, View, constant
@@ -50,7 +52,8 @@ def lower_layers(
     outer, count = build.layer, None
     for layer in layers:
         build.layer, operator = layer, layer.operator
-        with located(layer):
+        # As in a reference, a ratio of scales may be infinite. Whatever cannot take it refuses it.
+        with located(layer), np.errstate(over="ignore", divide="ignore"):
             inputs = operator.arguments([tensor and views[tensor] for tensor in layer.inputs])
             values = results(operator.lower(build, layer, *inputs))
             count = build.store(values.pop(), INT32) if operator.counts_outputs else None
