@@ -95,6 +95,7 @@ class Network:
         if not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
             raise Error(f"threads must be a number from 1 to {MAX_THREADS}, not {threads!r}")
         isa = isa or os.environ.get("ARMRUN_ISA") or None
+        require(isinstance(isa, str | None), f"isa is the name of a level, not {isa!r}")
         self.options = Options(int(threads), bool(exact), isa, device, fuse, winograd)
         self._names = backends.parse_names(backend)
         if self._names == ["litert"] and model.content is None:

@@ -113,7 +113,7 @@ class Workload:
         self.outputs: list[Array] = []
         self._configured: Network | None = None
         with located(self.name):
-            kind = OPERATORS[keys.choose(operator, list(OPERATORS))]
+            kind = OPERATORS[keys.choose(str(operator), list(OPERATORS))]
             require(not hasattr(kind, "expand"), "it needs a model around it")
             names, given = kind.input_names, list(operands)
             twice = [role for role in names[: len(given)] if role in options]

@@ -240,6 +240,7 @@ def test_cpus_pins_and_sets_the_default_threads(model, quick):
         ("--threads two", "such as"),
         ("--cpus 8000", "no CPU 8000"),
         ("--seconds nan", "not a number"),
+        ("--device 0 --vs ref", "add --backend opencl"),
         ("--runs 0", "--runs"),
         ("--vs litret", "did you mean litert"),
         ("--shape image=1x8x8x3", "must have shape"),

@@ -263,6 +263,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         ("a.txt", "0:background\n1:cat\n2:dog\n3:sea lion\n"),
         ("a.csv", '"0";"cat";\n;;\n"1";"dog";\n"2";"sea lion";\n'),
         ("a.csv", "index,mid,display_name\n0,/m/a,cat\n1,/m/b,dog\n2,/m/c,sea lion\n"),
+        ("a.csv", 'id,name\n0,cat\n1,dog\n2,"sea\nlion"\n'),
         ("a.tsv", "Pets\nName\tID\ncat\t0\ndog\t1\nsea lion\t2\n"),
         ("a.json", '["cat", "dog", "sea lion"]'),
         ("a.json", '{"0": ["n1", "cat"], "1": ["n2", "dog"], "2": ["n3", "sea lion"]}'),

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from armrun.backends import parse_names
-from armrun.cli.common import BAD_INPUT, FILE_NAME, OutputPath, options
+from armrun.cli.common import BAD_INPUT, FILE_NAME, OutputPath, check_device, options
 from armrun.data.files import write_text
 from armrun.errors import Error, require
 from armrun.limits import MAX_THREADS
@@ -130,6 +130,7 @@ def command(
     is_single = len(paths) == 1 and len(threads) <= 1
     _check_files(files, paths, is_single)
     require(not math.isnan(seconds or 0), "--seconds is not a number")
+    check_device(others["device"], backend, *vs)
     if cpus:
         pin(set(cpus))
     if runs is None and seconds is None:

@@ -29,8 +29,8 @@ def _parse_percentage(_ctx: Any, _param: Any, text: str) -> float:
 
 
 @click.command("compare")
-@click.argument("old", type=click.Path(dir_okay=False, path_type=Path))
-@click.argument("new", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("old", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("new", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option(
     "--max-regression",
     metavar="PERCENT",

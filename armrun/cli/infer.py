@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import click
 from armrun.cli.common import BAD_INPUT, FILE_NAME, OutputPath, open_network, options
 from armrun.cli.reading import reading_options
 from armrun.cli.saving import Destinations
-from armrun.errors import Error
+from armrun.errors import Error, require
 from armrun.graph import Shape
 from armrun.network import Network
 from armrun.report.answers import answer_document, answer_parts
@@ -83,6 +84,7 @@ def command(
       armrun infer ssd.tflite street.jpg --draw boxes.png
       armrun infer model.tflite -i audio=a.npy -i state=b.npy -o out.npz
     """
+    require(not math.isnan(threshold), "--threshold is not a number")
     network = open_network(model, shapes, **settings)
     feeder = Feeder(network.model, network.graph, shapes, reading, seed)
     runs = feeder.plan([*inputs, *named])

@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from armrun import backends
-from armrun.cli.common import CHECK_FAILED, FILE_NAME, open_network, options
+from armrun.cli.common import CHECK_FAILED, FILE_NAME, check_device, open_network, options
 from armrun.cli.reading import reading_options
 from armrun.errors import Unsupported, require
 from armrun.formats import read_model
@@ -94,6 +94,7 @@ def check_cases(
 ) -> dict[str, Any]:
     deadline = time.monotonic() + (math.inf if run_all else SECONDS)
     names = backends.parse_names(backend or "neon,opencl")
+    check_device(device, *names)
     against = against or ("litert" if names == ["ref"] else "ref")
     require(against in ("ref", "litert"), "--against another model needs a MODEL")
     tallies: list[Tally] = []

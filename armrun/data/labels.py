@@ -73,9 +73,8 @@ def _without_columns(lines: list[str]) -> list[str]:
         names = [at for at, cell in enumerate(cells) if _NAME_HEADING.fullmatch(cell)]
         if indices and names:
             try:
-                rows = list(
-                    csv.reader(lines[top + 1 :], delimiter=separator, skipinitialspace=True)
-                )
+                body = (f"{line}\n" for line in lines[top + 1 :])  # a cell may span lines
+                rows = list(csv.reader(body, delimiter=separator, skipinitialspace=True))
             except csv.Error as error:
                 raise Error(f"it is not a table: {error}") from None
             padded = (row + [""] * len(cells) for row in rows)
