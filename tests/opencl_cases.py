@@ -20,7 +20,7 @@ LIMITS = {
     "large": GPU | {"max_group": 256, "shares_memory": False},
     "small": GPU | {"max_group": 16, "local_bytes": 1024, "exact_division": False},
 }
-EXPECTED_REFUSALS = "branches on data|primitive Suppress"
+EXPECTED_REFUSALS = "branches on data"
 
 
 def limited(**limits):

@@ -6,6 +6,7 @@ PoCL takes a third of a second for each program, so this is a sample. opencl_cas
 import json
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -33,6 +34,22 @@ from armrun.ops.lowering import Lowered
 from armrun.tools.cases import all_cases, const, f32, given, graph_case, i8, i32, u8
 
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt.so")
+# The starts of the names of small cases that between them run every kernel.
+SIMULATED = [
+    "CONV_2D int8 (2,9,8,5) (7,3,2,5)",
+    "CONV_2D hybrid (2,9,8,5) (7,3,2,5)",
+    "DEPTHWISE_CONV_2D int8 (1,9,11,35)",
+    "BATCH_MATMUL float32[5,9] float32[3,9,4]",
+    "POOLING2D int8[1,8,7,3] pool=max rounding=ceil exclude_padding=True",
+    "SOFTMAX float32[3,2,17]",
+    "MEAN float32[5,37] -1",
+    "ARG_MAX int8[3,133]",
+    "GATHER float32[2,3,5] int32[2,3,2]",
+    "UNSORTED_SEGMENT_MAX int32[2,3,2]",
+    "RESIZE_BILINEAR float32[1,1,4,2]",
+    "CUMSUM float32[3,37] -1",
+    "TOPK_V2 int64[2,9]",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -89,7 +106,7 @@ def test_oclgrind_finds_no_race_and_no_access_out_of_bounds(limits, first):
     result = python(
         Path(__file__).with_name("opencl_cases.py"),
         limits,
-        "|".join(SIMULATED[first::2]),
+        "|".join(map(re.escape, SIMULATED[first::2])),
         ARMRUN_OPENCL_DRIVER=str(OCLGRIND),
         OCLGRIND_BUILD_OPTIONS="-cl-opt-disable",  # it cannot run all that its optimiser emits
         OCLGRIND_CHECK_API="1",
@@ -162,10 +179,10 @@ def test_bad_data_fails_one_run(name, bad, message):
     np.testing.assert_array_equal(network.run(x, y), Network(model, "ref").run(x, y))
 
 
-def test_a_layer_without_a_kernel_falls_back_with_the_reason():
-    case = next(case for case in all_cases() if case.operator == "NON_MAX_SUPPRESSION_V4")
+def test_a_layer_that_branches_falls_back_with_the_reason():
+    case = next(case for case in all_cases() if case.operator == "WHILE")
     (fallback,) = Network(case.model(), "opencl,neon").fallbacks
-    assert fallback.backend == "neon" and "no OpenCL kernel" in fallback.reason
+    assert fallback.backend == "neon" and "branches on data" in fallback.reason
 
 
 def check_refused(message):

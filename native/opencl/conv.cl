@@ -92,7 +92,9 @@ INLINE void conv(const Step* s) {
                  (uint)lefts[r] * s->input_pixel + group * s->depth;
   }
   int channels[VECTORS];
-  UNROLL for (int v = 0; v < VECTORS; ++v) channels[v] = 4 * min(first_column + v * LANES, columns - 1);
+  UNROLL for (int v = 0; v < VECTORS; ++v) {
+    channels[v] = 4 * min(first_column + v * LANES, columns - 1);
+  }
 
   Sum sums[ROWS][VECTORS];
   Word input_sums[ROWS];
@@ -136,7 +138,8 @@ INLINE void conv(const Step* s) {
   }
 #if !FLOAT_SUMS
   UNROLL for (int r = 0; r < ROWS; ++r) {
-    UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] -= (int)((uint)input_sums[r] * s->weight_zero);
+    const int excess = (uint)input_sums[r] * s->weight_zero;
+    UNROLL for (int v = 0; v < VECTORS; ++v) sums[r][v] -= excess;
   }
 #endif
 

@@ -31,12 +31,13 @@ INLINE void depthwise(const Step* s) {
   UNROLL for (int r = 0; r < ROWS; ++r) sums[r] = 0;
   UNROLL_TAPS for (int ky = 0; ky < s->size_y; ++ky) {
     const uint y = top + ky * s->dilation_y;
+    const uint row = index * s->height + min(y, s->height - 1u);
     UNROLL_TAPS for (int kx = 0; kx < s->size_x; ++kx) {
       const VECTOR(WEIGHTS) w = weights[(ky * s->size_x + kx) * columns];
       UNROLL for (int r = 0; r < ROWS; ++r) {
         // The load has no condition, so that equal ones merge and all are in flight together.
         const uint x = left + ((uint)r * s->stride_x + kx * s->dilation_x);
-        const int pixel = (index * s->height + min(y, s->height - 1u)) * s->width + min(x, s->width - 1u);
+        const int pixel = row * s->width + min(x, s->width - 1u);
         global const INPUT* input = s->input + pixel * s->output_channels + 4 * column;
         const Sum value = CENTRED(LOAD4(INPUT, input, s->whole_input, count));
         sums[r] = MULTIPLY_ADD(y < s->height && x < s->width ? value : (Sum)0, w, sums[r]);
@@ -44,6 +45,8 @@ INLINE void depthwise(const Step* s) {
     }
   }
   UNROLL_KNOWN for (int r = 0; r < ROWS; ++r) {
-    if (first_x + r < s->output_width) write_sums(s, sums[r], first_pixel + r, 4 * column, count, column);
+    if (first_x + r < s->output_width) {
+      write_sums(s, sums[r], first_pixel + r, 4 * column, count, column);
+    }
   }
 }

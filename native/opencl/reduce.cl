@@ -47,7 +47,9 @@ INLINE void reduce(const Step* s) {
   for (uint first = part; first < s->length; first += 256 * PARTS) {
     LANE some = s->start;
     const uint stop = min(first + 256 * PARTS, (uint)s->length);
-    UNROLL_BY(4) for (uint i = first; i < stop; i += PARTS) some = combine(s, some, input[i * s->inner]);
+    UNROLL_BY(4) for (uint i = first; i < stop; i += PARTS) {
+      some = combine(s, some, input[i * s->inner]);
+    }
     result = combine(s, result, some);
   }
 #if PARTS > 1

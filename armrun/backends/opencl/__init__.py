@@ -66,7 +66,9 @@ class OpenClBackend(Backend):
             arena = memory.plan(lowered.steps, edges, ALIGNMENT)
         with profiler.scope("pack"):
             kernels = {step: self._kernel(step, self.device) for step in _work(lowered.steps)}
-            used = self._check_memory(kernels, edges, arena, list(variables.values()))
+            operands = [kernel.operands for kernel in kernels.values()]
+            scratch = [each["scratch"].buffer for each in operands if "scratch" in each]
+            used = self._check_memory(kernels, edges + scratch, arena, list(variables.values()))
         with profiler.scope("build"):
             built = {step: self._build(step, kernel) for step, kernel in kernels.items()}
         fallible = [(step, kernel) for step, (kernel, _) in built.items() if kernel.failure]
@@ -85,6 +87,7 @@ class OpenClBackend(Backend):
             inputs=inputs,
             outputs=outputs,
             variables=variables,
+            scratch=scratch,
             flags=flags.buffer,
             failures=[f"{step.layer}: {kernel.failure}" for step, kernel in fallible],
         )
@@ -104,14 +107,14 @@ class OpenClBackend(Backend):
     def _check_memory(
         self,
         kernels: Mapping[p.Step, Kernel],
-        edges: list[Buffer],
+        separate: list[Buffer],
         arena: memory.Plan,
         variables: list[Buffer],
     ) -> Memory:
         """Drivers allocate lazily, which is too late for another backend to step in."""
         operands = {view.buffer for kernel in kernels.values() for view in kernel.operands.values()}
         weights = [buffer.size_bytes for buffer in operands if buffer.data is not None]
-        sizes = [arena.size_bytes, *(buffer.size_bytes for buffer in edges)]
+        sizes = [arena.size_bytes, *(buffer.size_bytes for buffer in separate)]
         for needed, offered, how in (
             (sum(weights + sizes), self.device.memory_bytes, "in all"),
             (max(weights + sizes), self.device.max_buffer_bytes, "in one buffer"),

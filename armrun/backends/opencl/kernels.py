@@ -23,7 +23,7 @@ from armrun.backends.opencl.source import (
     type_name,
 )
 from armrun.compiler import primitives as p
-from armrun.compiler.values import FLOAT32, INT32, View, constant
+from armrun.compiler.values import FLOAT32, INT32, Buffer, View, constant
 from armrun.errors import Unsupported
 from armrun.graph import DType
 
@@ -213,6 +213,18 @@ def _sort(step: p.Sort, device: Device) -> Kernel:
     return _plain("sort", device, step.input.size, operands, length=length, picks=picks)
 
 
+def _suppress(step: p.Suppress, device: Device) -> Kernel:
+    (rows, count), picks = step.scores.shape, step.output.shape[1]
+    operands = {name: getattr(step, name) for name in ("boxes", "scores", "limits", *step.written)}
+    operands["scratch"] = View.whole(Buffer(4 * rows * count), (rows, count), FLOAT32)
+    kernel = _plain("suppress", device, rows, operands, count=count, picks=picks)
+    most = min(kernel.group, count // 4, device.local_bytes // 16)
+    kernel.group = 1 if device.kind == "CPU" else power_below(most)
+    kernel.items *= kernel.group
+    kernel.shared = ("int2", kernel.group) if kernel.group > 1 else None
+    return kernel
+
+
 KERNELS: dict[type[p.Step], Callable[[Any, Device], Kernel]] = {
     p.Map: maps.map_kernel,
     p.Copy: maps.copy_kernel,
@@ -229,4 +241,5 @@ KERNELS: dict[type[p.Step], Callable[[Any, Device], Kernel]] = {
     p.Sort: _sort,
     images.Weave: images.weave_kernel,
     images.Filter: images.filter_kernel,
+    p.Suppress: _suppress,
 }

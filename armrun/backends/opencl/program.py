@@ -44,6 +44,7 @@ class OpenClProgram(Program):
     inputs: list[Buffer]
     outputs: list[Buffer]  # and last the count, if the last layer has one
     variables: dict[Tensor, Buffer]
+    scratch: list[Buffer]
     flags: Buffer  # an int32 for each of `failures`, which its kernel sets
     failures: list[str]
     upload: StepInfo = field(default_factory=lambda: StepInfo(None, "upload"))
@@ -72,7 +73,7 @@ class OpenClInstance(Instance):
         self.plan = Handle("plan", context)
         arena = Handle("buffer", context, max(program.arena.size_bytes, 1), None)
         self.places = {buffer: (arena, at) for buffer, at in program.arena.offsets.items()}
-        for buffer in dict.fromkeys(program.uploads + program.downloads):
+        for buffer in dict.fromkeys(program.uploads + program.downloads + program.scratch):
             self.places[buffer] = Handle("buffer", context, max(buffer.size_bytes, 1), None), 0
         self.plan.needs += [self.places, program.loops]
         is_staged = not program.device.shares_memory

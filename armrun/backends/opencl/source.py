@@ -18,13 +18,16 @@ TYPES = {np.dtype(bool): "uchar", np.dtype(np.float16): "half", np.dtype(np.floa
     for sign in ("", "u")
     for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))
 }
-WRITTEN = ("output", "scales", "zeros", "failure")
+WRITTEN = ("output", "scales", "zeros", "kept_scores", "scratch", "failure")
 PREFERRED_GROUP = 128
 
 
 @dataclass
 class Kernel:
-    """One launch. The last of `files` defines the function of the same name that it runs."""
+    """One launch. The last of `files` defines the function of the same name that it runs.
+
+    An operand named `scratch` gets memory of its own.
+    """
 
     files: tuple[str, ...]
     items: int
