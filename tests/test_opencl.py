@@ -9,6 +9,7 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -22,7 +23,7 @@ from sketches import model_of, recurrent, saved
 from armrun import Error, Network
 from armrun.backends import opencl
 from armrun.backends.base import Options
-from armrun.backends.opencl import cache, driver, source, tuning
+from armrun.backends.opencl import cache, driver, program, source, tuning
 from armrun.backends.opencl.schedules import Schedule, signature
 from armrun.cli import main
 from armrun.compiler.builder import Builder
@@ -49,6 +50,9 @@ SIMULATED = [
     "RESIZE_BILINEAR float32[1,1,4,2]",
     "CUMSUM float32[3,37] -1",
     "TOPK_V2 int64[2,9]",
+    "NON_MAX_SUPPRESSION_V5 float32[35,4]",
+    "MEDIAN_FILTER uint8[5,23,3] size=3",
+    "COLOR_CONVERT uint8[6,70,2] format=yuyv422 to=iyuv",
 ]
 
 
@@ -204,9 +208,12 @@ def test_a_model_past_the_devices_memory_is_refused(limit):
         check_refused("use a smaller batch")
 
 
-def test_an_allocation_that_the_driver_refuses_is_reported(device):
-    with pytest.raises(Error, match="ran out of memory"):
-        driver.Handle("buffer", cache.context(device.index), 1 << 60, None)
+def test_an_arena_that_the_driver_refuses_is_reported(monkeypatch):
+    def too_large(name, context, size, data):
+        return driver.Handle(name, context, 1 << 60, data)
+
+    monkeypatch.setattr(program, "Handle", too_large)
+    check_refused("ran out of memory")
 
 
 def test_groups_shrink_to_what_a_built_kernel_allows(monkeypatch):
@@ -276,6 +283,26 @@ def test_the_cache_is_used_and_mends_itself(device, monkeypatch, tmp_path):
     assert kinds == ["source", "binary", "source", "binary", "source", "source"]
 
 
+def test_two_processes_fill_one_cache(tmp_path):
+    model = saved(product()[0], tmp_path)
+    arguments = "-m", "armrun", "infer", model, "--backend", "opencl"
+    with ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(python, *arguments, XDG_CACHE_HOME=str(tmp_path)) for _ in range(2)]
+    assert [run.result().returncode for run in runs] == [0, 0]
+    (entry,) = (tmp_path / "armrun" / "opencl").iterdir()
+    content = entry.read_bytes()
+    assert content[:32] == cache._digest(entry, content[32:])
+
+
+def test_unusable_cache_and_tuning_paths_only_cost_time(tmp_path):
+    model = saved(product()[0], tmp_path)
+    arguments = "-m", "armrun", "infer", model, "--backend", "opencl"
+    # Even root can write nothing under a file.
+    result = python(*arguments, XDG_CACHE_HOME=str(model), ARMRUN_TUNING=str(model))
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.startswith("Warning: the tuning file")
+
+
 def tune(folder, *arguments):
     model = saved(product()[0], folder)
     return CliRunner().invoke(main, ["tune", str(model), "--level", "rapid", *arguments])
@@ -289,6 +316,21 @@ def test_tuning_adds_to_the_file_and_later_runs_use_it(device, tmp_path):
     best = Schedule(**shape["schedule"])
     assert tuning.stored_schedules(device) == other | {shape["signature"]: best}
     assert Network(product()[0], "opencl").plan().steps[1].kernel == f"conv float32 {best}"
+
+
+def test_a_file_of_version_1_opens_and_its_keys_still_name_shapes(monkeypatch):
+    path = Path(__file__).with_name("tuning_v1.json")
+    monkeypatch.setenv("ARMRUN_TUNING", str(path))
+
+    def draw(g):
+        x = g.layer("DEPTHWISE_CONV_2D", f32(1, 7, 7, 960), const(f32(1, 3, 3, 960)), None)
+        return g.layer("CONV_2D", x, const(f32(160, 1, 1, 960)), None)
+
+    with limited(name="NVIDIA H100 80GB HBM3", platform="NVIDIA CUDA", driver="580.178.04"):
+        backend = opencl.OpenClBackend(Options())
+    steps = backend.lower(Network(model_of(draw)[0], "ref").plan().graph).steps
+    found = [str(backend.schedules[signature(step)]) for step in steps]
+    assert found == ["2x1 by 64x1x1", "4x1 by 4x1x64"]
 
 
 START = '{"format": "armrun tuning", "version": '

@@ -7,6 +7,7 @@ import gc
 import importlib
 import io
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -23,6 +24,10 @@ class BadInput(click.ClickException):
     exit_code = 2
 
 
+def _warning_text(message: Warning | str, *_: Any, **__: Any) -> str:
+    return f"Warning: {printable(str(message))}\n"
+
+
 class Commands(click.Group):
     def __call__(self, *arguments: Any, **settings: Any) -> Any:
         """Only the process's entry comes here, so it may set up the process."""
@@ -33,6 +38,7 @@ class Commands(click.Group):
         sys.stdout = sys.stdout or io.StringIO()  # Python has None for one that is closed
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # a label may be outside its encoding
+        warnings.formatwarning = _warning_text
         return self.main(*arguments, **settings)
 
     def list_commands(self, ctx: click.Context) -> list[str]:

@@ -19,6 +19,7 @@ constexpr uint64_t kReadOnly = 1 << 2;
 constexpr uint64_t kAllocateOnHost = 1 << 4;
 constexpr uint64_t kCopyFromHost = 1 << 5;
 constexpr uint64_t kMapReadWrite = 3;
+constexpr uint64_t kContentUndefined = 1 << 1;
 
 constexpr uint32_t kFirstDeviceQuery = 0x1000;  // lower ones are about the platform
 constexpr uint32_t kProgramBinarySizes = 0x1165;
@@ -57,6 +58,7 @@ constexpr uint32_t kEventEnd = 0x1283;
   X(void*, EnqueueMapBuffer, Object, Object, uint32_t, uint64_t, size_t, size_t, AR_CL_EVENTS,     \
     Status*)                                                                                       \
   X(Status, EnqueueUnmapMemObject, Object, Object, void*, AR_CL_EVENTS)                            \
+  X(Status, EnqueueMigrateMemObjects, Object, uint32_t, const Object*, uint64_t, AR_CL_EVENTS)     \
   X(Status, Finish, Object)                                                                        \
   X(Status, GetEventProfilingInfo, Object, uint32_t, AR_CL_ANSWER)                                 \
   X(Status, ReleaseEvent, Object)                                                                  \

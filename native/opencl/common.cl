@@ -38,10 +38,12 @@
     if ((count) > 3) (p)[3] = (value).w;     \
   }
 
+#define IS_NAN(x) ((x) != (x))  // for any type, which isnan is not
+
 // NaN in `x` stays, and so does a NaN on either side of a minimum or a maximum.
 #define CLAMP(x, low, high) ((x) < (low) ? (low) : (x) > (high) ? (high) : (x))
-#define MINIMUM(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
-#define MAXIMUM(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
+#define MINIMUM(a, b) ((a) < (b) || IS_NAN(a) ? (a) : (b))
+#define MAXIMUM(a, b) ((a) > (b) || IS_NAN(a) ? (a) : (b))
 
 // Takes the lowest digit, of this base, off an index.
 INLINE int take(uint* index, uint base) {

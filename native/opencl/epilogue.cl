@@ -37,6 +37,9 @@ INLINE float4 finish(const Step* s, Sum sum, global const int4* constants, int p
 
 #elif BYTE_OUTPUT
 
+// Oclgrind misreads scalar bounds for a vector of integers.
+INLINE int4 clamp_ints(int4 x, int low, int high) { return clamp(x, (int4)low, (int4)high); }
+
 INLINE int4 round_within(float4 x, int low, int high) {
   return convert_int4(rint(clamp(x, (float)low, (float)high)));
 }
@@ -55,7 +58,7 @@ INLINE char4 finish(const Step* s, Sum sum, global const int4* constants, int pi
     const int4 e = constants[EXPONENT];
     x = (int4)(fixed_multiply(total.x, m.x, e.x), fixed_multiply(total.y, m.y, e.y),
                fixed_multiply(total.z, m.z, e.z), fixed_multiply(total.w, m.w, e.w));
-    x = clamp(x, low, high);
+    x = clamp_ints(x, low, high);
   } else {
     x = round_within(convert_float4(total) * as_float4(m), low, high);
   }
@@ -63,7 +66,7 @@ INLINE char4 finish(const Step* s, Sum sum, global const int4* constants, int pi
   const int4 other = convert_int4(residual);
   if (s->has_residual && s->mix_adds) {
     const uint4 both = as_uint4(x) * (uint)s->mix_first + as_uint4(other) * (uint)s->mix_second;
-    x = clamp(as_int4(both + (uint)s->mix_bias) >> s->mix_shift, s->mix_low, s->mix_high);
+    x = clamp_ints(as_int4(both + (uint)s->mix_bias) >> s->mix_shift, s->mix_low, s->mix_high);
   } else if (s->has_residual) {
     const float4 both = convert_float4((x - s->mix_first) * (other - s->mix_second)) * s->mix_scale;
     x = round_within(both, s->mix_low - s->mix_bias, s->mix_high - s->mix_bias) + s->mix_bias;

@@ -94,6 +94,7 @@ AR_CL_EXPORT Status ar_cl_context(size_t index, Context** result) {
   auto context = std::make_unique<Context>();
   context->device = devices[index].device;
   AR_CL_CREATE(context->object, CreateContext, nullptr, 1, &context->device, nullptr, nullptr);
+  AR_CL_CREATE(context->queue.object, CreateCommandQueue, context->object, context->device, 0);
   *result = context.release();
   return 0;
 }
@@ -103,6 +104,10 @@ AR_CL_EXPORT Status ar_cl_buffer(Context* context, size_t size, const void* data
   auto buffer = std::make_unique<Owned>(api.ReleaseMemObject);
   const uint64_t flags = data ? kReadOnly | kCopyFromHost : kReadWrite;
   AR_CL_CREATE(buffer->object, CreateBuffer, context->object, flags, size, data);
+  // Drivers put off allocating until the first run, when no other backend can step in.
+  AR_CL_CALL(EnqueueMigrateMemObjects, context->queue.object, 1, &buffer->object,
+             data ? 0 : kContentUndefined, 0, nullptr, nullptr);
+  AR_CL_CALL(Finish, context->queue.object);
   *result = buffer.release();
   return 0;
 }

@@ -48,6 +48,7 @@ struct Owned : Handle {
 struct Context : Owned {
   Context() : Owned(api.ReleaseContext) {}
   Object device = nullptr;
+  Owned queue{api.ReleaseCommandQueue};  // for placing buffers
 };
 
 }  // namespace armrun::cl

@@ -7,7 +7,7 @@
 
 // Whether x comes before `best`. As in NumPy, the first NaN wins.
 INLINE bool beats(const Step* s, LANE x, LANE best) {
-  return (s->is_max ? x > best : x < best) || (x != x && best == best);
+  return (s->is_max ? x > best : x < best) || (IS_NAN(x) && !IS_NAN(best));
 }
 
 #else

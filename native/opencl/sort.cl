@@ -10,7 +10,7 @@ INLINE void sort(const Step* s) {
   int rank = 0;
   for (int i = 0; i < s->length && rank < s->picks; ++i) {
     const INPUT other = input[i];
-    rank += x != x ? other == other || i < own : other > x || (other == x && i < own);
+    rank += IS_NAN(x) ? !IS_NAN(other) || i < own : other > x || (other == x && i < own);
   }
   if (rank < s->picks) s->output[row * s->picks + rank] = own;
 }

@@ -111,7 +111,7 @@ class OpenClBackend(Backend):
         arena: memory.Plan,
         variables: list[Buffer],
     ) -> Memory:
-        """Drivers allocate lazily, which is too late for another backend to step in."""
+        """Refuses a graph that can never fit, before any time goes to building it."""
         operands = {view.buffer for kernel in kernels.values() for view in kernel.operands.values()}
         weights = [buffer.size_bytes for buffer in operands if buffer.data is not None]
         sizes = [arena.size_bytes, *(buffer.size_bytes for buffer in separate)]

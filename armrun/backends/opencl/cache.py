@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-import os
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 
-from armrun.backends.opencl.driver import Device, Handle, call
+from armrun.backends.opencl.driver import Device, Handle, call, user_cache
 from armrun.data.files import replace
 from armrun.errors import Error, Unsupported
 
@@ -25,7 +24,7 @@ class Built:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "armrun"
+    return user_cache() / "armrun"
 
 
 @cache

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import os
+import shutil
 import sys
+import tempfile
 import threading
 import weakref
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from armrun import native
@@ -164,8 +169,24 @@ def _describe(index: int) -> Device:
     )
 
 
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+
+
+def _give_pocl_a_folder() -> None:
+    """PoCL compiles in the user's cache folder, and lists no device if it cannot write there."""
+    folder = user_cache() / "pocl" / "kcache"
+    nearest = next(filter(os.path.exists, (folder, *folder.parents)), folder)
+    if os.access(nearest, os.W_OK | os.X_OK) or "POCL_CACHE_DIR" in os.environ:
+        return
+    with suppress(OSError):  # other drivers need no folder
+        os.environ["POCL_CACHE_DIR"] = stand_in = tempfile.mkdtemp(prefix="armrun-pocl-")
+        atexit.register(shutil.rmtree, stand_in, ignore_errors=True)
+
+
 @cache
 def _load() -> tuple[Device, ...]:
+    _give_pocl_a_folder()
     named, count, failures = os.environ.get("ARMRUN_OPENCL_DRIVER"), ctypes.c_size_t(0), []
     for path in [named] if named else DRIVERS:
         try:

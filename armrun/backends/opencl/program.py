@@ -17,6 +17,8 @@ from armrun.compiler.values import Buffer
 from armrun.errors import Error
 from armrun.graph import Array, Tensor
 
+Places = dict[Buffer, tuple[Handle, int]]  # the device's buffer, and an offset in bytes
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -58,23 +60,29 @@ class OpenClProgram(Program):
         self.download.bytes_moved = sum(buffer.size_bytes for buffer in self.downloads)
         kernels = [launch.info for loop in self.loops for launch in loop.launches]
         self.steps = [self.upload, *kernels, self.download, self.overhead]
+        # The first instance's memory is taken now, while another backend can still step in.
+        self._reserved = {"first": self._allocate()}
+
+    def _allocate(self) -> Places:
+        arena = Handle("buffer", self.context, max(self.arena.size_bytes, 1), None)
+        places = {buffer: (arena, at) for buffer, at in self.arena.offsets.items()}
+        for buffer in dict.fromkeys(self.uploads + self.downloads + self.scratch):
+            places[buffer] = Handle("buffer", self.context, max(buffer.size_bytes, 1), None), 0
+        return places
 
     def instantiate(self, state: Mapping[Tensor, Array]) -> Instance:
-        return OpenClInstance(self, [state[tensor] for tensor in self.variables])
+        places = self._reserved.pop("first", None) or self._allocate()
+        return OpenClInstance(self, places, [state[tensor] for tensor in self.variables])
 
 
 class OpenClInstance(Instance):
     """State lives in the caller's arrays, and travels with the inputs and outputs."""
 
-    def __init__(self, program: OpenClProgram, state: list[Array]) -> None:
-        self.program, context = program, program.context
+    def __init__(self, program: OpenClProgram, places: Places, state: list[Array]) -> None:
+        self.program, self.places = program, places
         self.flags = np.zeros(len(program.failures), np.int32)
         self.kept = [*state, self.flags]
-        self.plan = Handle("plan", context)
-        arena = Handle("buffer", context, max(program.arena.size_bytes, 1), None)
-        self.places = {buffer: (arena, at) for buffer, at in program.arena.offsets.items()}
-        for buffer in dict.fromkeys(program.uploads + program.downloads + program.scratch):
-            self.places[buffer] = Handle("buffer", context, max(buffer.size_bytes, 1), None), 0
+        self.plan = Handle("plan", program.context)
         self.plan.needs += [self.places, program.loops]
         is_staged = not program.device.shares_memory
         for buffer in program.uploads:
