@@ -23,7 +23,7 @@ from sketches import model_of, recurrent, saved
 from armrun import Error, Network
 from armrun.backends import opencl
 from armrun.backends.base import Options
-from armrun.backends.opencl import cache, driver, program, source, tuning
+from armrun.backends.opencl import cache, counting, driver, program, source, tuning
 from armrun.backends.opencl.schedules import Schedule, signature
 from armrun.cli import main
 from armrun.compiler.builder import Builder
@@ -183,9 +183,20 @@ def test_bad_data_fails_one_run(name, bad, message):
     np.testing.assert_array_equal(network.run(x, y), Network(model, "ref").run(x, y))
 
 
-def test_a_layer_that_branches_falls_back_with_the_reason():
-    case = next(case for case in all_cases() if case.operator == "WHILE")
-    (fallback,) = Network(case.model(), "opencl,neon").fallbacks
+def loop(name):
+    return next(case for case in all_cases() if case.name == f"WHILE {name}")
+
+
+@pytest.mark.parametrize("name", ["recurrent", "transpose", "bytes"])
+def test_a_loop_with_a_constant_count_stays_on_the_device(name):
+    assert not Network(loop(name).model(), "opencl,neon").fallbacks
+    assert fault(loop(name)) is None
+
+
+@pytest.mark.parametrize("name", ["given turns", "nested", "recurrent"])
+def test_other_loops_fall_back_with_the_reason(name, monkeypatch):
+    monkeypatch.setattr(counting, "MAX_TURNS", 4)
+    (fallback,) = Network(loop(name).model(), "opencl,neon").fallbacks
     assert fallback.backend == "neon" and "branches on data" in fallback.reason
 
 

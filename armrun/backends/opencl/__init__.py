@@ -10,6 +10,7 @@ from dataclasses import replace
 from armrun import profiler
 from armrun.backends.base import Backend, Memory, Options, StepInfo
 from armrun.backends.opencl import cache, tuning
+from armrun.backends.opencl.counting import with_counted_loops
 from armrun.backends.opencl.driver import USE_LESS, Device, Handle, choose_device, devices
 from armrun.backends.opencl.kernels import kernel_for
 from armrun.backends.opencl.program import Launch, Loop, OpenClProgram
@@ -53,7 +54,8 @@ class OpenClBackend(Backend):
         lowered = lower(graph, Builder(self.options.exact, INT8, self.options.fuse))
         inputs = [view.buffer for view in lowered.inputs]
         outputs = _outputs(lowered) + [view.buffer for view in lowered.variables.values()]
-        lowered.steps = fusion.optimise(lowered.steps, inputs, outputs, self.options.fuse)
+        steps = with_counted_loops(lowered.steps)
+        lowered.steps = fusion.optimise(steps, inputs, outputs, self.options.fuse)
         memory.check_extents(lowered.steps)
         return lowered
 
