@@ -135,7 +135,7 @@ def elapsed_ms(function: Callable[[], Any]) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("pattern", nargs="?", default="", help="of the rows to run")
-    parser.add_argument("--pairs", type=int, default=30)
+    parser.add_argument("--pairs", type=int, default=50)
     parser.add_argument("--isa", help="armrun's level")
     given = parser.parse_args()
     cv2.setNumThreads(1)

@@ -53,6 +53,8 @@ SIMULATED = [
     "NON_MAX_SUPPRESSION_V5 float32[35,4]",
     "MEDIAN_FILTER uint8[5,23,3] size=3",
     "COLOR_CONVERT uint8[6,70,2] format=yuyv422 to=iyuv",
+    "SCALE of nv12, bilinear",
+    "WARP_PERSPECTIVE uint8[13,35,4] float32[3,3] size=(17, 21) border=replicate",
 ]
 
 

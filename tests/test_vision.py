@@ -160,6 +160,8 @@ def test_a_frame_is_converted_only_where_it_is_sampled():
         ("[4, 4]", "median_filter, size: 7", "must be 3 or 5"),
         ("[4, 4]", "dilate, border_value: 3", "needs `border: constant`"),
         ("[4, 4]", "custom_convolution, matrix: [[1, 2, 3], [1]]", "rows of one length"),
+        ("[4, 4]", "custom_convolution, matrix: [1, 2, 1]", "a list of rows"),
+        ("[4, 4]", "model, path: bad.yaml", "includes itself"),
         ("[4, 4]", "warp_perspective, matrix: [[1, 0, 0], [0, 1, 0]]", r"\[2, 3\].*\[3, 3\]"),
         ("[4, 4]", "table_lookup, table: [1, 2]", r"\[256\]"),
         ("[4, 4] [4, 4]", "magnitude", "must be int16"),

@@ -10,11 +10,12 @@ import numpy as np
 
 from armrun.compiler.emitter import Emitter
 from armrun.compiler.primitives import Pair, Step
-from armrun.compiler.values import UINT8, Buffer, View
+from armrun.compiler.values import FLOAT32, UINT8, Buffer, Value, View
 from armrun.graph import Array
 
 PLANE_FIELDS = ("first", "second", "third", "fourth")
 MATRIX_BITS = 14
+SAMPLE_BITS = 11  # of a bilinear weight: two of them and a byte fit in int32
 
 
 @dataclass(eq=False, kw_only=True)
@@ -22,7 +23,9 @@ class Weave(Step):
     """Makes pixels of up to four planes, which may have any strides.
 
     The planes cover a picture of `size`. Along an axis where one has half of that, each of its
-    bytes counts twice. The output is that picture, or the `rows` and `columns` of it.
+    bytes counts twice. The output is that picture, or samples of it. `rows` and `columns` then
+    have an index for each output, or two and the second's weight, with SAMPLE_BITS. A half
+    rounds up.
 
     Its channels are the planes, or else `matrix` times the planes and a 1, rounded half to even and
     saturated. The matrix has MATRIX_BITS fraction bits and keeps sums below 1024, so float32
@@ -46,6 +49,25 @@ class Weave(Step):
     def shifts(self, plane: View) -> Pair:
         """From the picture's row and column to the plane's."""
         return int(plane.shape[0] < self.size[0]), int(plane.shape[1] < self.size[1])
+
+
+@dataclass(eq=False, kw_only=True)
+class Warp(Step):
+    """Reads an image at the float32 places `xs` and `ys`, or at `matrix` times (x, y, 1).
+
+    A matrix's third row divides the other two. A bilinear place is rounded half to even to
+    SAMPLE_BITS, and any other down. NaN gives `border_value`, and so does a pixel outside the image
+    unless `replicates`.
+    """
+
+    input: View
+    xs: View | None = None
+    ys: View | None = None
+    matrix: View | None = None
+    output: View
+    is_bilinear: bool
+    replicates: bool
+    border_value: int
 
 
 @dataclass(eq=False, kw_only=True)
@@ -89,28 +111,34 @@ class ImageEmitter(Emitter):
             self._woven[result.buffer] = replace(step)
         return result
 
-    def pick(self, x: View, rows: Array, columns: Array) -> View:
-        """x[rows][:, columns]. Of a woven picture, or a crop of one, only these pixels are made."""
-        result = self.empty((len(rows), len(columns), x.shape[2]), UINT8)
+    def sample(self, x: View, rows: Array, columns: Array) -> View:
+        """As `Weave` samples. Of a woven picture, or a crop of one, only those pixels are made."""
+        height, width, depth = x.shape
+        result = self.empty((len(rows), len(columns), depth), UINT8)
+        is_index = np.arange(rows.shape[1]) < 2
         woven = self._woven.get(x.buffer)
         if woven and (corner := _corner(x, woven.output)):
-            merged = [woven.layer] if woven.layer else []
-            step = replace(woven, output=result, merged=merged)
-            rows, columns = rows + corner[0], columns + corner[1]
-        else:
-            fields: dict[str, Any] = dict(zip(PLANE_FIELDS, channels_of(x)))
-            step = Weave(**fields, output=result, size=(x.shape[0], x.shape[1]))
+            step = replace(woven, output=result, merged=[woven.layer] if woven.layer else [])
+            rows, columns = rows + corner[0] * is_index, columns + corner[1] * is_index
+        else:  # as one plane, whose channels never have to be parted
+            size = height, width * depth
+            output = self.reshape(result, (len(rows), len(columns) * depth, 1))
+            step = Weave(first=self.reshape(x, size), output=output, size=size)
+            spread = columns[:, None] * depth + np.arange(depth)[:, None]
+            columns = np.where(is_index, spread, columns[:, None]).reshape(-1, len(is_index))
         self.emit(replace(step, rows=rows, columns=columns))
+        return result
+
+    def warp(self, x: View, size: Pair, places: dict[str, Value], **fields: Any) -> View:
+        result = self.empty((*size, x.shape[2]), UINT8)
+        fields |= {name: self.dense(self.store(each, FLOAT32)) for name, each in places.items()}
+        self.emit(Warp(input=self.dense(x), output=result, **fields))
         return result
 
     def filter(self, kind: str, x: View, weights: Array, dtype: Any, **fields: Any) -> View:
         result, weights = self.empty(x.shape, dtype), np.asarray(weights, np.int32)
         self.emit(Filter(kind=kind, input=self.dense(x), output=result, weights=weights, **fields))
         return result
-
-
-def channels_of(x: View) -> list[View]:
-    return [x[..., channel] for channel in range(x.shape[-1])]
 
 
 def _corner(x: View, whole: View) -> Pair | None:

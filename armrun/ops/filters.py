@@ -120,7 +120,7 @@ class GaussianFilter(Mean):
 class CustomConvolution(Mean):
     """A correlation with rows of whole numbers. A `divisor` of 0 stands for their sum."""
 
-    matrix: tuple[tuple[int, ...], ...] = ()
+    matrix: tuple[int | tuple[int, ...], ...] = ()  # a bare number is read only to be refused
     divisor: int = 0
     dtype: str = option("uint8", choices=("uint8", "int16"))
 
@@ -128,8 +128,8 @@ class CustomConvolution(Mean):
         return np.dtype(self.dtype)
 
     def windows(self) -> list[Array]:
-        is_even = len(set(map(len, self.matrix))) == 1
-        require(is_even, "it needs a `matrix`: a list of rows of one length")
+        is_even = [len(shape) for shape in set(map(np.shape, self.matrix))] == [1]
+        require(is_even, "it needs a `matrix`: a list of rows of one length, such as [[1, 2, 1]]")
         weights = np.array(self.matrix, np.int64)
         rectangle(weights.shape)
         is_small = np.abs(weights).sum() <= MAX_WEIGHT

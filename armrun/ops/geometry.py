@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from armrun.compiler.builder import Builder
-from armrun.compiler.images import channels_of
-from armrun.compiler.primitives import Pair, Taps
-from armrun.compiler.values import FLOAT32, INT32, INT64, UINT8, Value, View, apply, constant, where
+from armrun.compiler.images import SAMPLE_BITS as BITS
+from armrun.compiler.primitives import Pair
+from armrun.compiler.values import FLOAT32, INT32, INT64, UINT8, Value, View
 from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ops.base import check_rank, check_type, operator, option
@@ -19,15 +19,7 @@ from armrun.ops.checks import check_shape
 from armrun.ops.images import BORDERS, ImageOperator, check_byte, check_image, check_sides
 
 MAX_SIDE = 1 << 15
-BITS = 11  # of a bilinear weight: two of them and a byte fit in int32
 MOST_TERMS = 8  # a longer sum is a reduction
-
-
-def blended(corners: list[Any], across: Any, down: Any) -> Value:
-    """Bilinear weights on the top left, top right, bottom left and bottom right."""
-    top, bottom = ((a << BITS) + (b - a) * across for a, b in (corners[:2], corners[2:]))
-    mean: Value = ((top << BITS) + (bottom - top) * down + (1 << 2 * BITS - 1)) >> 2 * BITS
-    return mean.clamp(0, 255)  # which tells a later map that the byte needs no mask
 
 
 @dataclass(eq=False, repr=False)
@@ -62,6 +54,8 @@ class Scaling(ImageOperator):
 
     def scaled(self, x: Array, size: Pair) -> Array:
         """The weighted mean, with halves rounded up."""
+        if columns_first(x.shape, size):
+            return self.scaled(x.swapaxes(0, 1), (size[1], size[0])).swapaxes(0, 1)
         sums, total = np.atleast_3d(x), 1
         for outputs in size:
             places, weights = self.shares(len(sums), outputs)
@@ -75,23 +69,23 @@ class Scaling(ImageOperator):
         if size == x.shape[:2]:
             result: Value = image
         elif self.interpolation == "nearest":
-            result = build.pick(image, rows[:, 0], columns[:, 0])
+            result = build.sample(image, rows, columns)
         elif self.interpolation == "area":
             total = int(down[0].sum() * across[0].sum())
             lane = INT32 if 256 * total < 2**31 else INT64
-            sums = summed(build, image, rows, down, 0, lane)
-            result = (summed(build, sums, columns, across, 1, lane) + total // 2) / total
-        elif rows.size * columns.size <= x.shape[0] * x.shape[1]:
-            # Shrinking this far skips most pixels, so only the corners are fetched.
-            picked = build.pick(image, rows.ravel(), columns.T.ravel())
-            picked = build.reshape(picked, (size[0], 4, size[1], image.shape[2]))
-            weights = across[:, 1:].repeat(image.shape[2], 1)
-            result = blended([picked[:, i] for i in range(4)], weights, down[:, 1:, None])
+            passes, result = [(rows, down, 0), (columns, across, 1)], image
+            for taken in passes[:: -1 if columns_first(x.shape, size) else 1]:
+                result = summed(build, result, *taken, lane)
+            result = (result + total // 2) / total
         else:
-            tall = Taps(rows[:, 0], rows[:, 1], down[:, 1])
-            wide = Taps(columns[:, 0], columns[:, 1], across[:, 1])
-            result = build.resize(image[None], tall, wide, BITS)
+            taps = np.hstack([rows, down[:, 1:]]), np.hstack([columns, across[:, 1:]])
+            result = build.sample(image, *taps)
         return build.reshape(build.store(result, UINT8), size + x.shape[2:])
+
+
+def columns_first(shape: Shape, size: Pair) -> bool:
+    """Whether scaling the rows first would make something larger than both input and output."""
+    return size[0] > shape[0] and size[1] < shape[1]
 
 
 def summed(build: Builder, x: Value, places: Array, weights: Array, axis: int, lane: Any) -> Value:
@@ -206,45 +200,17 @@ class Sampling(ImageOperator):
             result = np.floor(total / 4**BITS + 0.5)
         return result.reshape(xs.shape + x.shape[2:])
 
-    def lowered(self, build: Builder, x: View, xs: Value, ys: Value) -> View:
-        """Gathers from planes with a rim, in which every clamped place has its four corners."""
-        image = x if x.rank == 3 else x[..., None]
-        height, width, channels = image.shape
-        rimmed = build.empty((channels, height + 5, width + 3), UINT8)
-        for at, plane in enumerate(channels_of(image)):
-            self.surround(build, rimmed[at], build.weave([plane])[..., 0])
-        bits = 0 if self.interpolation == "nearest" else BITS
-
-        def fixed(place: Value, side: int) -> Value:
-            steps = place.clamp(-1, side) * 2**bits
-            return apply("round_even" if bits else "floor", steps).astype(INT32)
-
-        xs, ys = build.store(xs), build.store(ys)
-        row, column, pitch = fixed(ys, height), fixed(xs, width), width + 3
-        is_known = apply("equal", xs, xs) & apply("equal", ys, ys)
-        index = ((row >> bits) + 1) * pitch + (column >> bits) + 1
-        index = build.store(where(is_known, index, (height + 3) * pitch))
-        flat = build.reshape(rimmed, (channels, rimmed.size // channels))
-        planes = []
-        fractions = [build.store(each & 2**bits - 1) for each in (column, row) if bits]
-        for at in range(channels):
-            skips = (0, 1, pitch, pitch + 1) if bits else (0,)
-            corners = [build.gather(flat[at, skip:], index) for skip in skips]
-            planes.append(build.store(blended(corners, *fractions) if bits else corners[0], UINT8))
-        return build.reshape(build.weave(planes), xs.shape + x.shape[2:])
-
-    def surround(self, build: Builder, target: View, plane: View) -> None:
-        """One row and column go before the plane, and two after. NaN reads two rows below those."""
-        height, width = plane.shape
-        copies = self.border == "replicate"
-        rows = (slice(1), slice(1, height + 1), slice(height + 1, height + 3))
-        columns = (slice(1), slice(1, width + 1), slice(width + 1, None))
-        sources = (slice(1), slice(None), slice(-1, None))
-        for i, j in np.ndindex(3, 3):
-            is_read = copies or i == j == 1
-            value = plane[sources[i], sources[j]] if is_read else self.border_value
-            build.assign(target[rows[i], columns[j]], value)
-        build.assign(target[height + 3 :], self.border_value)
+    def lowered(self, build: Builder, layer: Layer, x: View, **places: Value) -> View:
+        shape = layer.output.shape
+        result = build.warp(
+            x if x.rank == 3 else x[..., None],
+            (shape[0], shape[1]),
+            places,
+            is_bilinear=self.interpolation == "bilinear",
+            replicates=self.border == "replicate",
+            border_value=self.border_value,
+        )
+        return build.reshape(result, shape)
 
 
 @operator("REMAP", origin="armrun")
@@ -261,7 +227,7 @@ class Remap(Sampling):
         return self.sampled(x, map_x, map_y)
 
     def lower(self, build: Builder, layer: Layer, x: View, map_x: View, map_y: View) -> Value:
-        return self.lowered(build, x, map_x, map_y)
+        return self.lowered(build, layer, x, xs=map_x, ys=map_y)
 
 
 @operator("WARP_AFFINE", origin="armrun")
@@ -284,13 +250,7 @@ class WarpAffine(Sampling):
         return self.sampled(x, *((xs / depth[0], ys / depth[0]) if depth else (xs, ys)))
 
     def lower(self, build: Builder, layer: Layer, x: View, matrix: View) -> Value:
-        down, across = (constant(np.arange(side), FLOAT32) for side in layer.output.shape[:2])
-        places = []
-        for row in range(matrix.shape[0]):
-            a, b, c = (matrix[row, column].astype(FLOAT32) for column in range(3))
-            places.append(a * across + (b * down[:, None] + c))
-        xs, ys, *depth = places
-        return self.lowered(build, x, *((xs / depth[0], ys / depth[0]) if depth else (xs, ys)))
+        return self.lowered(build, layer, x, matrix=matrix)
 
 
 @operator("WARP_PERSPECTIVE", origin="armrun")

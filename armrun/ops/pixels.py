@@ -55,6 +55,13 @@ class Threshold(ImageOperator):
         return np.where(is_inside, self.true_value, self.false_value)
 
     def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        if x.dtype == UINT8:
+            table = np.full(256, self.false_value, np.uint8)
+            first, last = self.threshold + 1, 255
+            if self.upper is not None:
+                first, last = self.threshold, self.upper
+            table[max(first, 0) : max(last + 1, 0)] = self.true_value
+            return build.lookup(x, table)
         if self.upper is None:
             return where(x > self.threshold, self.true_value, self.false_value)
         is_inside = apply("equal", x.clamp(self.threshold, self.upper), x)

@@ -3,9 +3,17 @@
 
 #include "plan.h"
 
+// Takes some of the 16 bytes at `source` in a plane's row to `target` in its line.
+struct WeaveRun {
+  uint8_t picks[16];
+  int32_t source, target;
+};
+
 struct WeavePlane {
   Ref start;
-  const int32_t* offsets;  // in a row, of each output column; null if all are taken in order
+  const WeaveRun* runs;  // null if all columns are taken in order
+  int64_t run_count;
+  int64_t run_bytes;  // that a run may read: 16, unless the row is shorter
   int64_t row_bytes, column_bytes;
   int32_t row_shift, column_shift;
 };
@@ -13,11 +21,19 @@ struct WeavePlane {
 struct WeaveParams {
   WeavePlane planes[4];
   Ref output;
-  const int32_t* rows;  // null if all are taken in order
-  const float* matrix;  // null to copy
+  const int32_t* rows;    // null if all are taken in order
+  const int32_t* across;  // the weight of each column's second sample; null unless bilinear
+  const float* matrix;    // null to copy
   int64_t width;
-  int64_t line_bytes;  // of one channel of a row, rounded up to whole vectors
+  int64_t line_bytes;  // of one channel of a row's samples, with room for whole vectors and runs
   int32_t plane_count, channels;
+};
+
+struct WarpParams {
+  Ref input, output;
+  Ref xs, ys, matrix;  // the maps, or else a matrix with `matrix_rows`
+  int32_t matrix_rows, input_height, input_width, width, channels;
+  int32_t is_bilinear, replicates, border_value;
 };
 
 enum Filtering { kFilterSum, kFilterMin, kFilterMax, kFilterMedian };

@@ -29,6 +29,11 @@ AR_INLINE void for_pixels(int64_t size, Visit visit) {
   for (; i < size; i += kVectorBytes) visit(Count<1>(), i, min<int64_t>(size - i, kVectorBytes));
 }
 
+// The pass across reads only scratch, so meanwhile it fetches the row that comes `next`.
+AR_INLINE void prefetch(const uint8_t* from, int bytes) {
+  AR_UNROLL for (int i = 0; i < bytes; i += 64) __builtin_prefetch(from + i);
+}
+
 template <typename Lane>
 AR_INLINE Vector<Lane> load_pixels(const uint8_t* from) {
   if constexpr (sizeof(Lane) == 1) return load<U8>(from);
@@ -111,10 +116,11 @@ AR_INLINE void put_results(char* to, const I32* x, int item, int count) {
 }
 
 template <int Kind, typename Lane>
-void filter_across(const FilterParams p, const char* scratch, char* out) {
+void filter_across(const FilterParams p, const char* scratch, char* out, const uint8_t* next) {
   using V = Vector<Lane>;
   for_pixels<kFilterVectors<Lane>>(p.row_size, [&](auto n, int64_t i, int bytes) AR_INLINE_LAMBDA {
     constexpr int kSums = n.value * sizeof(Lane);
+    prefetch(next + i, n.value * kVectorBytes);
     V sums[kSums];
     AR_UNROLL for (V& sum : sums) sum = splat<V>(kFilterStart<Kind, Lane>);
     for (const FilterTap* tap = p.across; tap < p.across + p.tap_count; ++tap) {
@@ -162,8 +168,9 @@ void median_down(const FilterParams p, const uint8_t* const* rows, uint8_t* line
 // With its columns and then its rows sorted, a 3x3 window has its median on the rising diagonal.
 // That of a 5x5 window lies between the diagonal's median and the extremes of its two neighbours.
 template <int Size>
-void median_across(const FilterParams p, const uint8_t* lines, char* out) {
+void median_across(const FilterParams p, const uint8_t* lines, char* out, const uint8_t* next) {
   for_pixels<1>(p.row_size, [&](auto, int64_t i, int bytes) AR_INLINE_LAMBDA {
+    prefetch(next + i, kVectorBytes);
     U8 diagonal[Size], below = {}, above = ~U8{};
     AR_UNROLL for (int r = 0; r < Size; ++r) {
       const uint8_t* from = lines + r * p.line_bytes + i - Size / 2 * p.channels;
@@ -212,10 +219,11 @@ void filter_with(const FilterParams& p, Frame& frame, Window window) {
       add_borders<Lane>(p, line(k), weights[p.rows]);
     }
     char* out = at(frame, p.output) + row * p.row_size * p.output_bytes;
+    const uint8_t* next = image + min<int64_t>(row + p.rows / 2 + 1, p.height - 1) * p.row_size;
     if constexpr (Kind == kFilterMedian) {
-      (p.rows == 3 ? median_across<3> : median_across<5>)(p, line(0), out);
+      (p.rows == 3 ? median_across<3> : median_across<5>)(p, line(0), out, next);
     } else {
-      filter_across<Kind, Lane>(p, frame.scratch, out);
+      filter_across<Kind, Lane>(p, frame.scratch, out, next);
     }
   }
 }

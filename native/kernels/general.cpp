@@ -13,6 +13,7 @@
 #include "softmax.h"
 #include "sort.h"
 #include "suppress.h"
+#include "warp.h"
 #include "weave.h"
 
 // Python finds a map's instruction in the table of kernels, by its name and the type that it takes.
@@ -62,6 +63,7 @@ extern const Entry AR_EXPORTED(general)[] = {
     {"softmax", erased<SoftmaxParams, softmax>},
     {"sort", erased<SortParams, sort>},
     {"suppress", erased<SuppressParams, suppress>},
+    {"warp", erased<WarpParams, warp>},
     {"weave", erased<WeaveParams, weave>},
 
     {"finish", Kernel((void (*)())finish)},

@@ -46,6 +46,10 @@ AR_INLINE U8 saturate_words(I16 a, I16 b) {
   return (U8)_mm256_permute4x64_epi64(_mm256_packus_epi16((__m256i)a, (__m256i)b), 0xd8);
 }
 
+AR_INLINE U32 words_at(const uint8_t* base, I32 offsets) {
+  return (U32)_mm256_i32gather_epi32((const int*)base, (__m256i)offsets, 1);
+}
+
 // A byte shuffle reads 16 entries, and gives 0 where the top bit is set. Bits 4 to 6 then choose.
 class ByteTable {
  public:

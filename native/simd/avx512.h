@@ -48,6 +48,10 @@ AR_INLINE U8 saturate_words(I16 a, I16 b) {
   return (U8)_mm512_permutexvar_epi64((__m512i)order, _mm512_packus_epi16((__m512i)a, (__m512i)b));
 }
 
+AR_INLINE U32 words_at(const uint8_t* base, I32 offsets) {
+  return (U32)_mm512_i32gather_epi32((__m512i)offsets, base, 1);
+}
+
 // Only words can be permuted, so each byte fetches the pair of entries that holds its own.
 class ByteTable {
  public:

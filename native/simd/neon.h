@@ -65,6 +65,14 @@ AR_INLINE U16 high_words(U16 a, U16 b) {
   return vuzp2q_u16((U16)vmull_u16(vget_low_u16(a), vget_low_u16(b)), (U16)vmull_high_u16(a, b));
 }
 
+AR_INLINE U8 picked(U8 bytes, U8 index) { return vqtbl1q_u8(bytes, index); }
+
+AR_INLINE U32 words_at(const uint8_t* base, I32 offsets) {
+  U32 words = {};
+  AR_UNROLL for (int i = 0; i < kLanes; ++i) words[i] = load<uint32_t>(base + offsets[i]);
+  return words;
+}
+
 // Each lookup covers 64 entries, and leaves the lanes whose index lies beyond them.
 class ByteTable {
  public:

@@ -82,6 +82,17 @@ AR_INLINE U16 high_words(U16 a, U16 b) {
   return a;
 }
 
+AR_INLINE U8 picked(U8 bytes, U8 index) {
+  for (int i = 0; i < kVectorBytes; ++i) index[i] = bytes[index[i]];
+  return index;
+}
+
+AR_INLINE U32 words_at(const uint8_t* base, I32 offsets) {
+  U32 words = {};
+  AR_UNROLL for (int i = 0; i < kLanes; ++i) words[i] = load<uint32_t>(base + offsets[i]);
+  return words;
+}
+
 class ByteTable {
  public:
   AR_INLINE explicit ByteTable(const uint8_t* entries) : entries_(entries) {}

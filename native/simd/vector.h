@@ -190,6 +190,8 @@ AR_INLINE Vector<uint8_t, Size> load_pieces(const char* from, int bytes) {
 //   load_quad(from), saturate_quad(x)            a vector of bytes to a Quad, and a Quad to Bytes
 //   load_words(from), saturate_words(a, b)       uint8 to a U16, and two I16 to a U8
 //   high_words(a, b)                             the high halves of the products of two U16
+//   picked(bytes, index)                         16 of 16 bytes
+//   words_at(base, offsets)                      a U32 from these offsets in bytes
 //   ByteTable(entries)(index)                    a U8 through 256 entries
 #include AR_INSTRUCTIONS
 

@@ -16,4 +16,8 @@ AR_INLINE I32 saturate_to_int(F32 x) {
   return x >= 0x1p31f ? splat<I32>(INT32_MAX) : x == x ? whole : I32{};
 }
 
+AR_INLINE Vector<uint8_t, 16> picked(Vector<uint8_t, 16> bytes, Vector<uint8_t, 16> index) {
+  return (Vector<uint8_t, 16>)_mm_shuffle_epi8((__m128i)bytes, (__m128i)index);
+}
+
 #include "composed.h"

@@ -1,4 +1,4 @@
-"""Binds the image primitives to native/kernels/weave.h and filter.h."""
+"""Binds the image primitives to native/kernels/weave.h, warp.h and filter.h."""
 
 from __future__ import annotations
 
@@ -8,32 +8,68 @@ import numpy as np
 
 from armrun import native
 from armrun.backends.cpu.binding import ALIGNMENT, Context, Launch, bind, round_up
-from armrun.compiler.images import Filter, Weave
+from armrun.compiler.images import Filter, Warp, Weave
 from armrun.graph import Array
+
+RUN_BYTES = 16
 
 
 def _integers(values: Any, context: Context) -> int | None:
     return None if values is None else context.keep(np.array(values, np.int32))
 
 
+def _runs(offsets: list[int], run_bytes: int) -> Array:
+    """The `WeaveRun`s that fetch these bytes of a row. None reads outside their span."""
+    runs, first, last_source = [], 0, max(offsets) + 1 - run_bytes
+    while first < len(offsets):
+        taken = offsets[first : first + RUN_BYTES]
+        while max(taken) - min(taken) >= RUN_BYTES:
+            taken.pop()
+        source = min(*taken, last_source)
+        picks = bytes(offset - source for offset in taken).ljust(RUN_BYTES, b"\0")
+        runs.append(bytes(native.struct("WeaveRun")(tuple(picks), source, first)))
+        first += len(taken)
+    return np.frombuffer(b"".join(runs), np.uint8).reshape(len(runs), -1)
+
+
 @bind.register
 def bind_weave(step: Weave, context: Context) -> Launch:
     height, width, channels = step.output.shape
+    columns = np.arange(width) if step.columns is None else step.columns[:, :2].ravel()
+    is_bilinear, padded = columns.size > width, round_up(width, ALIGNMENT)
     params = native.make("WeaveParams", output=context.ref(step.output), width=width)
     params.plane_count, params.channels = len(step.planes), channels
-    params.rows, params.line_bytes = _integers(step.rows, context), round_up(width, ALIGNMENT)
+    params.rows = _integers(step.rows, context)
+    params.line_bytes = padded * (1 + is_bilinear) + ALIGNMENT
     params.matrix = None if step.matrix is None else context.keep(step.matrix.astype(np.float32))
+    if step.columns is not None and is_bilinear:
+        params.across = _integers(np.resize(step.columns[:, 2], padded), context)
     for plane, view in zip(params.planes, step.planes):
         plane.start = context.ref(view)
         plane.row_bytes, plane.column_bytes = view.strides
         plane.row_shift, plane.column_shift = step.shifts(view)
         if step.columns is not None or not 1 <= plane.column_bytes <= 4:
-            columns = np.arange(width) if step.columns is None else step.columns
-            plane.offsets = _integers((columns >> plane.column_shift) * view.strides[1], context)
-    cycles = step.output.size * (4 / context.traits.lanes + (step.columns is not None))
-    detail = "pick" if step.columns is not None else ""
-    scratch = (len(step.planes) + channels) * params.line_bytes
+            offsets = (columns >> plane.column_shift) * plane.column_bytes
+            plane.run_bytes = min(int(np.ptp(offsets)) + 1, RUN_BYTES)
+            runs = _runs(offsets.tolist(), plane.run_bytes)
+            plane.runs, plane.run_count = context.keep(runs), len(runs)
+    detail = "" if step.columns is None else "bilinear" if is_bilinear else "nearest"
+    cycles = step.output.size * (4 / context.traits.lanes + bool(detail) + is_bilinear)
+    scratch = (len(step.planes) + channels * (6 if is_bilinear else 1)) * params.line_bytes
     return Launch("weave", params, cycles, height, scratch_bytes=scratch, detail=detail)
+
+
+@bind.register
+def bind_warp(step: Warp, context: Context) -> Launch:
+    height, width, channels = step.output.shape
+    refs = ("input", "output", "xs", "ys", "matrix")
+    params = native.make("WarpParams", **{name: context.ref(getattr(step, name)) for name in refs})
+    params.input_height, params.input_width, params.channels = step.input.shape
+    params.width, params.matrix_rows = width, step.matrix.shape[0] if step.matrix else 0
+    params.is_bilinear, params.replicates = step.is_bilinear, step.replicates
+    params.border_value = step.border_value
+    cycles = height * width * (4 + 3 * channels * step.is_bilinear)
+    return Launch("warp", params, cycles, height, scratch_bytes=round_up(4 * width, ALIGNMENT))
 
 
 def _factored(weights: Array) -> tuple[list[tuple[int, ...]], list[tuple[int, int, int]]]:

@@ -1,10 +1,10 @@
-"""The kernels for the image primitives: native/opencl/weave.cl and filter.cl."""
+"""The kernels for the image primitives: native/opencl/weave.cl, warp.cl and filter.cl."""
 
 from __future__ import annotations
 
 from armrun.backends.opencl.driver import Device
 from armrun.backends.opencl.source import Kernel, plain_group
-from armrun.compiler.images import PLANE_FIELDS, Filter, Weave
+from armrun.compiler.images import PLANE_FIELDS, SAMPLE_BITS, Filter, Warp, Weave
 from armrun.compiler.values import FLOAT32, INT32, constant
 
 
@@ -18,14 +18,33 @@ def weave_kernel(step: Weave, device: Device) -> Kernel:
     for name, dtype in (("matrix", FLOAT32), ("rows", INT32), ("columns", INT32)):
         if (values := getattr(step, name)) is not None:
             operands[name] = constant(values, dtype)
-    kernel = Kernel(("weave",), height * width, plain_group(device), operands, numbers)
+    kernel = Kernel(("sample", "weave"), height * width, plain_group(device), operands, numbers)
     kernel.is_specialised = step.output.size >= device.specialise_from
     kernel.switches = {
         "SAMPLES": ", ".join(f"SAMPLE({name})" for name in planes),
         "PLANES": len(planes),
         "CHANNELS": channels,
         "MIXES": step.matrix is not None,
-        "PICKS": step.rows is not None,
+        "TAP_SIZE": 0 if step.rows is None else step.rows.shape[1],
+        "BITS": SAMPLE_BITS,
+    }
+    return kernel
+
+
+def warp_kernel(step: Warp, device: Device) -> Kernel:
+    height, width, channels = step.output.shape
+    names = ("input", "xs", "ys", "matrix", "output")
+    operands = {name: view for name in names if (view := getattr(step, name))}
+    numbers = dict(zip(("input_height", "input_width"), step.input.shape))
+    numbers |= {"items": height * width, "width": width}
+    numbers |= {"replicates": step.replicates, "border_value": step.border_value}
+    kernel = Kernel(("sample", "warp"), height * width, plain_group(device), operands, numbers)
+    kernel.is_specialised = step.output.size >= device.specialise_from
+    kernel.switches = {
+        "CHANNELS": channels,
+        "MATRIX_ROWS": step.matrix.shape[0] if step.matrix else 0,
+        "IS_BILINEAR": step.is_bilinear,
+        "BITS": SAMPLE_BITS,
     }
     return kernel
 

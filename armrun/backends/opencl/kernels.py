@@ -240,6 +240,7 @@ KERNELS: dict[type[p.Step], Callable[[Any, Device], Kernel]] = {
     p.Resize: _resize,
     p.Sort: _sort,
     images.Weave: images.weave_kernel,
+    images.Warp: images.warp_kernel,
     images.Filter: images.filter_kernel,
     p.Suppress: _suppress,
 }

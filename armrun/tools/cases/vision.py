@@ -21,6 +21,7 @@ CONSTANT: dict[str, Any] = {"border": "constant", "border_value": 77}
 FAR = [np.nan, np.inf, -np.inf, 3e38, -1e9, -1.5, -1, -0.5, -1e-8, 0, 4, 4.5, 5, 6.25, 7, 2.5]
 ENDS = np.array([-32768, -32767, -300, -1, 0, 1, 300, 32767], np.int16)
 TURN = np.array([[0.9, -0.35, 3.2], [0.3, 1.1, -4.5], [0.004, -0.01, 1]], np.float32)
+INSIDE = np.array([[1.31, 0.4, 2.2], [0.55, 1.3, 0.1]], np.float32)
 SHARPEN = ((0, -1, 0), (-1, 5, -1), (0, -1, 0))
 UNEVEN = ((3, -7, 0, 2, 11), (-20, 1, 0, 9, -4), (5, 6, 0, -13, 8))
 LARGE = ((30000, -9, 12), (-32768, 700, 1), (5, 2222, -31))
@@ -64,6 +65,9 @@ def warps(**options: Any) -> list[Case]:
     return [
         case("REMAP", image(11, 20, 3), *maps, **options),
         case("REMAP", image(5, 7), given(far[0]), given(far[1]), border_value=9, **options),
+        case("REMAP", image(1, 1, 2), given(far[0]), given(far[1]), **options),
+        case("WARP_AFFINE", image(40, 70), const(INSIDE), size=(9, 50), **options),
+        case("WARP_AFFINE", image(40, 70, 3), [[0, 1, 2], [1, 0, -1]], size=(70, 42), **options),
         case("WARP_AFFINE", image(13, 35), const(TURN[:2]), border_value=200, **options),
         case("WARP_PERSPECTIVE", image(13, 35, 4), given(TURN), size=(17, 21), **options),
     ]
@@ -124,6 +128,7 @@ CASES = [
     *filters("CUSTOM_CONVOLUTION", matrix=UNEVEN, divisor=6, dtype="int16", rounding="nearest"),
     *filters("CUSTOM_CONVOLUTION", matrix=LARGE, dtype="int16"),
     case("THRESHOLD", image(5, 67), threshold=100),
+    case("THRESHOLD", given(np.arange(256, dtype=np.uint8)), threshold=-2, upper=40),
     case("THRESHOLD", words(300, low=-9, high=9), threshold=-2, upper=4, false_value=3),
     case("TABLE_LOOKUP", image(5, 67, 3), const(image(256))),
     case("TABLE_LOOKUP", image(5, 67), image(256)),
