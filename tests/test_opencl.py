@@ -55,6 +55,7 @@ SIMULATED = [
     "COLOR_CONVERT uint8[6,70,2] format=yuyv422 to=iyuv",
     "SCALE of nv12, bilinear",
     "WARP_PERSPECTIVE uint8[13,35,4] float32[3,3] size=(17, 21) border=replicate",
+    "BATCH_MATMUL float32[2,3,7,17] float32[2,3,17,19]",
 ]
 
 

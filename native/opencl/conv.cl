@@ -62,7 +62,8 @@ INLINE void read_words(const Step* s, int pixel, int first, bool inside, Word pa
 
 INLINE Sum read_weights(const Step* s, global const Word* weights, int count) {
   if (s->whole_weights) return *(global const Sum*)weights;
-  const int4 at = min((int4)(0, 1, 2, 3), count - 1) * s->weights_channel;
+  // The bound is a vector for Oclgrind, as in `clamp_ints`.
+  const int4 at = min((int4)(0, 1, 2, 3), (int4)(count - 1)) * s->weights_channel;
   return (Sum)(weights[at.x], weights[at.y], weights[at.z], weights[at.w]);
 }
 
