@@ -63,9 +63,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   add_level(i8mm matrix ${neon} -march=armv8.2-a+dotprod+i8mm)
 endif()
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/opencl/CMakeLists.txt)
-  add_subdirectory(opencl)
-endif()
+add_subdirectory(opencl)
 
 install(TARGETS armrun LIBRARY DESTINATION armrun)
 install(DIRECTORY ../configs DESTINATION armrun)

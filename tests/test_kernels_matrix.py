@@ -10,7 +10,7 @@ import armrun
 from armrun.backends import cpu
 from armrun.backends.base import Options
 from armrun.backends.cpu import bands, schedule
-from armrun.tools.cases import all_cases, const, f32, graph_case, i8, i32, u8
+from armrun.tools.cases import all_cases, const, f32, graph_case, i8, i16, i32, i64, u8
 
 LEVELS = [os.environ["ARMRUN_ISA"]] if os.environ.get("ARMRUN_ISA") else cpu.levels()
 SEEDS = int(os.environ.get("ARMRUN_SEEDS", 24))
@@ -25,6 +25,9 @@ def weighted_layer(g, random, kind, name, x, outputs, **options):
     if kind == "float32":
         return g.layer(name, x, const(f32(*shape)), const(f32(outputs)), **options)
     scale = 0.01 / np.sqrt(np.prod(kernel) * (1 if depthwise else depth))
+    if kind == "int16":
+        weights = const(i8(*shape, scale=scale, low=-127))
+        return g.layer(name, x, weights, const(i64(outputs)), out=i16(), **options)
     if kind == "int8":
         scales = scale * random.uniform(0.5, 1.5, outputs)
         weights = i8(*shape, scale=scales, axis=3 * depthwise, low=random.choice([-127, -128]))
@@ -36,8 +39,8 @@ def weighted_layer(g, random, kind, name, x, outputs, **options):
 
 
 def image(random, kind, *shape):
-    if kind == "float32":
-        return f32(*shape)
+    if kind in ("float32", "int16"):
+        return f32(*shape) if kind == "float32" else i16(*shape)
     return i8(*shape, zero=random.integers(-128, 128)) if kind == "int8" else u8(*shape, zero=9)
 
 
@@ -82,7 +85,7 @@ def check_on_every_level(case):
             assert outputs[0].dtype == np.float32 or np.array_equal(outputs[0], results[0][0])
 
 
-@pytest.mark.parametrize("kind", ["float32", "int8", "uint8"])
+@pytest.mark.parametrize("kind", ["float32", "int8", "uint8", "int16"])
 @pytest.mark.parametrize("name", ["CONV_2D", "DEPTHWISE_CONV_2D"])
 def test_random_geometry(name, kind):
     for seed in range(SEEDS):
@@ -132,6 +135,23 @@ def test_sums_at_the_ends_of_the_bytes():
         case = graph_case("CONV_2D", "ends", lambda g, scale=scale: draw(g, scale))
         for level in LEVELS:
             assert np.all(run(case, isa=level)[0] == expected)
+
+
+@pytest.mark.parametrize("zero", [-128, 3])
+def test_dead_channels_keep_their_constants(zero):
+    """A huge bias with a tiny scale, a huge scale that always saturates, and a live channel."""
+    weights = np.zeros((4, 1, 1, 8))
+    weights[1], weights[2], weights[3] = -127, 127, np.arange(8)
+
+    def draw(g):
+        filters = i8(scale=[1e-7, 0.5, 0.5, 0.01], values=weights)
+        bias = i32(values=[100_000_000, -500, 500, 7])
+        x = i8(1, 5, 5, 8, zero=-128)
+        return g.layer("CONV_2D", x, const(filters), const(bias), out=i8(zero=zero))
+
+    case = graph_case("CONV_2D", "dead", draw)
+    check_on_every_level(case)
+    assert np.all(run(case)[0][..., :3] == [zero + 10, -128, 127])
 
 
 def test_any_split_of_a_window_gives_the_bytes_of_the_whole(monkeypatch):

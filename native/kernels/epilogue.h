@@ -159,8 +159,11 @@ struct ToBytes {
       AR_UNROLL for (int i = 0; i < kShare; ++i, to += step) {
         if (r + i >= Rows) continue;
         asm("" : "+r"(to));  // one pointer that moves, and not one for each row
-        Whole&& Cols != 3 ? store(to, bytes.rows[i])
-                          : store_part(to, bytes.whole, Whole ? Cols * kLanes : count);
+        if (Whole && Cols != 3) {
+          store(to, bytes.rows[i]);
+        } else {
+          store_part(to, bytes.whole, Whole ? Cols * kLanes : count);
+        }
       }
     }
   }
@@ -210,9 +213,11 @@ AR_NOINLINE void finish_stored(I32 (*sums)[1][Cols], int rows, const Target& tar
                           AR_INLINE_LAMBDA { finish_hybrid(row, target, place); });
     default:
       return each_row([&](auto& row, char* to) AR_INLINE_LAMBDA {
-        AR_UNROLL for (int c = 0; c < Cols - 1; ++c) store(to + c * kVectorBytes, row[0][c]);
-        store_part(to + (Cols - 1) * kVectorBytes, row[0][Cols - 1],
-                   4 * (place.count - (Cols - 1) * kLanes));
+        // A depthwise tile keeps its width where fewer channels are left.
+        AR_UNROLL for (int c = 0; c < Cols; ++c) {
+          const int left = 4 * place.count - c * kVectorBytes;
+          if (left > 0) store_part(to + c * kVectorBytes, row[0][c], min(left, kVectorBytes));
+        }
       });
   }
 }
