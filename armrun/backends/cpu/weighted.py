@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from armrun import native
+from armrun.backends.cpu import endings
 from armrun.backends.cpu.binding import Context, mix_params, round_up
 from armrun.compiler.primitives import Weighted
 from armrun.compiler.values import FLOAT32, INT8, INT32, UINT8, View, collapse
@@ -15,7 +16,6 @@ from armrun.errors import Unsupported
 from armrun.graph import Array
 
 ACTIVATIONS = {None: "kNoActivation", "prelu": "kPrelu", "hard_swish": "kHardSwish"}
-FLOAT_BITS = {"kPlainBytes": 0x4B000000, "kSmallBytes": 0x4B400000}  # see simd/dot_neon.h
 UNBOUNDED = (-math.inf, math.inf)
 MAX_SCRATCH_BYTES = 1 << 30  # kernels address it with 32 bits
 
@@ -99,18 +99,15 @@ def epilogue(
         out.scales = per_channel(step.weight_scales, FLOAT32)
         out.weight_sums = per_channel(sums, INT32)
         return out
-    ending = _ending(step, context, weights, zero)
+    ending = endings.choose(step, context.traits, weights, zero)
     # sum(w * (x - zero)) = sum(w * x) - zero * sum(w). The last term is constant, so it joins the
     # bias and the kernel multiplies raw bytes.
-    start = bias - step.input_zero * sums
-    if context.traits.avoids_conversions:
-        start += FLOAT_BITS.get(ending, 0)
-    out.ending, out.bias = native.enum(ending), per_channel(start, INT32)
+    out.bias = per_channel(ending.bias - step.input_zero * sums, INT32)
+    out.ending, out.scales = native.enum(ending.name), per_channel(ending.scales, FLOAT32)
+    if ending.name == "kPlainBytes" and context.traits.avoids_conversions:
+        out.offsets = per_channel(np.multiply(ending.scales, -(2.0**23)), FLOAT32)
     if stage := step.requantization:
         out.zero_point, out.low, out.high = stage.zero_point, stage.low, stage.high
-        out.scales = per_channel(stage.scales, FLOAT32)
-        if ending == "kPlainBytes" and context.traits.avoids_conversions:
-            out.offsets = per_channel(stage.scales * -(2.0**23), FLOAT32)
         out.multipliers = per_channel(stage.multipliers, INT32)
         out.exponents = per_channel(stage.exponents, INT32)
         out.mix, out.table = mix_params(step.mix), context.keep(step.table)
@@ -119,32 +116,3 @@ def epilogue(
 
 def scales_per_pixel(step: Weighted) -> bool:
     return step.input_scales is not None and step.input_scales.size != step.input.shape[0]
-
-
-def _ending(step: Weighted, context: Context, weights: Array, zero: int) -> str:
-    """The quickest way to the output that is right for every input."""
-    stage = step.requantization
-    if stage is None:
-        return "kSums"
-    if stage.multipliers is not None:
-        return "kExactBytes"
-    bias = 0 if step.bias is None else step.bias.astype(np.int64)
-    scales = np.abs(stage.scales)
-    is_plain = stage.high - stage.low == 255 and stage.zero_point == stage.low
-    if not (scales.max() < 1 or np.all((weights.shape[1] * 2**16 + abs(bias)) * scales < 2**30)):
-        return "kLargeBytes"
-    if not context.traits.avoids_conversions:
-        return "kPlainBytes" if is_plain else "kBytes"
-    if weights.shape[1] > 2048:  # the epilogue is then too small a share to be worth a proof
-        return "kBytes"
-    centred = weights - np.int16(zero) if zero else weights
-    ups = np.maximum(centred, 0).sum(axis=1, dtype=INT32).astype(np.int64)
-    downs = centred.sum(axis=1, dtype=INT32) - ups
-    low, high = -128 - step.input_zero, 127 - step.input_zero
-    most, least = ups * high + downs * low + bias, ups * low + downs * high + bias
-    reach = np.maximum(most, -least)
-    if not np.all(reach * scales < 32000):
-        return "kBytes"
-    if is_plain and most.max() < 2**23 and reach.max() < 2**30 and stage.scales.min() > 2**-100:
-        return "kPlainBytes"
-    return "kSmallBytes" if reach.max() < 2**22 else "kBytes"
