@@ -34,16 +34,22 @@ constexpr intptr_t kPrefetchBytes = 128 << 10;
 
 AR_INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void*)address, 0, 2); }
 
+// What every tile reads of a Conv, copied so that it can stay in registers.
+struct Runs {
+  const int32_t *first, *end;
+  intptr_t bytes, block_bytes;
+};
+
 template <typename Product, typename Sum, int Blocks, int Rows, int Cols>
 AR_INLINE void accumulate(Sum (&tiles)[Blocks][Rows][Cols], const char* const (&pixels)[Rows],
-                          const Conv& conv, const char* weights, uintptr_t ahead, intptr_t pace) {
+                          const Runs& runs, const char* weights, uintptr_t ahead, intptr_t pace) {
   constexpr int kBurst = Product::kBurst, kStep = Product::kStepBytes;
   constexpr int kWeights = Cols * Product::kWeightBytes;
-  const intptr_t run_bytes = conv.run_bytes, burst_bytes = run_bytes & -(kBurst * kStep);
-  const int32_t *run = conv.runs, *last = run + conv.run_count;
+  const intptr_t burst_bytes = runs.bytes & -(kBurst * kStep);
+  const int32_t* run = runs.first;
   const auto add = [&](auto steps, intptr_t at) AR_INLINE_LAMBDA {
     AR_UNROLL for (int b = 0; b < Blocks; ++b) {
-      Product::template add<steps.value>(tiles[b], pixels, at, weights + b * conv.block_bytes);
+      Product::template add<steps.value>(tiles[b], pixels, at, weights + b * runs.block_bytes);
     }
     weights += steps.value * kWeights;
     // Tiles of one row or one vector are bound by their loads as it is.
@@ -51,14 +57,14 @@ AR_INLINE void accumulate(Sum (&tiles)[Blocks][Rows][Cols], const char* const (&
   };
   do {
     intptr_t at = *run;
-    const intptr_t end = at + run_bytes, bursts_end = at + burst_bytes;
+    const intptr_t end = at + runs.bytes, bursts_end = at + burst_bytes;
     if constexpr (kBurst > 1) {
       for (; at != bursts_end; at += kBurst * kStep) add(Constant<kBurst>{}, at);
       if (at == end) continue;
     }
     do add(Constant<1>{}, at);
     while ((at += kStep) != end);
-  } while (++run != last);
+  } while (++run != runs.end);
 }
 
 // Computes `tiles` tiles of Rows pixels from `pixel` on, in this block and Blocks - 1 after it.
@@ -67,9 +73,13 @@ AR_NOINLINE void conv_tiles(const Block& block, intptr_t pixel, int tiles) {
   using Sum = typename Product::Sum;
   constexpr int kHeld = Product::kPairsRows ? Rows + Rows % 2 : Rows;
   const Conv& conv = block.conv;
-  const Sum* bias = (const Sum*)(static_cast<const int32_t*>(conv.out.bias) + block.channel);
+  const Sum* bias =
+      opaque((const Sum*)(static_cast<const int32_t*>(conv.out.bias) + block.channel));
+  const auto finish = finisher<Ending, Cols>(block.target);
+  const Runs runs = {conv.runs, conv.runs + conv.run_count, conv.run_bytes, conv.block_bytes};
+  const intptr_t channel = block.channel;
   do {
-    const int32_t* offsets = conv.pixels + pixel;
+    const int32_t* offsets = opaque(conv.pixels + pixel);
     const char* pixels[kHeld];
     Sum held[Blocks][kHeld][Cols];
     AR_UNROLL for (int r = 0; r < kHeld; ++r) {
@@ -89,7 +99,7 @@ AR_NOINLINE void conv_tiles(const Block& block, intptr_t pixel, int tiles) {
       }
     };
     unpair();  // it is its own inverse
-    accumulate<Product>(held, pixels, conv, block.weights,
+    accumulate<Product>(held, pixels, runs, block.weights,
                         block.ahead + pixel * block.ahead_per_pixel, block.pace);
     unpair();
     AR_UNROLL for (int b = 0; b < Blocks; ++b) {
@@ -99,8 +109,7 @@ AR_NOINLINE void conv_tiles(const Block& block, intptr_t pixel, int tiles) {
         if (block.terms)
           AR_EACH(r, c) tile[r][c] += block.terms[pixel + r];
       }
-      finish_as<Ending>(tile, block.target,
-                        {pixel, block.channel + b * Cols * kLanes, block.count});
+      finish(tile, {pixel, channel + b * Cols * kLanes, block.count});
     }
   } while (pixel += Rows, --tiles);
 }

@@ -73,17 +73,18 @@ AR_NOINLINE void depthwise_tiles(const Pass& pass, intptr_t first, int tiles, in
   constexpr int Cols = 4;
   const Depthwise& p = pass.params;
   const intptr_t step = pass.word_step;
+  const char *all_weights = static_cast<const char*>(p.weights), *planes = pass.planes;
+  const int32_t* all_bias = static_cast<const int32_t*>(p.out.bias);
   for (int row = 0; row < pass.rows; ++row) {
+    const auto finish = finisher<Ending, Cols>(pass.targets[row]);
     const int32_t* start = p.starts + row * pass.blocks + begin / kVectorBytes;
     for (intptr_t channel = begin; channel < end; channel += kVectorBytes, ++start) {
-      const char* weights =
-          static_cast<const char*>(p.weights) + intptr_t{*start} * kVectorBytes * kWordRows;
-      const I32* bias = (const I32*)(static_cast<const int32_t*>(p.out.bias) + channel);
+      const char* weights = all_weights + intptr_t{*start} * kVectorBytes * kWordRows;
+      const I32* bias = opaque((const I32*)(all_bias + channel));
       const char* words[4];
       AR_UNROLL for (int c = 0; c < 4; ++c) {
-        words[c] =
-            pass.planes +
-            (Pattern == kSlidingTaps ? 4 * channel : p.columns[size_t(channel) / kLanes + c]);
+        words[c] = planes + (Pattern == kSlidingTaps ? 4 * channel
+                                                     : p.columns[size_t(channel) / kLanes + c]);
       }
       const int count = min<intptr_t>(end - channel, kVectorBytes);
       intptr_t pixel = first;
@@ -94,7 +95,7 @@ AR_NOINLINE void depthwise_tiles(const Pass& pass, intptr_t first, int tiles, in
           tile[r][c] = Pattern == kSlidingTaps ? load_anew<I32>(bias + c) : load<I32>(bias + c);
         apply_taps<Pattern>(tile, words, pixel * step, step, p.taps + *start, start[1] - *start,
                             weights);
-        finish_as<Ending>(tile, pass.targets[row], {pixel, channel, count});
+        finish(tile, {pixel, channel, count});
       } while (pixel += Rows, --left);
     }
   }
@@ -145,10 +146,8 @@ AR_INLINE void fill_plane(const Sliding& in, const char* const (&rows)[kWordRows
   if (is_first) fill_scratch(plane, to - plane, padding);
   const auto convert = [&](intptr_t at, auto read) __attribute__((always_inline)) {
     Bytes x[kWordRows];
-    I32 words[4];
     AR_UNROLL for (int r = 0; r < kWordRows; ++r) x[r] = read(rows[r] + at);
-    interleave(x, words);
-    AR_UNROLL for (int v = 0; v < 4; ++v) store(to + 4 * at + v * kVectorBytes, words[v]);
+    store_words(to + 4 * at, x);
   };
   intptr_t at = 0;
   for (; at + kVectorBytes <= bytes; at += kVectorBytes) convert(at, load<Bytes>);

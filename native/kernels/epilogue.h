@@ -17,6 +17,13 @@ struct Constant {
   static constexpr int value = Value;
 };
 
+// Hides how an address came about. gcc would keep a register for each constant offset from it.
+template <typename T>
+AR_INLINE T* opaque(T* address) {
+  asm("" : "+r"(address));
+  return address;
+}
+
 // An epilogue with its addresses worked out, from some pixel on.
 struct Target {
   const Epilogue& params;
@@ -115,22 +122,18 @@ AR_INLINE void finish_hybrid(I32 (&sums)[Rows][Cols], const Target& target, Plac
   finish(tile, target, place);
 }
 
-// Requantizes tiles of one block of channels.
 template <int Ending, int Cols>
 struct ToBytes {
   const float *scales, *offsets;
   const ByteLimits& limits;
 
-  AR_INLINE ToBytes(const Target& target, intptr_t channel)
-      : scales(target.params.scales + channel),
-        offsets(Ending == kPlainBytes && kAvoidsConversions ? target.params.offsets + channel
-                                                            : scales),
-        limits(target.limits) {}
+  AR_INLINE explicit ToBytes(const Target& target)
+      : scales(target.params.scales), offsets(target.params.offsets), limits(target.limits) {}
 
   // Four vectors make one of bytes. They come from Share rows, from `row` on.
   template <int Share, int Rows>
-  AR_INLINE Bytes join(const I32 (&tile)[Rows][Cols], int row, const F32 (&by)[Cols],
-                       const ByteLimits& bounds) const {
+  static AR_INLINE Bytes join(const I32 (&tile)[Rows][Cols], int row, const F32 (&by)[Cols],
+                              const float* offsets, const ByteLimits& bounds) {
     I32 sums[4];
     F32 each_scale[4];
     const float* each_offset[4];
@@ -144,25 +147,28 @@ struct ToBytes {
     return requantize(sums, each_scale, bounds);
   }
 
-  // Stores `count` channels of each row. Whole says that this is all of them.
+  // Whole says that all of the tile's channels are real.
   template <bool Whole, int Rows>
-  AR_INLINE void put(const I32 (&tile)[Rows][Cols], char* to, intptr_t step, int count) const {
+  AR_INLINE void put(const I32 (&tile)[Rows][Cols], char* to, intptr_t step, Place place) const {
     constexpr int kShare = Whole ? 4 / Cols : 1;
     const ByteLimits bounds = limits;
+    constexpr bool kHasOffsets = Ending == kPlainBytes && kAvoidsConversions;
+    const float* own_scales = opaque(scales + place.channel);
+    const float* own_offsets = kHasOffsets ? opaque(offsets + place.channel) : own_scales;
     F32 by[Cols];
-    AR_UNROLL for (int c = 0; c < Cols; ++c) by[c] = load<F32>(scales + c * kLanes);
+    AR_UNROLL for (int c = 0; c < Cols; ++c) by[c] = load<F32>(own_scales + c * kLanes);
     AR_UNROLL for (int r = 0; r < Rows; r += kShare) {
       const union {
         Bytes whole;
         Vector<Byte, kVectorBytes / kShare> rows[kShare];
-      } bytes = {join<kShare>(tile, r, by, bounds)};
+      } bytes = {join<kShare>(tile, r, by, own_offsets, bounds)};
       AR_UNROLL for (int i = 0; i < kShare; ++i, to += step) {
         if (r + i >= Rows) continue;
         asm("" : "+r"(to));  // one pointer that moves, and not one for each row
         if (Whole && Cols != 3) {
           store(to, bytes.rows[i]);
         } else {
-          store_part(to, bytes.whole, Whole ? Cols * kLanes : count);
+          store_part(to, bytes.whole, Whole ? Cols * kLanes : place.count);
         }
       }
     }
@@ -187,15 +193,15 @@ AR_NOINLINE void finish_stored(I32 (*sums)[1][Cols], int rows, const Target& tar
   };
   const auto with = [&](auto to_bytes) AR_INLINE_LAMBDA {
     each_row([&](auto& row, char* to)
-                 AR_INLINE_LAMBDA { to_bytes.template put<false>(row, to, step, place.count); });
+                 AR_INLINE_LAMBDA { to_bytes.template put<false>(row, to, step, place); });
   };
   switch (e.ending) {
     case kPlainBytes:
-      return with(ToBytes<kPlainBytes, Cols>(target, channel));
+      return with(ToBytes<kPlainBytes, Cols>(target));
     case kSmallBytes:
-      return with(ToBytes<kSmallBytes, Cols>(target, channel));
+      return with(ToBytes<kSmallBytes, Cols>(target));
     case kBytes:
-      return with(ToBytes<kBytes, Cols>(target, channel));
+      return with(ToBytes<kBytes, Cols>(target));
     case kLargeBytes:
       return through([&](I32 sum, intptr_t at) AR_INLINE_LAMBDA {
         const F32 scaled = to_float(sum) * load<F32>(e.scales + at);
@@ -236,19 +242,30 @@ AR_INLINE bool with_quick_ending(const Epilogue& e, Run run) {
   return false;
 }
 
-template <int Ending, typename Sum, int Rows, int Cols>
-AR_INLINE void finish_as(Sum (&tile)[Rows][Cols], const Target& target, Place place) {
-  if constexpr (Ending == kFloats) {
-    finish(tile, target, place);
-  } else if constexpr (Ending == kHybrid) {
-    finish_hybrid(tile, target, place);
-  } else if constexpr (Ending == kAnyEnding) {
-    I32 sums[Rows][1][Cols];
-    AR_EACH(r, c) store(&sums[r][0][c], tile[r][c]);
-    finish_stored<Cols>(sums, Rows, target, place);
+template <int Rows, int Cols>
+AR_INLINE void finish_any(I32 (&tile)[Rows][Cols], const Target& target, Place place) {
+  I32 sums[Rows][1][Cols];
+  AR_EACH(r, c) store(&sums[r][0][c], tile[r][c]);
+  finish_stored<Cols>(sums, Rows, target, place);
+}
+
+// Gives a function of a tile and its place. Any store might change `target`, for all that the
+// compiler knows, so the quick endings copy what they need beforehand.
+template <int Ending, int Cols>
+AR_INLINE auto finisher(const Target& target) {
+  if constexpr (Ending == kFloats || Ending == kHybrid || Ending == kAnyEnding) {
+    return [&target](auto& tile, Place place) AR_INLINE_LAMBDA {
+      if constexpr (Ending == kFloats) finish(tile, target, place);
+      if constexpr (Ending == kHybrid) finish_hybrid(tile, target, place);
+      if constexpr (Ending == kAnyEnding) finish_any(tile, target, place);
+    };
   } else {
-    char* to = target.output + place.pixel * target.step + place.channel;
-    ToBytes<Ending, Cols>(target, place.channel).template put<true>(tile, to, target.step, 0);
+    const ToBytes<Ending, Cols> to_bytes(target);
+    char* const output = target.output;
+    const intptr_t step = target.step;
+    return [=](auto& tile, Place place) AR_INLINE_LAMBDA {
+      to_bytes.template put<true>(tile, output + place.pixel * step + place.channel, step, place);
+    };
   }
 }
 

@@ -14,11 +14,11 @@
 // Depthwise kernels work on words: 32 bits with one channel's values from kWordRows input rows.
 //
 //   load_weights(from), dot(sum, words, weights)    one step in each lane
-//   interleave(rows, words)                         a vector of each row to 4 vectors of words
+//   store_words(to, rows)                           a vector of each row as 4 vectors of words
 //   pair_sums(a, b)                                 the sums of neighbouring lanes of a, then of b
 //   narrow(values, limits)                          4 vectors to bytes: + zero point, clamped
 //   requantize_plain(sums, scales, offsets)         `requantize`, where no limit needs a clamp
-//   requantize_small(sums, scales, limits)          the same for small sums, if kAvoidsConversions
+//   requantize_small(sums, scales, limits)          the same with any zero point, for small sums
 //   load_anew(from)                                 a load that is not replaced by a copy
 #pragma once
 

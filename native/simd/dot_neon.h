@@ -130,16 +130,15 @@ struct ByteProduct : Broadcasting<ByteProduct> {
 };
 #endif
 
-AR_INLINE void interleave(const Bytes (&rows)[4], I32 (&words)[4]) {
+AR_INLINE void store_words(char* to, const Bytes (&rows)[4]) {
   const I8 upper[2] = {vzip1q_s8(rows[0], rows[1]), vzip2q_s8(rows[0], rows[1])};
   const I8 lower[2] = {vzip1q_s8(rows[2], rows[3]), vzip2q_s8(rows[2], rows[3])};
-  AR_UNROLL for (int half = 0; half < 2; ++half) {
+  AR_UNROLL for (int half = 0; half < 2; ++half, to += 2 * kVectorBytes) {
     if constexpr (ByteProduct::kRun == 2) {
-      words[2 * half] = (I32)vzip1q_s64((I64)upper[half], (I64)lower[half]);
-      words[2 * half + 1] = (I32)vzip2q_s64((I64)upper[half], (I64)lower[half]);
+      store(to, vzip1q_s64((I64)upper[half], (I64)lower[half]));
+      store(to + kVectorBytes, vzip2q_s64((I64)upper[half], (I64)lower[half]));
     } else {
-      words[2 * half] = (I32)vzip1q_s16((I16)upper[half], (I16)lower[half]);
-      words[2 * half + 1] = (I32)vzip2q_s16((I16)upper[half], (I16)lower[half]);
+      vst2q_s16((int16_t*)to, int16x8x2_t{{(I16)upper[half], (I16)lower[half]}});
     }
   }
 }
@@ -162,7 +161,7 @@ AR_INLINE Bytes narrow(const I32 (&values)[4], const ByteLimits& limits) {
 constexpr int32_t kRoundingBits = 0x4b400000;  // 1.5 * 2^23
 
 // The bias has brought in kRoundingBits, so that a sum within 2^22 reads as that float + sum.
-// Results must fit int16, with the zero point.
+// Results must fit int16, with the zero point, and the limits must be those of a byte.
 AR_INLINE Bytes requantize_small(const I32 (&sums)[4], const F32 (&scales)[4],
                                  const ByteLimits& limits) {
   const F32 magic = (F32)splat<I32>(kRoundingBits);
@@ -170,7 +169,7 @@ AR_INLINE Bytes requantize_small(const I32 (&sums)[4], const F32 (&scales)[4],
   AR_UNROLL for (int v = 0; v < 4; ++v) x[v] = (I16)(((F32)sums[v] - magic) * scales[v] + magic);
   const I16 first = vuzp1q_s16(x[0], x[1]) + limits.zero_point;
   const I16 second = vuzp1q_s16(x[2], x[3]) + limits.zero_point;
-  return clamp<I8>(vqmovn_high_s16(vqmovn_s16(first), second), limits.low, limits.high);
+  return vqmovn_high_s16(vqmovn_s16(first), second);
 }
 
 // The bias has brought in the bits of 2^23, so that a sum from 0 to 2^23 reads as the float

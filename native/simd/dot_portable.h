@@ -26,10 +26,10 @@ struct ByteProduct : Broadcasting<ByteProduct> {
   }
 };
 
-AR_INLINE void interleave(const Bytes (&rows)[2], I32 (&words)[4]) {
+AR_INLINE void store_words(char* to, const Bytes (&rows)[2]) {
   int16_t pairs[kVectorBytes][2];
   for (int i = 0; i < kVectorBytes; ++i) pairs[i][0] = rows[0][i], pairs[i][1] = rows[1][i];
-  AR_UNROLL for (int v = 0; v < 4; ++v) words[v] = load<I32>(pairs[v * kLanes]);
+  AR_UNROLL for (int v = 0; v < 4; ++v) store(to + v * kVectorBytes, load<I32>(pairs[v * kLanes]));
 }
 
 AR_INLINE I32 pair_sums(I32 a, I32 b) {

@@ -79,16 +79,16 @@ struct ByteProduct : Broadcasting<ByteProduct> {
 
 constexpr int kWordRows = ByteProduct::kDepth;
 
-AR_INLINE void interleave(const Bytes (&rows)[kWordRows], I32 (&words)[4]) {
+AR_INLINE void store_words(char* to, const Bytes (&rows)[kWordRows]) {
   // Without VNNI, rows of zeros between the two make the high bytes of int16.
   Integers x[4] = {};
   AR_UNROLL for (int r = 0; r < kWordRows; ++r) x[r * 4 / kWordRows] =
       deal_words((Integers)rows[r]);
   const Integers upper[2] = {AR_MM(unpacklo_epi8)(x[0], x[1]), AR_MM(unpackhi_epi8)(x[0], x[1])};
   const Integers lower[2] = {AR_MM(unpacklo_epi8)(x[2], x[3]), AR_MM(unpackhi_epi8)(x[2], x[3])};
-  AR_UNROLL for (int half = 0; half < 2; ++half) {
-    words[2 * half] = (I32)AR_MM(unpacklo_epi16)(upper[half], lower[half]);
-    words[2 * half + 1] = (I32)AR_MM(unpackhi_epi16)(upper[half], lower[half]);
+  AR_UNROLL for (int half = 0; half < 2; ++half, to += 2 * kVectorBytes) {
+    store(to, (I32)AR_MM(unpacklo_epi16)(upper[half], lower[half]));
+    store(to + kVectorBytes, (I32)AR_MM(unpackhi_epi16)(upper[half], lower[half]));
   }
 }
 

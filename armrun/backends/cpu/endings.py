@@ -37,7 +37,7 @@ def choose(step: Weighted, traits: Any, weights: Array, zero: int) -> Ending:
     if not traits.avoids_conversions:
         return Ending("kPlainBytes" if _is_plain(stage) else "kBytes", bias, stage.scales)
     proven = None
-    if depth <= MAX_PROVEN_DEPTH:
+    if depth <= MAX_PROVEN_DEPTH and stage.high - stage.low == 255:
         proven = _without_conversions(stage, bias, *_extremes(weights, zero, step.input_zero))
     return proven or Ending("kBytes", bias, stage.scales)
 
