@@ -22,10 +22,17 @@
 #define AR_INSTRUCTIONS "neon.h"
 #endif
 
+// Instrumented tiles would take many minutes to compile if they were unrolled and inlined.
+#if defined(__SANITIZE_ADDRESS__)
+#define AR_INLINE inline
+#define AR_INLINE_LAMBDA
+#define AR_UNROLL
+#else
 #define AR_INLINE inline __attribute__((always_inline))
 #define AR_INLINE_LAMBDA __attribute__((always_inline))
-#define AR_NOINLINE __attribute__((noinline))
 #define AR_UNROLL _Pragma("GCC unroll 32")
+#endif
+#define AR_NOINLINE __attribute__((noinline))
 
 // Promises that the turns of a loop touch different memory.
 #if defined(__clang__)
