@@ -49,7 +49,7 @@ def _ungrouped(step: Conv) -> Iterator[Conv]:
         cut = {name: getattr(step, name) for name in PER_CHANNEL}
         cut = {name: values[own] for name, values in cut.items() if values is not None}
         if stage := step.requantization:
-            arrays = {n: v[own] for n, v in vars(stage).items() if isinstance(v, np.ndarray)}
+            arrays: Any = {n: v[own] for n, v in vars(stage).items() if isinstance(v, np.ndarray)}
             cut["requantization"] = replace(stage, **arrays)
         yield replace(
             step,

@@ -80,7 +80,7 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
         parts.append(np.maximum(np.minimum(rest, 127), -128 + traits.pairs_overflow))
         rest = rest - parts[-1]
     taps = np.concatenate(parts, axis=2).astype(INT8)
-    used = taps.any(axis=(3, 4, 5))
+    used = np.asarray(taps.any(axis=(3, 4, 5)))
     if taps.shape[2] == 3:
         used[...] = True
         slides = size_x == 3 and fold == geometry.stride[1] == geometry.dilation[1] == 1

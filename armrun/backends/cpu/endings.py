@@ -66,7 +66,7 @@ def _without_conversions(
     # layer. Their output is constant, so any bias and scale that give that constant will do.
     constant, unit = steps(least), 4 * (most - least + 1)
     tame = constant.astype(np.int64) * unit
-    is_dead = (constant == steps(most)) & (abs(tame) < 2**21) & (abs(bias) < 2**30)
+    is_dead = (constant == steps(most)) & (abs(tame) < 2**21) & (np.abs(bias) < 2**30)
     bias = np.where(is_dead, tame - least, bias)
     scales = np.where(is_dead, 1 / unit, stage.scales).astype(FLOAT32)
 

@@ -57,7 +57,7 @@ class CpuInstance(Instance):
             pages(size).view(d).reshape(s) if size <= MAX_COPIED_BYTES else None
             for s, d, size in edges
         ]
-        addresses = [None if a is None else a.ctypes.data for a in own + self._held]
+        addresses: Any = [None if a is None else a.ctypes.data for a in own + self._held]
         self._slots = (ctypes.c_void_p * (first + len(addresses)))()
         self._slots[first:] = addresses
         self._slots[native.enum("kArena")] = self._memory.ctypes.data
