@@ -71,7 +71,7 @@ std::string detect_features() {
   if (getauxval(AT_HWCAP) >> 20 & 1) found += "dotprod ";
   if (getauxval(AT_HWCAP2) >> 13 & 1) found += "i8mm ";
 #endif
-      return found;
+  return found;
 }
 
 const std::vector<Level>& levels() {
