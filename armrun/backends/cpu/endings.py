@@ -48,7 +48,7 @@ def _is_plain(stage: Requantization) -> bool:
 
 def _extremes(weights: Array, zero: int, input_zero: int) -> tuple[Array, Array]:
     """Each channel's least and greatest sum of products, over all int8 inputs."""
-    centred = weights - np.int16(zero) if zero else weights
+    centred = weights.astype(np.int16) - zero if zero else weights
     ups = np.maximum(centred, 0).sum(axis=1, dtype=INT32).astype(np.int64)
     downs = centred.sum(axis=1, dtype=INT32) - ups
     low, high = -128 - input_zero, 127 - input_zero
