@@ -293,6 +293,33 @@ def test_validate_exits_with_1_when_a_kernel_is_wrong(monkeypatch):
     assert not found["outputs"][0]["passed"]
 
 
+@pytest.mark.parametrize("ending", ["", ", dequantize"])
+@pytest.mark.parametrize(("steps", "status"), [(1, 0), (2, 1)])
+def test_an_output_may_be_one_step_off_and_no_more(monkeypatch, ending, steps, status):
+    Path("small.yaml").write_text(f"""
+inputs: {{x: {{shape: [8], dtype: int8, scale: 0.5}}}}
+layers: [{{type: relu_n1_to_1, scale: 0.125}}{ending}]""")
+    run = Network.run
+
+    def spoilt(self, *inputs):
+        (output,) = run(self, *inputs)
+        output[0] += (self.backends[0].name == "neon") * steps * (0.125 if ending else 1)
+        return [output]
+
+    monkeypatch.setattr(Network, "run", spoilt)
+    assert "2.00% or 1 step" in armrun("validate small.yaml --against ref", status).stdout
+    assert "and 90 dB" in armrun("validate small.yaml --against ref --min-snr 90", 1).stdout
+    armrun("validate small.yaml --against ref --exact", 1)
+
+
+def test_validate_says_when_an_output_is_too_faint_to_check():
+    Path("faint.yaml").write_text("""
+inputs: {x: {shape: [8], dtype: int8, scale: 0.5}}
+layers: [{type: relu_n1_to_1, scale: 1}]""")
+    assert "zeros would pass" in armrun("validate faint.yaml --against ref").stderr
+    assert "zeros would pass" not in armrun("validate int8.yaml --against ref").stderr
+
+
 def test_litert_catches_a_fault_that_the_reference_shares(monkeypatch):
     monkeypatch.setattr(OPERATORS["NEG"], "lower", lambda self, build, layer, x: x)
     monkeypatch.setattr(OPERATORS["NEG"], "reference", lambda self, layer, x: x)

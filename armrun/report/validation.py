@@ -14,7 +14,7 @@ from armrun.report.text import plural
 from armrun.tools.deviation import Deviation
 from armrun.tools.diagnosis import Diagnosis, Finding
 from armrun.tools.validation import Tally
-from armrun.tools.validation_model import LayerCheck, ModelCheck
+from armrun.tools.validation_model import LayerCheck, ModelCheck, OutputCheck
 
 LISTED_FAILURES = 20
 LISTED_FINDINGS = 15
@@ -105,6 +105,12 @@ def _own(check: LayerCheck) -> Deviation | None:
     return min(check.own, key=lambda deviation: deviation.snr_db, default=None)
 
 
+def _allowance(check: OutputCheck) -> str:
+    text = f"{check.allowed:.2%}"
+    text += f" or {plural(check.allowed_steps, 'step')}" if check.allowed_steps else ""
+    return text if check.min_snr is None else f"{text}, and {check.min_snr:g} dB"
+
+
 def model_parts(name: str, check: ModelCheck) -> list[Any]:
     parts: list[Any] = []
     if check.layers:
@@ -125,7 +131,7 @@ def model_parts(name: str, check: ModelCheck) -> list[Any]:
     outputs = [
         (
             *(each.tensor.name, each.against, _worst(each.deviation), _snr(each.deviation)),
-            *(f"{each.deviation.relative:.2%}", f"{each.allowed:.2%}", verdict(each.passed)),
+            *(f"{each.deviation.relative:.2%}", _allowance(each), verdict(each.passed)),
         )
         for each in check.outputs
     ]
@@ -145,6 +151,7 @@ def model_document(check: ModelCheck) -> dict[str, Any]:
     outputs = [
         {"name": each.tensor.name, "against": each.against, "passed": each.passed}
         | {"error": each.deviation.relative, "allowed": each.allowed}
+        | {"allowed_steps": each.allowed_steps}
         | (_deviation_document(each.deviation) or {})
         for each in check.outputs
     ]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -51,7 +52,15 @@ class OutputCheck:
     against: str
     deviation: Deviation
     allowed: float  # root-mean-square error, as a share of the signal's
-    passed: bool
+    allowed_steps: int  # a largest error that passes, whatever share of the signal it is
+    min_snr: float | None
+
+    @property
+    def passed(self) -> bool:
+        deviation = self.deviation
+        is_near = deviation.steps is not None and 0 < deviation.steps <= self.allowed_steps
+        is_clear = self.min_snr is None or deviation.snr_db >= self.min_snr
+        return (deviation.relative <= self.allowed or is_near) and is_clear
 
 
 @dataclass
@@ -82,6 +91,11 @@ def check_model(
         cause = "; ".join(check.notes) or "the backend and --against are the same"
         raise Error(f"{network.model.name}: there is nothing to compare with: {cause}")
     check.outputs = _check_outputs(network, _outputs(network, feeds), peers, min_snr)
+    faint = (
+        x for x in check.outputs if x.deviation.peak < 1.5 * x.allowed_steps * x.deviation.step
+    )
+    for name in dict.fromkeys(each.tensor.name for each in faint):
+        check.notes.append(f"output {name!r} is within a step of zero here, so zeros would pass")
     return check
 
 
@@ -202,25 +216,26 @@ def _check_outputs(
     )
     is_exact = is_integer and (network.options.exact or network.backends[0].name == "ref")
     least = QUANTIZED_TOLERANCE if _is_quantized(layers) else FLOAT_TOLERANCE
+    dequantized = {x.output: x.input() for x in layers if x.operator.name == "DEQUANTIZE"}
     checks = []
-    for position, tensor in enumerate(network.outputs):
+    for position, (tensor, end) in enumerate(zip(network.outputs, network.graph.outputs)):
+        stored = dequantized.get(end, end)  # a float output may only spell out quantized values
+        distance = partial(_distance, tensor, step_of(stored))
         column = {name: [run[position] for run in runs] for name, runs in peers.items()}
-        spread = max(
-            _distance(tensor, a, b).relative for a in column.values() for b in column.values()
-        )
+        spread = max(distance(a, b).relative for a in column.values() for b in column.values())
         for name, expected in column.items():
-            deviation = _distance(tensor, [run[position] for run in outputs], expected)
-            allowed = min(max(2 * spread, least), WIDEST_TOLERANCE)
-            passed = deviation.relative <= allowed or (tensor.is_quantized and deviation.steps == 1)
+            deviation = distance([run[position] for run in outputs], expected)
+            allowed, steps = min(max(2 * spread, least), WIDEST_TOLERANCE), int(stored.is_quantized)
             if is_exact and name != "litert xnnpack":
-                allowed, passed = 0, not deviation.worst
-            passed &= min_snr is None or deviation.snr_db >= min_snr
-            checks.append(OutputCheck(tensor, name, deviation, allowed, passed))
+                allowed, steps = 0, 0
+            checks.append(OutputCheck(tensor, name, deviation, allowed, steps, min_snr))
     return checks
 
 
-def _distance(tensor: Tensor, got: Sequence[Array], expected: Sequence[Array]) -> Deviation:
-    deviation = Deviation(step_of(tensor))
+def _distance(
+    tensor: Tensor, step: float, got: Sequence[Array], expected: Sequence[Array]
+) -> Deviation:
+    deviation = Deviation(step)
     for first, second in zip(got, expected):
         deviation.add(to_real(tensor, np.asarray(first)), to_real(tensor, np.asarray(second)))
     return deviation
