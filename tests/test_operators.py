@@ -120,6 +120,7 @@ def test_every_operator_has_cases():
         (case("ADD", i8(9), i8(9)), 2, False, False),
         (case("PAD", i8(9), [[1, 1]]), 1, False, False),
         (case("ADD", i32(9), i32(9)), 1, False, False),
+        (case("ADD", i8(9, scale=None), i8(9, scale=None)), 1, False, False),
         (case("ADD", f32(9), f32(9)), 1e-6, True, True),
         (case("ADD", f32(9), f32(9)), 1e-3, False, False),
         (case("ADD", f32(9), f32(9)), np.nan, False, False),

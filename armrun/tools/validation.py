@@ -100,7 +100,7 @@ class Validation:
         model, inputs = case.model(), case.inputs()
         expected = _twice(Network(model, self.against, threads=1, exact=True), inputs)
         # Exact mode changes only how quantized values are rounded.
-        modes = [True] if self.only_exact else [False, True] if _is_quantized(model) else [False]
+        modes = [True] if self.only_exact else [False, True] if case.is_quantized else [False]
         for tally in tallies:
             try:
                 faults = [_fault(case, model, inputs, expected, tally, exact) for exact in modes]
@@ -113,11 +113,6 @@ class Validation:
                 tally.failed[case.name] = next(filter(None, faults))
             else:
                 tally.passed[case.operator] += 1
-
-
-def _is_quantized(model: Model) -> bool:
-    layers = (layer for graph in model.graphs for layer in graph.layers)
-    return any(t.is_quantized for layer in layers for t in layer.given_inputs + layer.outputs)
 
 
 def _twice(network: Network, inputs: list[Array]) -> list[Array]:

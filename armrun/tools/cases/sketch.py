@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -124,6 +125,11 @@ class Case:
     def inputs(self) -> list[Array]:
         return self._sketch().arrays
 
+    @cached_property
+    def is_quantized(self) -> bool:
+        layers = (layer for graph in self.model().graphs for layer in graph.layers)
+        return any(t.is_quantized for layer in layers for t in layer.given_inputs + layer.outputs)
+
     def mismatch(
         self, outputs: Sequence[Array], expected: Sequence[Array], exact: bool
     ) -> str | None:
@@ -146,7 +152,7 @@ class Case:
             share = FLOAT_TOLERANCE if self.tolerance is None else self.tolerance
             largest = float(np.abs(want[np.isfinite(want)]).max(initial=0))
             return np.isclose(got, want, rtol=0, atol=share * largest, equal_nan=True)
-        if exact or want.dtype.kind == "b" or want.dtype.itemsize > 2:
+        if exact or want.dtype.kind == "b" or want.dtype.itemsize > 2 or not self.is_quantized:
             return np.equal(got, want)
         rounds = not OPERATORS[self.operator].keeps_quantization
         steps = int(rounds) if self.tolerance is None else self.tolerance
