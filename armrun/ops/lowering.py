@@ -57,8 +57,11 @@ def lower_layers(
             inputs = operator.arguments([tensor and views[tensor] for tensor in layer.inputs])
             values = results(operator.lower(build, layer, *inputs))
             count = build.store(values.pop(), INT32) if operator.counts_outputs else None
+            states = {views[tensor].buffer for tensor in layer.given_inputs if tensor.is_variable}
             for tensor, value in zip(layer.outputs, values, strict=True):
                 view = build.store(value, tensor.dtype)
+                if view.buffer in states:  # a later layer may change the variable under it
+                    view = build.copy(view)
                 assert view.shape == tensor.shape, f"{layer} gave {view.shape} for {tensor}"
                 views[tensor] = view
     build.layer = outer

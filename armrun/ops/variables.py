@@ -91,7 +91,7 @@ class ReadVariable(Operator):
         return variable
 
     def lower(self, build: Builder, layer: Layer, variable: View) -> View:
-        return build.copy(variable)
+        return variable
 
 
 @operator("ASSIGN_VARIABLE")
