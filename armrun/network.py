@@ -91,6 +91,7 @@ class Network:
         fuse: bool = True,
         winograd: bool = True,
     ) -> None:
+        require(isinstance(model, Model), "a Network comes from `armrun.load`")
         threads = min(backends.default_threads(), MAX_THREADS) if threads is None else threads
         if not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
             raise Error(f"threads must be a number from 1 to {MAX_THREADS}, not {threads!r}")

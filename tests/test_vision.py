@@ -130,6 +130,35 @@ def test_remap_gives_the_border_value_for_places_that_are_lost(backend, interpol
     assert result.tolist() == [[99] * 8 + [9]]
 
 
+@each("layer", ["crop, size: 2", "scale, size: 2", "reshape, new_shape: [4]"])
+def test_a_view_of_a_state_keeps_the_values_from_before_its_update(backend, tmp_path, layer):
+    (tmp_path / "trail.yaml").write_text(f"""
+inputs: {{x: {{shape: [2, 2], dtype: uint8}}}}
+tensors: {{trail: {{shape: [2, 2], dtype: uint8, state: true}}}}
+layers:
+  - {{name: old, inputs: [trail], type: {layer}}}
+  - {{name: new, type: accumulate_weighted, inputs: [x, trail], alpha: 0.5}}
+outputs: [old, new]""")
+    network, x = armrun.load(tmp_path / "trail.yaml", backend), np.full((2, 2), 80, np.uint8)
+    assert [each.max() for each in network.run(x) + network.run(x)] == [0, 40, 40, 60]
+
+
+def test_a_scaled_image_is_refused_for_its_scale(tmp_path):
+    text = "inputs: {x: {shape: [4, 4], dtype: uint8, scale: 0.1}}\nlayers: [erode]"
+    (tmp_path / "scaled.yaml").write_text(text)
+    with pytest.raises(armrun.Error, match="'x' must not have a scale"):
+        armrun.load(tmp_path / "scaled.yaml")
+
+
+def test_a_grey_picture_of_any_size_fills_a_plane(tmp_path):
+    text = "inputs: {x: {shape: [-1, -1], dtype: uint8}}\nlayers: [bitwise_not]"
+    (tmp_path / "negative.yaml").write_text(text)
+    pixels = np.arange(30, dtype=np.uint8).reshape(5, 6)
+    Image.fromarray(pixels).save(tmp_path / "grey.png")
+    infer(tmp_path / "negative.yaml", tmp_path / "grey.png", "-o", tmp_path / "out.npy")
+    np.testing.assert_equal(np.load(tmp_path / "out.npy"), ~pixels)
+
+
 def test_a_frame_is_converted_only_where_it_is_sampled():
     steps = armrun.load("nv12_mobilenet", backend="neon").plan().steps
     assert sum(step.bytes_moved for step in steps if "weave" in step.kernel) < 1920 * 1080 * 3

@@ -34,6 +34,6 @@ def layout_of(shape: Shape) -> Layout | None:
         return Layout(*sizes[:2], sizes[2])
     if len(sizes) == 3 and sizes[0] in CHANNELS:
         return Layout(*sizes[1:3], sizes[0], channels_first=True)
-    if len(sizes) == 2 and all(size >= LEAST_SIDE for size in sizes):
+    if len(sizes) == 2 and (min(sizes) >= LEAST_SIDE or sizes == (-1, -1)):
         return Layout(*sizes[:2], 1)
     return None

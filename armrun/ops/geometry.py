@@ -142,7 +142,7 @@ class Crop(ImageOperator):
     def window(self, shape: Shape) -> tuple[slice, ...]:
         check_sides(self.size, MAX_SIDE)
         if isinstance(self.start, str):
-            require(self.start == "center", "its start must be [top, left] or center")
+            require(self.start.lower() == "center", "its start must be [top, left] or center")
             start = [(whole - part) // 2 for whole, part in zip(shape, self.size)]
         else:
             start = list(self.start)

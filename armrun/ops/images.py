@@ -21,6 +21,7 @@ class ImageOperator(Operator):
     """Its tensors hold plain numbers. A subclass defines `sizes` in place of `shapes`."""
 
     sizes: Callable[..., Any]
+    keeps_quantization = True  # it has none, and a reader must not ask for an output's scale
 
     def shapes(self, layer: Layer, *inputs: Tensor) -> Any:
         for tensor in (*inputs, *layer.outputs):
