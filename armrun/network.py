@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -29,6 +30,7 @@ Shapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int]]  # in order, or s
 # The last run's count of inputs, each one's (position, shape, dtype), and what ran them.
 Steady = tuple[int, Sequence[tuple[int, Shape, DType]], Any]
 UNSTEADY: Steady = (-1, (), None)
+SHAPES_FORM = "shapes must be a list or a dict of whole sizes, such as [(1, 224, 224, 3)]"
 _recording = profiler.current.get
 
 
@@ -40,6 +42,7 @@ def load(
     The options are those of `Network`. If anything falls back, a warning says why.
     """
     require(isinstance(path, str | os.PathLike), f"a model is a path, not {type(path).__name__}")
+    backends.check_used([backend], options.get("isa"), options.get("device"))
     with profiler.scope("load", model=str(path)):
         with profiler.scope("read"):
             model = formats.read_model(path)
@@ -215,14 +218,18 @@ class Network:
     def _complete(self, shapes: Shapes | None) -> list[Shape]:
         """A checked shape for each input."""
         names = [tensor.name for tensor in self.inputs]
+        require(isinstance(shapes, Mapping | Sequence | None), SHAPES_FORM)
         if not shapes or isinstance(shapes, Mapping):
             named = shapes if isinstance(shapes, Mapping) else {}
             for name in named:
                 require(name in names, f"it has no input {name!r}; its inputs are {self.inputs}")
             shapes = [named.get(tensor.name, tensor.shape) for tensor in self.inputs]
+        try:
+            complete = [tuple(map(operator.index, shape)) for shape in shapes]
+        except TypeError:
+            raise Error(SHAPES_FORM) from None
         if len(shapes) != len(names):
             raise Error(f"it is given {len(shapes)} shapes, and its inputs are {self.inputs}")
-        complete = [tuple(map(int, shape)) for shape in shapes]
         for tensor, shape in zip(self.inputs, complete):
             check_input_shape(tensor, shape)
         return complete

@@ -140,6 +140,7 @@ class Workload:
 
     def configure(self, backend: str = "neon", **options: Any) -> Workload:
         """Packs the weights, and binds arrays of zeros. The options are those of `Network`."""
+        backends.check_used([backend], options.get("isa"), options.get("device"))
         self._configured = Network(Model(self.name, [self._graph]), backend, **options)
         self._idle: deque[Network] = deque()
         self.inputs = [np.zeros(tensor.shape, tensor.dtype) for tensor in self._graph.inputs]

@@ -52,6 +52,9 @@ def test_backend_names(text, names):
         ({"isa": "mmx"}, "mmx"),
         ({"signature": "serve"}, "no signature 'serve'"),
         ({"shapes": {"picture": (1, 6, 6, 3)}}, "no input 'picture'"),
+        ({"shapes": (1, 6, 6, 3)}, "a list or a dict of whole sizes"),
+        ({"shapes": [(1, 6.5, 6, 3)]}, "a list or a dict of whole sizes"),
+        ({"shapes": 6}, "a list or a dict of whole sizes"),
         ({"shapes": [(1, 6, 6, 4)]}, r"must have shape \[any, any, any, 3\]"),
         ({"shapes": [(1, 2**20, 2**20, 3)]}, "past the limit of 2 GiB"),
     ],
@@ -61,8 +64,17 @@ def test_bad_options(options, message):
         Network(classifier()[0], **options)
 
 
+@pytest.mark.parametrize("option", [{"isa": "portable"}, {"device": "gpu"}])
+def test_an_option_of_a_backend_that_is_not_listed_is_refused(option):
+    with pytest.raises(Error, match="add --backend"):
+        armrun.load("pooling", "ref", **option)
+    with pytest.raises(Error, match="add --backend"):
+        armrun.Workload("relu", armrun.Operand((1,))).configure("ref", **option)
+
+
 def test_isa_from_the_environment(monkeypatch):
     monkeypatch.setenv("ARMRUN_ISA", "portable")
+    armrun.load("pooling", "ref")
     assert Network(classifier()[0]).backends[0].level == "portable"
 
 

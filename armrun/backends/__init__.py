@@ -39,6 +39,15 @@ def parse_names(backends: str | Sequence[str]) -> list[str]:
     return names
 
 
+def check_used(lists: Sequence[str | Sequence[str]], isa: str | None, device: str | None) -> None:
+    """Refuses an option whose backend is in none of the preference lists."""
+    names = {name for each in lists for name in parse_names(each)}
+    is_used = device is None or "opencl" in names
+    require(is_used, "--device chooses an OpenCL device; add --backend opencl")
+    is_used = isa in (None, os.environ.get("ARMRUN_ISA")) or "neon" in names
+    require(is_used, "--isa chooses the CPU's instruction set; add --backend neon")
+
+
 def backend_class(name: str) -> type[Backend]:
     """Its constructor takes `Options`, and raises `Unsupported` if this machine lacks it."""
     module, kind, _ = BACKENDS[NAMES[name.lower()]]
