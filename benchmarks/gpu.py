@@ -8,6 +8,7 @@ memory layouts, cuDNN's search, pinned memory and its default of TF32 in convolu
 
 import statistics
 import time
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -20,31 +21,32 @@ from armrun.data.random import random_inputs
 
 SECONDS = 0.2  # for each contestant in each round
 ROUNDS = 3
+Runner = Callable[[], object]
 
 
-def armrun_runner(name, shape):
+def armrun_runner(name: str, shape: tuple[int, ...]) -> Runner:
     network = armrun.load(name, backend="opencl", device="gpu", shapes=[shape])
     return partial(network.run, *random_inputs(network.plan().graph))
 
 
-def torch_runners(name, shape, layout):
+def torch_runners(name: str, shape: tuple[int, ...], layout: torch.memory_format) -> list[Runner]:
     """One that runs eagerly, and one that replays a CUDA graph."""
     model = fuse(getattr(torchvision.models, name)().eval()).cuda().to(memory_format=layout)
     image = np.random.default_rng(0).random(shape, np.float32)
     pinned, x = torch.empty(shape, pin_memory=True), torch.zeros(shape, device="cuda")
 
-    def forward():
+    def forward() -> torch.Tensor:
         return model(x.permute(0, 3, 1, 2).contiguous(memory_format=layout))
 
-    def upload():
+    def upload() -> None:
         pinned.numpy()[...] = image
         x.copy_(pinned, non_blocking=True)
 
-    def eager():
+    def eager() -> np.ndarray:
         upload()
         return forward().cpu().numpy()
 
-    def replay():
+    def replay() -> np.ndarray:
         upload()
         graph.replay()
         return y.cpu().numpy()
@@ -54,10 +56,10 @@ def torch_runners(name, shape, layout):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         y = forward()
-    return eager, replay
+    return [eager, replay]
 
 
-def median_ms(runners):
+def median_ms(runners: list[Runner]) -> list[float]:
     """The contestants take turns, so that they meet the same clocks and the same neighbours."""
     times = [[] for _ in runners]
     for _ in range(ROUNDS):
@@ -71,7 +73,7 @@ def median_ms(runners):
 
 
 @torch.inference_mode()
-def main():
+def main() -> None:
     torch.backends.cudnn.benchmark = True
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; median ms\n")
     print("| Network | Batch | armrun float32 | armrun int8 | PyTorch | PyTorch, CUDA graph |")

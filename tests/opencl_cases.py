@@ -40,7 +40,7 @@ def fault(case):
     layers = [layer for graph in model.graphs for layer in graph.layers]
     tensors = [tensor for layer in layers for tensor in layer.given_inputs + layer.outputs]
     expected = run_twice(model, arrays, "ref")
-    for exact in (False, True) if any(tensor.is_quantized for tensor in tensors) else (False,):
+    for exact in (False, True) if case.is_quantized else (False,):
         try:
             outputs = run_twice(model, arrays, "opencl", exact)
         except Unsupported as error:

@@ -28,7 +28,7 @@ def check_natively(case):
     levels = cpu.levels()
     settings = [{"isa": isa, "threads": count} for isa, count in itertools.product(levels, (1, 3))]
     settings.append({"isa": levels[0], "threads": 1, "fuse": False})
-    for exact in (False, True) if any(tensor.is_quantized for tensor in tensors) else (False,):
+    for exact in (False, True) if case.is_quantized else (False,):
         distinct = set()
         for setting in settings:
             outputs = run_twice(model, arrays, backend="neon", exact=exact, **setting)

@@ -16,17 +16,14 @@ from armrun.ops.checks import check_scale
 from armrun.ops.elementwise import FLOATS, INTEGERS, SCALED, Unary, centre, tabulate
 
 
-def _per_channel(tensor: Tensor) -> tuple[Array, Array]:
-    """Scales and zero points, shaped to broadcast against the tensor."""
-    scales, quantization = tensor.scales, tensor.quantization
+def _check_scales(tensor: Tensor) -> None:
+    """It must have one scale, or one for each index of its axis."""
+    count, quantization = tensor.scales.size, tensor.quantization
     assert quantization
-    if scales.size == 1:
-        check_scale(tensor)
-        return scales[0], quantization.zero_points[0]
-    fits = 0 <= quantization.axis < tensor.rank and tensor.shape[quantization.axis] == scales.size
-    require(fits, f"the {scales.size} scales of tensor {tensor.name!r} do not match its shape")
-    shape = [-1] + [1] * (tensor.rank - quantization.axis - 1)
-    return scales.reshape(shape), quantization.zero_points.reshape(shape)
+    if count == 1:
+        return check_scale(tensor)
+    fits = 0 <= quantization.axis < tensor.rank and tensor.shape[quantization.axis] == count
+    require(fits, f"the {count} scales of tensor {tensor.name!r} do not match its shape")
 
 
 def complex_parts(build: Builder, x: View) -> tuple[View, View]:
@@ -52,7 +49,7 @@ class Quantize(Conversion):
         check_type(x, *FLOATS, *SCALED, np.int32)
         check_type(output, *SCALED, np.int32)
         if x.dtype.kind == "f":
-            _per_channel(Tensor(output.name, x.shape, output.dtype, output.quantization))
+            _check_scales(Tensor(output.name, x.shape, output.dtype, output.quantization))
         else:
             check_scale(x, output)
         return x.shape
@@ -73,7 +70,7 @@ class Quantize(Conversion):
             return requantize.finish(steps, output)
         if output.scales.size == 1:
             return requantize.quantize(x, output)
-        (scales, zeros), limits = _per_channel(output), np.iinfo(output.dtype)
+        (scales, zeros), limits = rounding.along_axis(output), np.iinfo(output.dtype)
         return (apply("round_away", x / scales) + zeros).astype(INT32).clamp(limits.min, limits.max)
 
 
@@ -84,7 +81,7 @@ class Dequantize(Operator):
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
         if check_type(x, *FLOATS, *SCALED, np.int32).kind != "f":
-            _per_channel(x)
+            _check_scales(x)
         return x.shape
 
     def reference(self, layer: Layer, x: Array) -> Array:
@@ -94,7 +91,7 @@ class Dequantize(Operator):
         source = layer.input()
         if not source.is_quantized or source.scales.size == 1:
             return requantize.dequantize(x, source)
-        scales, zeros = _per_channel(source)
+        scales, zeros = rounding.along_axis(source)
         return (x - zeros).astype(FLOAT32) * scales
 
 

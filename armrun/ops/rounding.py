@@ -111,7 +111,8 @@ def activate(x: Any, activation: str, output: Tensor) -> Array:
     return np.asarray(np.clip(x, *activation_range(activation, output))).astype(output.dtype)
 
 
-def _along_axis(tensor: Tensor) -> tuple[Array, Array]:
+def along_axis(tensor: Tensor) -> tuple[Array, Array]:
+    """Scales and zero points, shaped to broadcast against the tensor."""
     scales, quantization = tensor.scales, tensor.quantization
     assert quantization
     shape = [-1 if axis == quantization.axis else 1 for axis in range(tensor.rank)]
@@ -123,7 +124,7 @@ def dequantize(x: Array, tensor: Tensor) -> Array:
     """A tensor's real values, as float32."""
     if not tensor.is_quantized:
         return x.astype(np.float32, copy=False)
-    scales, zero_points = _along_axis(tensor)
+    scales, zero_points = along_axis(tensor)
     return np.asarray((x - zero_points.astype(np.float32)).astype(np.float32) * scales)
 
 
@@ -131,7 +132,7 @@ def quantize(x: Any, tensor: Tensor) -> Array:
     """Real values as a tensor stores them."""
     if not tensor.is_quantized:
         return np.asarray(x).astype(tensor.dtype)
-    scales, zero_points = _along_axis(tensor)
+    scales, zero_points = along_axis(tensor)
     return saturate(away(np.asarray(x, np.float32) / scales) + zero_points, tensor.dtype)
 
 
