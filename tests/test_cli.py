@@ -233,6 +233,7 @@ def test_profile_lists_the_layers():
         ("infer colours.yaml --dump-layers labels.txt/in", "no writable folder"),
         ("infer float.yaml --labels labels.txt", "it has 3 labels, but the model has 10 classes"),
         ("infer difference.yaml photos/red.png", "2 inputs to fill"),
+        ("infer difference.yaml both.raw", "give the sizes with --shape"),
         ("infer difference.yaml -i a=flat.npy", "no file is given for 'b'"),
         ("infer bytes.yaml photos/red.png", "which is not one picture"),
         ("infer colours.yaml --threshold nan", "--threshold is not a number"),
@@ -251,6 +252,7 @@ def test_profile_lists_the_layers():
 def test_bad_input_gives_its_cause_and_status_2(line, message):
     np.save("f64.npy", np.zeros((1, 8, 8, 3)))
     np.save("flat.npy", np.zeros(192, np.float32))
+    Path("both.raw").write_bytes(bytes(48))
     assert message in armrun(line, 2).stderr
 
 
@@ -310,6 +312,11 @@ layers: [{{type: relu_n1_to_1, scale: 0.125}}{ending}]""")
     assert "2.00% or 1 step" in armrun("validate small.yaml --against ref", status).stdout
     assert "and 90 dB" in armrun("validate small.yaml --against ref --min-snr 90", 1).stdout
     armrun("validate small.yaml --against ref --exact", 1)
+
+
+def test_plain_integers_are_allowed_no_error():
+    (found,) = document("validate frame.yaml --against ref")["models"]
+    assert [(each["allowed"], each["allowed_steps"]) for each in found["outputs"]] == [(0, 0)]
 
 
 def test_validate_says_when_an_output_is_too_faint_to_check():

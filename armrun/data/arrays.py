@@ -111,9 +111,10 @@ def read_raw(path: Path, targets: Sequence[Target], stride_bytes: int | None) ->
     expected = sum(rows * taken for rows, _, taken in planes)
     if size_bytes != expected:
         advice = "; if its rows are padded, give --stride" * (size_bytes > expected)
+        advice = f" at a stride of {stride_bytes}" if stride_bytes else advice
+        advice += "; give the sizes with --shape" * any(-1 in each.shape for each in targets)
         wanted = " and ".join(map(str, targets))
-        stride = f" at a stride of {stride_bytes}" if stride_bytes else advice
-        raise Error(f"it has {size_bytes} bytes, but {wanted}, which is {expected} bytes{stride}")
+        raise Error(f"it has {size_bytes} bytes, but {wanted}, which is {expected} bytes{advice}")
     arrays = []
     with path.open("rb") as file:
         for target, shape, (rows, used, taken) in zip(targets, shapes, planes):

@@ -209,12 +209,13 @@ def _check_outputs(
 ) -> list[OutputCheck]:
     """Steps of rounding add up, so the distance between the peers sets what is allowed."""
     layers = list(network.graph.walk())
-    is_integer = _is_quantized(layers) and all(
-        tensor.dtype.kind != "f" or layer.operator.name == "DEQUANTIZE"
+    is_integer = all(
+        tensor.dtype.kind in "biu" or layer.operator.name == "DEQUANTIZE"
         for layer in layers
         for tensor in layer.outputs
     )
-    is_exact = is_integer and (network.options.exact or network.backends[0].name == "ref")
+    rounds_alike = network.options.exact or network.backends[0].name == "ref"
+    is_exact = is_integer and (rounds_alike or not _is_quantized(layers))
     least = QUANTIZED_TOLERANCE if _is_quantized(layers) else FLOAT_TOLERANCE
     dequantized = {x.output: x.input() for x in layers if x.operator.name == "DEQUANTIZE"}
     checks = []
