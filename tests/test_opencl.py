@@ -97,6 +97,12 @@ def test_a_fused_block_agrees_with_the_cpu(kind):
     assert fault(residual_block(kind)) is None
 
 
+def test_softmax_with_a_negative_beta_does_not_overflow():
+    model = model_of(lambda g: g.layer("SOFTMAX", f32(3), beta=-1.0))[0]
+    result = Network(model, "opencl").run(np.float32([0, 0, 900]))[0]
+    assert result == pytest.approx([0.5, 0.5, 0])
+
+
 @pytest.mark.parametrize("schedule", [Schedule(2, 2, 2, 2, 2), Schedule(1, 1, 4, 2, 16)])
 def test_a_stored_schedule_is_used_and_keeps_the_bytes(device, schedule):
     case = residual_block(i8)

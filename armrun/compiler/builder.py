@@ -218,6 +218,8 @@ class Builder(ImageEmitter):
 
     def softmax(self, x: Value, beta: float = 1.0) -> View:
         """Along the last axis, in float32."""
+        if beta < 0:  # the kernels avoid overflow by measuring from a row's largest value
+            x, beta = -x, -beta
         rows = self._around(self.dense(self.store(x, FLOAT32)), -1)[..., 0]
         result = self.empty(x.shape, FLOAT32)
         self.emit(p.Softmax(input=rows, output=result, beta=beta))

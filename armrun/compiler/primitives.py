@@ -233,7 +233,7 @@ class Softmax(Step):
 
     input: View
     output: View
-    beta: float
+    beta: float  # never negative
 
 
 @dataclass(eq=False, kw_only=True)

@@ -89,7 +89,8 @@ class Softmax(Operator):
 
     def reference(self, layer: Layer, x: Array) -> Array:
         if x.dtype == FLOAT32:
-            weights = np.exp(self.beta * (x.astype(float) - x.max(-1, keepdims=True)))
+            exponents = self.beta * x.astype(float)
+            weights = np.exp(exponents - exponents.max(-1, keepdims=True))
             return (weights / weights.sum(-1, keepdims=True)).astype(FLOAT32)
         gaps = x.max(-1, keepdims=True) - x.astype(np.int64)
         if x.dtype == INT16:
