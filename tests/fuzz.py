@@ -26,10 +26,10 @@ import numpy as np
 
 import armrun
 from armrun import formats
+from armrun.data.arrays import write_archive
 from armrun.formats import flat
 from armrun.formats.tflite.writer import describe
 from armrun.formats.yaml import writer
-from armrun.formats.yaml.weights import write_archive
 from armrun.tools.cases import all_cases
 
 NETWORKS = Path(__file__).with_name("networks")

@@ -9,12 +9,12 @@ import click
 
 from armrun import formats
 from armrun.cli.common import FILE_NAME, OutputPath
+from armrun.data.arrays import write_archive
 from armrun.data.files import replace
 from armrun.errors import Error, located
 from armrun.formats import metadata
 from armrun.formats.sources import is_yaml
 from armrun.formats.yaml import writer
-from armrun.formats.yaml.weights import write_archive
 from armrun.graph import Model
 from armrun.report.text import bytes_text, notice, printable
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
+from typing import BinaryIO
 
 import numpy as np
 
@@ -194,12 +195,17 @@ def write_arrays(path: Path, tensors: Sequence[Tensor], arrays: Sequence[Array])
         if suffix == ".npy":
             np.save(file, arrays[0])
         elif suffix == ".npz":
-            with zipfile.ZipFile(file, "w") as archive:
-                for key, array in zip(_keys(tensors), arrays):
-                    with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array)
+            write_archive(file, dict(zip(_keys(tensors), arrays)))
         else:
             file.writelines(array.tobytes() for array in arrays)
+
+
+def write_archive(file: BinaryIO, arrays: dict[str, Array]) -> None:
+    """As `np.savez`, which cannot take every name."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for key, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as member:
+                np.save(member, array)
 
 
 def _keys(tensors: Sequence[Tensor]) -> list[str]:
@@ -209,5 +215,7 @@ def _keys(tensors: Sequence[Tensor]) -> list[str]:
         key = tensor.name
         if key in keys or not key.isprintable() or re.search(r"^$|^/|\.\.|\\", key):
             key = f"{file_name(key)}_{position}"
+        while key in keys:
+            key += "_"
         keys.append(key)
     return keys

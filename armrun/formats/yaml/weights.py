@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, BinaryIO
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -60,11 +60,3 @@ class Archive:
         _, dtype = self.header(key)
         with self.checked(), self.open(key) as file:
             return np.asarray(npy.read_array(file, allow_pickle=False), dtype, order="C")
-
-
-def write_archive(file: BinaryIO, arrays: dict[str, Array]) -> None:
-    """As `np.savez`, which cannot take every name."""
-    with zipfile.ZipFile(file, "w") as archive:
-        for key, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as member:
-                np.save(member, array)
