@@ -233,10 +233,10 @@ def test_damaged_and_pickled_arrays_are_refused(tmp_path):
 
 
 def test_saved_outputs_keep_their_names_unless_those_are_harmful(tmp_path):
-    names = ["dense/out:0", "file", "../../up", "file"]
+    names = ["dense/out:0", "file", "../../up", "file", "a_5", "/a"]
     tensors = [Tensor(name, (), np.dtype(int)) for name in names]
-    arrays.write_arrays(tmp_path / "a.npz", tensors, list(np.arange(4)))
-    keys = ["dense/out:0.npy", "file.npy", "up_2.npy", "file_3.npy"]
+    arrays.write_arrays(tmp_path / "a.npz", tensors, list(np.arange(6)))
+    keys = ["dense/out:0.npy", "file.npy", "up_2.npy", "file_3.npy", "a_5.npy", "a_5_.npy"]
     assert zipfile.ZipFile(tmp_path / "a.npz").namelist() == keys
 
 
