@@ -54,6 +54,7 @@ def folder(tmp_path, monkeypatch):
     Path("photos").mkdir()
     for name in ("photo.jpg", "photos/a.jpg", "photos/b.png"):
         Image.radial_gradient("L").convert("RGB").save(name)
+    Path("frame.nv12").write_bytes(bytes(2048 * 1080 * 3 // 2))
     Path("labels.txt").write_text("".join(f"class {letter}\n" for letter in "abcdefghij"))
     np.save("input.npy", np.zeros((1, 32, 32, 3), quantized.graphs[0].inputs[0].dtype))
 
