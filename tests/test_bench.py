@@ -253,6 +253,13 @@ def test_bad_input_is_refused_before_timing(model, words, message, monkeypatch, 
     assert result.exit_code == 2 and message in result.stderr
 
 
+@pytest.mark.parametrize(("threads", "warns"), [("1", False), ("1,2", True)])
+def test_more_threads_than_cores_bring_a_warning(model, threads, warns, monkeypatch):
+    monkeypatch.setattr("armrun.cli.bench.default_threads", lambda: 1)
+    result = run(model, *QUICK, "--threads", threads)
+    assert ("2 threads are more than the 1 usable core" in result.stderr) == warns
+
+
 @pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="needs Linux")
 def test_footprint_counts_the_weights(tmp_path):
     path = tmp_path / "wide.yaml"

@@ -240,6 +240,10 @@ def test_profile_lists_the_layers():
         ("infer colours.yaml --device 0", "add --backend opencl"),
         ("inspect colours.yaml --device 0", "add --backend opencl"),
         ("validate --backend cpu --device 0", "add --backend opencl"),
+        ("infer colours.yaml --backend ref --isa portable", "add --backend neon"),
+        ("inspect colours.yaml --backend ref --isa portable", "add --backend neon"),
+        ("validate --backend ref --isa portable", "add --backend neon"),
+        ("validate float.yaml --min-snr nan", "--min-snr is not a number"),
         ("validate --min-snr 3", "--min-snr needs a MODEL"),
         ("validate --operator NOTHING", "no cases for NOTHING"),
         ("validate float.yaml --all", "--all cannot go with a MODEL"),
@@ -249,7 +253,8 @@ def test_profile_lists_the_layers():
         ("inspect float.yaml --backend npu", "unknown backend"),
     ],
 )
-def test_bad_input_gives_its_cause_and_status_2(line, message):
+def test_bad_input_gives_its_cause_and_status_2(line, message, monkeypatch):
+    monkeypatch.delenv("ARMRUN_ISA", raising=False)
     np.save("f64.npy", np.zeros((1, 8, 8, 3)))
     np.save("flat.npy", np.zeros(192, np.float32))
     Path("both.raw").write_bytes(bytes(48))

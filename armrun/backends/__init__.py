@@ -44,7 +44,7 @@ def check_used(lists: Sequence[str | Sequence[str]], isa: str | None, device: st
     names = {name for each in lists for name in parse_names(each)}
     is_used = device is None or "opencl" in names
     require(is_used, "--device chooses an OpenCL device; add --backend opencl")
-    is_used = isa in (None, os.environ.get("ARMRUN_ISA")) or "neon" in names
+    is_used = isa in (None, os.environ.get("ARMRUN_ISA", "").lower()) or "neon" in names
     require(is_used, "--isa chooses the CPU's instruction set; add --backend neon")
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from armrun.backends import parse_names
-from armrun.cli.common import BAD_INPUT, FILE_NAME, OutputPath, check_device, options
+from armrun.backends import check_used, default_threads, parse_names
+from armrun.cli.common import BAD_INPUT, FILE_NAME, OutputPath, options
 from armrun.data.files import write_text
 from armrun.errors import Error, require
 from armrun.limits import MAX_THREADS
@@ -23,7 +23,7 @@ from armrun.report.exports import layers_csv, trace_json
 from armrun.report.layers import MAX_ROWS
 from armrun.report.page import html_page
 from armrun.report.placement import placement_notes
-from armrun.report.text import notice, print_json
+from armrun.report.text import notice, plural, print_json
 from armrun.tools.benchmark import Schedule, Setup, find_models, measure
 from armrun.tools.layer_times import Recording
 from armrun.tools.machine import pin, start_benchmark
@@ -130,9 +130,14 @@ def command(
     is_single = len(paths) == 1 and len(threads) <= 1
     _check_files(files, paths, is_single)
     require(not math.isnan(seconds or 0), "--seconds is not a number")
-    check_device(others["device"], backend, *vs)
+    check_used([backend, *vs], others["isa"], others["device"])
     if cpus:
         pin(set(cpus))
+    if max(threads, default=1) > (cores := default_threads()):
+        notice(
+            f"Warning: {max(threads)} threads are more than the {plural(cores, 'usable core')}, "
+            "so armrun may start fewer and a comparison may be unfair"
+        )
     if runs is None and seconds is None:
         seconds = SECONDS_FOR_ONE if len(paths) == 1 else SECONDS_FOR_EACH
     if layers is None:

@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
-from armrun.backends import DEFAULT, parse_names
+from armrun.backends import DEFAULT, check_used
 from armrun.data.files import check_writable
 from armrun.data.random import aliases, input_shapes
-from armrun.errors import located, require
+from armrun.errors import located
 from armrun.formats import read_model
 from armrun.graph import Shape
 from armrun.limits import MAX_THREADS
@@ -95,15 +95,9 @@ OPTIONS = {
 }
 
 
-def check_device(device: str | None, *lists: str) -> None:
-    """`lists` are the command's lists of backends."""
-    is_used = device is None or any("opencl" in parse_names(names) for names in lists)
-    require(is_used, "--device chooses an OpenCL device; add --backend opencl")
-
-
 def open_network(source: str, shapes: Mapping[str, Shape], **settings: Any) -> Network:
     """Compiles a model as the common options say."""
-    check_device(settings["device"], settings["backend"])
+    check_used([settings["backend"]], settings["isa"], settings["device"])
     model = read_model(source)
     with located(source):
         graph = entry_point(model, settings["signature"])[0]

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from armrun.cli.common import FILE_NAME, OutputPath, check_device, options
+from armrun.backends import check_used
+from armrun.cli.common import FILE_NAME, OutputPath, options
 from armrun.data.files import write_text
 from armrun.errors import require
 from armrun.formats import read_model
@@ -36,7 +37,7 @@ def command(
       armrun inspect model.tflite --dot model.dot
     """
     require(not dot or dot.resolve() != Path(model).resolve(), f"--dot {dot} is the model itself")
-    check_device(settings["device"], settings["backend"])
+    check_used([settings["backend"]], settings["isa"], settings["device"])
     found = inspect(read_model(model), shapes, **settings)
     if dot:
         write_text(dot, dot_text(found))

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import click
 
 from armrun.backends.base import Options
 from armrun.backends.opencl import OpenClBackend, tuning
-from armrun.cli.common import FILE_NAME, options
+from armrun.cli.common import FILE_NAME, open_network, options
 from armrun.data.files import check_writable
-from armrun.data.random import input_shapes
 from armrun.errors import located, require
-from armrun.formats import read_model
 from armrun.graph import Shape
-from armrun.network import Network, entry_point
 from armrun.report.console import progress, show, table
 from armrun.report.text import notice, plural, print_json
 from armrun.tools.tuner import LEVELS, Tuned, tune
@@ -47,10 +44,8 @@ def command(
     path.parent.mkdir(parents=True, exist_ok=True)
     check_writable(path)
     backend = OpenClBackend(Options(exact=settings["exact"], device=settings["device"]))
-    source = read_model(model)
-    graph, inputs, _ = entry_point(source, settings["signature"])
-    sizes = input_shapes(replace(graph, inputs=inputs), shapes)
-    plan = Network(source, "opencl,ref", shapes=sizes, **settings).plan()
+    network = open_network(model, shapes, backend="opencl,ref", isa=None, **settings)
+    source, plan = network.model, network.plan()
     for fallback in plan.fallbacks[:1]:
         notice(f"not all layers run on OpenCL: {fallback.layer}: {fallback.reason}")
     notice(f"tuning {source.name} on {backend.device.identity}")

@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from armrun import backends
-from armrun.cli.common import CHECK_FAILED, FILE_NAME, check_device, open_network, options
+from armrun.cli.common import CHECK_FAILED, FILE_NAME, open_network, options
 from armrun.cli.reading import reading_options
 from armrun.errors import Unsupported, require
 from armrun.formats import read_model
@@ -66,6 +66,7 @@ def command(models: tuple[str, ...], against: str | None, as_json: bool, **given
     unused = FOR_CASES if models else FOR_MODELS
     for name in typed.keys() & unused:
         raise click.UsageError(f"{typed[name]} {'cannot go with' if models else 'needs'} a MODEL")
+    require(not math.isnan(given["min_snr"] or 0), "--min-snr is not a number")
     against = against and backends.NAMES.get(against.lower(), against)
     require(against not in ("neon", "opencl"), f"name {against} with --backend, not --against")
     given = {key: value for key, value in given.items() if key not in unused}
@@ -94,7 +95,7 @@ def check_cases(
 ) -> dict[str, Any]:
     deadline = time.monotonic() + (math.inf if run_all else SECONDS)
     names = backends.parse_names(backend or "neon,opencl")
-    check_device(device, *names)
+    backends.check_used([names], isa, device)
     against = against or ("litert" if names == ["ref"] else "ref")
     require(against in ("ref", "litert"), "--against another model needs a MODEL")
     tallies: list[Tally] = []
