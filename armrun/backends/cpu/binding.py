@@ -6,7 +6,7 @@ import contextlib
 import math
 import mmap
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import singledispatch
 from typing import Any
 
@@ -112,6 +112,11 @@ class Context:
 def bind(step: Step, context: Context) -> Launch:
     """Each primitive registers how it is launched."""
     raise Unsupported(f"there is no CPU kernel for {type(step).__name__}")
+
+
+def bind_portable(step: Step, context: Context) -> Launch:
+    """For the rare step that a level's own kernel cannot do."""
+    return replace(bind(step, Context("portable", context.places, context.store)), level="portable")
 
 
 def pages(size_bytes: int) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from armrun import native
 from armrun.backends.cpu import weighted
-from armrun.backends.cpu.binding import Context, Launch, Store, bind, round_up
+from armrun.backends.cpu.binding import Context, Launch, Store, bind, bind_portable, round_up
 from armrun.compiler.primitives import Conv, Copy, Geometry, Step
 from armrun.compiler.values import FLOAT32, INT8, INT32, Buffer, View
 from armrun.graph import Array
@@ -247,8 +247,7 @@ def bind_conv(step: Conv, context: Context) -> Launch:
             context.store, weights.reshape(shape), block, traits.lanes, depth, traits.byte_run
         )
         if traits.pairs_overflow and _can_overflow_pairs(packed):
-            portable = Context("portable", context.places, context.store)
-            return replace(bind_conv(step, portable), level="portable")
+            return bind_portable(step, context)
         params.weights.offset, params.weight_zero = context.keep(packed), zero
         params.out = weighted.epilogue(step, context, weights.reshape(outputs, -1), zero)
         if zero:

@@ -8,7 +8,7 @@ import numpy as np
 
 from armrun import native
 from armrun.backends.cpu import weighted
-from armrun.backends.cpu.binding import Context, Launch, bind, round_up
+from armrun.backends.cpu.binding import Context, Launch, bind, bind_portable, round_up
 from armrun.compiler.primitives import Depthwise
 from armrun.compiler.values import FLOAT32, INT8, INT16, INT32
 from armrun.graph import Array
@@ -21,6 +21,8 @@ def bind_depthwise(step: Depthwise, context: Context) -> Launch:
     (batch, height, width, channels), lanes = step.output.shape, context.traits.lanes
     weights, span = step.weights.data, step.geometry.span(1, width)
     assert weights is not None
+    if step.input.dtype != FLOAT32 and _splits_words(context.traits) and channels % lanes:
+        return bind_portable(step, context)
     params = native.make("Depthwise", image=weighted.sliding(step, context, span))
     vectors = step.output.size / lanes
     if step.input.dtype != FLOAT32:
@@ -32,6 +34,11 @@ def bind_depthwise(step: Depthwise, context: Context) -> Launch:
     params.weights, params.pitch = context.keep(packed), packed.shape[2]
     params.out = weighted.epilogue(step, context)
     return Launch("depthwise_f32", params, vectors * (weights[..., 0].size + 2), batch * height)
+
+
+def _splits_words(traits: Any) -> bool:
+    """Plain NEON keeps a word in both halves of a vector, so a pixel must start on a vector."""
+    return traits.byte_run < 4 and not traits.widens_bytes
 
 
 def _fold(step: Depthwise, lanes: int) -> int:
@@ -86,7 +93,7 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
         slides = size_x == 3 and fold == geometry.stride[1] == geometry.dilation[1] == 1
         params.pattern = native.enum("kSlidingTaps" if slides else "kThreeTaps")
     taps = taps[used]
-    if traits.byte_run < slots:
+    if _splits_words(traits):
         taps = taps.reshape(-1, 4, lanes, 2, 2).swapaxes(2, 3)
     packed = context.store.zeros(taps.shape, INT8)
     packed[...] = taps

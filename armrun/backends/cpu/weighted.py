@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,13 @@ import numpy as np
 from armrun import native
 from armrun.backends.cpu import endings
 from armrun.backends.cpu.binding import Context, mix_params, round_up
+from armrun.compiler.epilogues import UNBOUNDED
 from armrun.compiler.primitives import Weighted
 from armrun.compiler.values import FLOAT32, INT8, INT32, UINT8, View, collapse
 from armrun.errors import Unsupported
 from armrun.graph import Array
 
 ACTIVATIONS = {None: "kNoActivation", "prelu": "kPrelu", "hard_swish": "kHardSwish"}
-UNBOUNDED = (-math.inf, math.inf)
 MAX_SCRATCH_BYTES = 1 << 30  # kernels address it with 32 bits
 
 
