@@ -1,4 +1,4 @@
-// Softmax of float rows. A window's rows are runs of `part` of them.
+// Softmax of float rows. A window's rows are runs of `part` of them. Beta is not negative.
 #pragma once
 
 #include "elementary.h"
@@ -9,10 +9,8 @@
 namespace armrun {
 namespace {
 
-// Kind finds the input with the largest weight, which is the lowest one when beta is negative.
-template <int Kind>
 AR_INLINE void softmax_along(float* out, const float* in, int64_t count, float beta) {
-  const float peak = Fold<Kind, float>::along(in, count);
+  const float peak = Fold<kFoldMax, float>::along(in, count);
   const int64_t whole = count & -kLanes;
   const int rest = count - whole;
   F32 total = {}, last = {};
@@ -31,10 +29,9 @@ AR_INLINE void softmax_along(float* out, const float* in, int64_t count, float b
 }
 
 // In place, for a vector's worth of columns.
-template <int Kind>
 AR_INLINE void softmax_across(float* x, int64_t count, int64_t stride, float beta) {
   F32 peak[1], total = {};
-  Fold<Kind, float>::gather(peak, x, count, stride);
+  Fold<kFoldMax, float>::gather(peak, x, count, stride);
   for (int64_t k = 0; k < count; ++k) {
     const F32 weights = decay((load<F32>(x + k * stride) - peak[0]) * beta);
     store(x + k * stride, weights);
@@ -44,28 +41,23 @@ AR_INLINE void softmax_across(float* x, int64_t count, int64_t stride, float bet
   for (int64_t k = 0; k < count; ++k) store(x + k * stride, load<F32>(x + k * stride) * share);
 }
 
-template <int Kind>
-void softmax_with(const SoftmaxParams& p, Frame& frame, Window window) {
+inline void softmax(const SoftmaxParams& p, Frame& frame, Window window) {
   for (int64_t part = window.row_begin; part < window.row_end; ++part) {
     const int64_t count = p.count, rows = min(p.part, p.rows - part * p.part);
     const float* in = at<float>(frame, p.input) + part * p.part * count;
     float* out = at<float>(frame, p.output) + part * p.part * count;
     if (!p.transposes) {
-      softmax_along<Kind>(out, in, count, p.beta);
+      softmax_along(out, in, count, p.beta);
       continue;
     }
     // Short rows become columns. A part is then whole vectors of them, and otherwise one row.
     const Steps columns = {p.part * 4, 4};
     copy_plane(frame.scratch, columns, (const char*)in, {4, count * 4}, count, rows, 4);
     for (int64_t i = 0; i < rows; i += kLanes) {
-      softmax_across<Kind>((float*)frame.scratch + i, count, p.part, p.beta);
+      softmax_across((float*)frame.scratch + i, count, p.part, p.beta);
     }
     copy_plane((char*)out, {count * 4, 4}, frame.scratch, {4, columns.row}, rows, count, 4);
   }
-}
-
-inline void softmax(const SoftmaxParams& p, Frame& frame, Window window) {
-  (p.beta < 0 ? softmax_with<kFoldMin> : softmax_with<kFoldMax>)(p, frame, window);
 }
 
 }  // namespace
