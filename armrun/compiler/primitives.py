@@ -36,6 +36,11 @@ class Step:
     def multiply_adds(self) -> int:
         return 0
 
+    @property
+    def bytes_moved(self) -> int:
+        views = self.reads() + self.writes()
+        return sum(min(view.size * view.dtype.itemsize, view.buffer.size_bytes) for view in views)
+
 
 @dataclass(frozen=True)
 class Geometry:

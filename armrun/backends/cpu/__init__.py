@@ -146,6 +146,4 @@ class CpuBackend(Backend):
 
     def _describe(self, step: p.Step, launch: Launch) -> StepInfo:
         name = " ".join(filter(None, (launch.kernel, launch.detail, launch.level or self.level)))
-        views = step.reads() + step.writes()
-        moved = sum(min(view.size * view.dtype.itemsize, view.buffer.size_bytes) for view in views)
-        return StepInfo(step.layer, name, tuple(step.merged), step.multiply_adds, moved)
+        return StepInfo(step.layer, name, tuple(step.merged), step.multiply_adds, step.bytes_moved)

@@ -13,7 +13,9 @@ from armrun.backends.cpu import bands
 from armrun.backends.cpu.binding import Context, Launch, Piece, Window
 from armrun.compiler import primitives as p
 
-MIN_TASK_CYCLES = 10_000  # handing a task over, with its data, takes about a microsecond
+MIN_TASK_CYCLES = 5_000  # handing a task over, with its data, takes about a microsecond
+SPREAD_GAIN = 4  # after a split step, staying on one thread is what moves data between cores
+BYTES_PER_CYCLE = 16  # through the second-level cache
 SPARE_TASK_CYCLES = 60_000
 TASKS_PER_THREAD = 4  # if they are long, so that fast cores can take over from slow ones
 
@@ -22,9 +24,8 @@ def cuts(size: int, parts: int) -> list[tuple[int, int]]:
     return list(pairwise(size * i // parts for i in range(parts + 1)))
 
 
-def windows(launch: Launch, threads: int) -> list[Window]:
-    """Equal windows that cover the launch's maximum window."""
-    tasks = max(min(threads, int(launch.cycles / MIN_TASK_CYCLES)), 1)
+def windows(launch: Launch, tasks: int) -> list[Window]:
+    """Equal windows that cover the launch's maximum window, for this many threads."""
     if tasks == 1:
         return [(0, launch.rows, 0, launch.blocks)]
     spare = max(min(int(launch.cycles / tasks / SPARE_TASK_CYCLES), TASKS_PER_THREAD), 1)
@@ -40,16 +41,19 @@ def windows(launch: Launch, threads: int) -> list[Window]:
 
 
 def _tasks(
-    step: p.Step, launches: dict[p.Step, Launch], threads: int
+    step: p.Step, launches: dict[p.Step, Launch], threads: int, follows_split: bool
 ) -> tuple[list[list[Piece]], int]:
     """The calls of each task, and the scratch that a task needs."""
     if not isinstance(step, bands.Chain):
         launch = launches[step]
-        return [[Piece(step, launch, w)] for w in windows(launch, threads)], launch.scratch_bytes
+        cycles = launch.cycles + step.bytes_moved / BYTES_PER_CYCLE
+        worth = int(cycles * (SPREAD_GAIN if follows_split else 1) / MIN_TASK_CYCLES)
+        parts = windows(launch, max(min(threads, worth), 1))
+        return [[Piece(step, launch, window)] for window in parts], launch.scratch_bytes
     # Each task computes the border rows of its own, so there are no more than threads.
     rows = launches[step.steps[-1]].rows
-    parts = [bands.pieces(step, launches, range(*cut)) for cut in cuts(rows, min(threads, rows))]
-    return [calls for calls, _ in parts], max(scratch for _, scratch in parts)
+    shares = [bands.pieces(step, launches, range(*cut)) for cut in cuts(rows, min(threads, rows))]
+    return [calls for calls, _ in shares], max(scratch for _, scratch in shares)
 
 
 @dataclass
@@ -80,7 +84,7 @@ def lay_out(
             jumps.append((stages[-1], step.target))
             is_serial = False
         else:
-            new, scratch = _tasks(step, launches, threads)
+            new, scratch = _tasks(step, launches, threads, bool(tasks) and not is_serial)
             if is_serial and len(new) == 1:
                 tasks[-1] += new[0]
             else:

@@ -140,12 +140,8 @@ class OpenClBackend(Backend):
                 constants[buffer] = Handle("buffer", self.context, data.nbytes, address)
             place = constants.get(buffer, buffer) if buffer.size_bytes else None
             operands.append((place, view.dtype.itemsize, view.offset))
-        moved = sum(
-            min(view.size * view.dtype.itemsize, view.buffer.size_bytes)
-            for view in step.reads() + step.writes()
-        )
         name = f"{kernel.files[-1]} {kernel.detail}".strip()
-        info = StepInfo(step.layer, name, tuple(step.merged), step.multiply_adds, moved)
+        info = StepInfo(step.layer, name, tuple(step.merged), step.multiply_adds, step.bytes_moved)
         items = ceil_divide(kernel.items, kernel.group) * kernel.group
         return Launch(program, items, kernel.group, operands, kernel.arguments(), info)
 
