@@ -88,6 +88,7 @@ struct Depthwise {
   int32_t* taps;     // where a tap's words are in the planes
   int32_t* columns;  // where each vector of a folded pixel has its words
   uint8_t* zeros;    // a row of padding
+  int32_t prefetches;  // float32: the rows are too many to be in the cache
 };
 
 // A window's rows are rows of 4x4 tiles, over all images. The input's channels fill whole vectors.

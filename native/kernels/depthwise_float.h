@@ -105,6 +105,12 @@ AR_INLINE void depthwise_float_run(const KernelRows& rows, const Target& target,
   }
 }
 
+// Tiles follow too many short runs at once for a CPU's own prefetcher.
+template <int Writes>
+AR_INLINE void prefetch_run(const char* first, intptr_t bytes) {
+  for (intptr_t at = 0; at < bytes; at += 64) __builtin_prefetch(first + at, Writes, 2);
+}
+
 void depthwise_floats(const Depthwise& p, Frame& frame, Window window) {
   const Sliding& in = p.image;
   const int width = in.output_width;
@@ -119,6 +125,10 @@ void depthwise_floats(const Depthwise& p, Frame& frame, Window window) {
         p, count ? input + (top + first * in.dilation_y) * in.row_step : input,
         static_cast<const float*>(p.weights) + intptr_t{first} * in.size_x * p.pitch, count};
     const Target target = target_at(p.out, frame, int64_t{row} * width, image);
+    if (p.prefetches && count) {
+      prefetch_run<0>(rows.input + (count - 1) * in.dilation_y * in.row_step, in.row_step);
+      prefetch_run<1>(target.output, width * target.step);
+    }
     if (in.size_x == 3 && in.stride_x == 1) {
       // Pixels that are a dilation apart share their inputs.
       const int gap = in.dilation_x;

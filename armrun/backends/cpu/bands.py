@@ -50,6 +50,12 @@ def _nbytes(view: View) -> int:
     return view.size * view.dtype.itemsize
 
 
+def streams(step: Weighted) -> bool:
+    """Whether a step's input and output pass through the cache and do not stay in it."""
+    is_banded = step.input.buffer is BAND_INPUT or step.output.buffer is BAND_OUTPUT
+    return not is_banded and _nbytes(step.input) + _nbytes(step.output) > cache_bytes()
+
+
 def rows_read(step: Weighted, rows: range) -> range:
     """The input rows that these output rows read: a window with its border."""
     geometry, height = step.geometry, step.input.shape[1]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from armrun import native
-from armrun.backends.cpu import weighted
+from armrun.backends.cpu import bands, weighted
 from armrun.backends.cpu.binding import Context, Launch, bind, bind_portable, round_up
 from armrun.compiler.primitives import Depthwise
 from armrun.compiler.values import FLOAT32, INT8, INT16, INT32
@@ -33,6 +33,7 @@ def bind_depthwise(step: Depthwise, context: Context) -> Launch:
     packed[..., :channels] = weights
     params.weights, params.pitch = context.keep(packed), packed.shape[2]
     params.out = weighted.epilogue(step, context)
+    params.prefetches = bands.streams(step)
     return Launch("depthwise_f32", params, vectors * (weights[..., 0].size + 2), batch * height)
 
 
