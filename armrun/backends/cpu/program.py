@@ -68,6 +68,7 @@ class CpuInstance(Instance):
         self._is_small = not program.is_counted and all(array is not None for array in own)
         self._own_inputs: Any = list(enumerate(own[: len(graph.inputs)]))
         self._own_outputs: Any = own[len(graph.inputs) :]
+        self._has_one_output = len(graph.outputs) == 1
 
         self._plan = native.make(
             "Plan",
@@ -87,11 +88,13 @@ class CpuInstance(Instance):
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
         if outputs is not None or not self._is_small:
             return self._run(inputs, outputs, None)
-        # The smallest models take a microsecond. `zip` or a comprehension would add a tenth each.
+        # The smallest models take a microsecond. `zip` or `map` would add a tenth each.
         for at, own in self._own_inputs:
             own[...] = inputs[at]
         if status := self._call(self._argument):
             self._go_on(status, None)
+        if self._has_one_output:
+            return [self._own_outputs[0].copy()]
         return [*map(_copy, self._own_outputs)]
 
     def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Event]]:
