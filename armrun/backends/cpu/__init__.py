@@ -23,6 +23,7 @@ from armrun.ops.lowering import lower
 from armrun.ops.specialize import Folded
 
 LEVELS = ("neon", "dotprod", "i8mm", "avx2", "avx512", "avx512vnni", "portable")
+BYTES_PER_CYCLE = 16  # through the second-level cache
 
 
 def levels() -> list[str]:
@@ -129,6 +130,7 @@ class CpuBackend(Backend):
         for step in work:
             with located(step.layer or graph.name):
                 launches[step] = bind(step, context)
+            launches[step].cycles += step.bytes_moved / BYTES_PER_CYCLE
             weights = step.weights.buffer if isinstance(step, p.Weighted) else None
             if weights and weights.data is not None and last_reader[weights] is step:
                 weights.data = np.empty(0)

@@ -15,7 +15,6 @@ from armrun.compiler import primitives as p
 
 MIN_TASK_CYCLES = 5_000  # handing a task over, with its data, takes about a microsecond
 SPREAD_GAIN = 4  # after a split step, staying on one thread is what moves data between cores
-BYTES_PER_CYCLE = 16  # through the second-level cache
 SPARE_TASK_CYCLES = 60_000
 TASKS_PER_THREAD = 4  # if they are long, so that fast cores can take over from slow ones
 
@@ -46,8 +45,7 @@ def _tasks(
     """The calls of each task, and the scratch that a task needs."""
     if not isinstance(step, bands.Chain):
         launch = launches[step]
-        cycles = launch.cycles + step.bytes_moved / BYTES_PER_CYCLE
-        worth = int(cycles * (SPREAD_GAIN if follows_split else 1) / MIN_TASK_CYCLES)
+        worth = int(launch.cycles * (SPREAD_GAIN if follows_split else 1) / MIN_TASK_CYCLES)
         parts = windows(launch, max(min(threads, worth), 1))
         return [[Piece(step, launch, window)] for window in parts], launch.scratch_bytes
     # Each task computes the border rows of its own, so there are no more than threads.
