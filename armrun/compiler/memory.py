@@ -27,10 +27,13 @@ def plan(
     external: Collection[Buffer],
     alignment: int = 64,
     in_place: bool = False,
+    held_bytes: int = 0,
 ) -> Plan:
     """Offsets for all buffers but constants and `external`. Those in use together never overlap.
 
     Only with `in_place`, an elementwise step or a softmax may write exactly over an input.
+    Up to `held_bytes` of released space wait for a buffer of the same size. Threads split such
+    buffers alike, so each writes to lines that its own core had last.
     """
     born: dict[int, dict[Buffer, int]] = defaultdict(dict)
     dying: dict[int, dict[Buffer, int]] = defaultdict(dict)
@@ -39,7 +42,7 @@ def plan(
         if buffer.data is None and buffer not in outside:
             size = -(-max(buffer.size_bytes, 1) // alignment) * alignment
             born[first][buffer] = dying[last][buffer] = size
-    arena, offsets = _Arena(), dict[Buffer, int]()
+    arena, offsets = _Arena(held_bytes), dict[Buffer, int]()
     for at, step in enumerate(steps):
         for buffer, size in born[at].items():
             spent = (b for b in dying[at] if in_place and b in offsets and _may_replace(step, b))
@@ -47,7 +50,7 @@ def plan(
                 del dying[at][old]
             offsets[buffer] = offsets[old] if old else arena.take(size)
         for buffer, size in dying[at].items():
-            arena.release(offsets[buffer], offsets[buffer] + size)
+            arena.hold(offsets[buffer], size)
     check_memory(arena.size)
     return Plan(offsets, arena.size)
 
@@ -64,12 +67,16 @@ def _may_replace(step: p.Step, buffer: Buffer) -> bool:
 class _Arena:
     """Hands out the most recently released space that fits, which is likely still in cache."""
 
-    def __init__(self) -> None:
-        self.size = 0
+    def __init__(self, held_bytes: int) -> None:
+        self.size, self._most_held = 0, held_bytes
+        self._held: list[tuple[int, int]] = []  # starts and sizes, oldest first
         self._stops: dict[int, int] = {}  # of each gap by its start, oldest first
         self._starts: dict[int, int] = {}
 
     def take(self, size: int) -> int:
+        for at in reversed(range(len(self._held))):
+            if self._held[at][1] == size:
+                return self._held.pop(at)[0]
         recent = islice(reversed(self._stops.items()), MAX_GAPS_TRIED)
         at_end = self._starts.get(self.size, self.size)
         start = next((start for start, stop in recent if stop - start >= size), at_end)
@@ -78,6 +85,13 @@ class _Arena:
             self.release(start + size, stop)
         self.size = max(self.size, start + size)
         return start
+
+    def hold(self, start: int, size: int) -> None:
+        held = self._held
+        held.append((start, size))
+        while len(held) > MAX_GAPS_TRIED or sum(size for _, size in held) > self._most_held:
+            start, size = held.pop(0)
+            self.release(start, start + size)
 
     def release(self, start: int, stop: int) -> None:
         if start in self._starts:

@@ -23,6 +23,7 @@ from armrun.ops.lowering import lower
 from armrun.ops.specialize import Folded
 
 LEVELS = ("neon", "dotprod", "i8mm", "avx2", "avx512", "avx512vnni", "portable")
+HELD_BYTES = 2 << 20  # what the arena may grow by, so that threads keep their cache lines
 BYTES_PER_CYCLE = 16  # through the second-level cache
 
 
@@ -87,7 +88,8 @@ class CpuBackend(Backend):
             steps = list(self._prepared(steps))
             if self.options.fuse:
                 steps = list(bands.chain(steps, read + written))
-            arena = memory.plan(steps, read + written)
+            held = HELD_BYTES if self.threads > 1 else 0
+            arena = memory.plan(steps, read + written, in_place=True, held_bytes=held)
         with profiler.scope("pack"):
             context, launches = self._bind(graph, steps, arena, read + written)
             timetable = schedule.lay_out(steps, launches, context, self.threads)
