@@ -305,6 +305,17 @@ def test_a_chain_needs_two_buffers_or_one():
     assert plan(steps, [x.buffer, y.buffer], in_place=True).size_bytes == 320
 
 
+def test_held_space_goes_only_to_buffers_of_its_size():
+    def network(build, x):
+        wide = build.store(x * 2)
+        narrow = build.store(wide[:2] + 1)
+        return build.store(build.store(narrow + 2) + 3)
+
+    steps, x, y = compiled(network, shape=(4, 16), fuse=False)
+    assert plan(steps, [x.buffer, y.buffer]).size_bytes == 256 + 128
+    assert plan(steps, [x.buffer, y.buffer], held_bytes=256).size_bytes == 256 + 2 * 128
+
+
 def test_a_transposed_input_is_not_overwritten():
     def network(build, x):
         y = build.store(x * 2)

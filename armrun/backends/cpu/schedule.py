@@ -15,7 +15,7 @@ from armrun.compiler import primitives as p
 
 MIN_TASK_CYCLES = 5_000  # handing a task over, with its data, takes about a microsecond
 SPREAD_GAIN = 4  # after a split step, staying on one thread is what moves data between cores
-SPARE_TASK_CYCLES = 60_000
+SPARE_TASK_CYCLES = 20_000
 TASKS_PER_THREAD = 4  # if they are long, so that fast cores can take over from slow ones
 
 
