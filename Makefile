@@ -75,6 +75,10 @@ arm-setup: arm-wheel
 
 arm-test: $(ARM_TESTS)
 
+# Only the matrix kernels differ between the Arm levels, and emulation is slow.
+arm-test-cortex-a76: KERNEL_TESTS := tests/test_cases_native.py tests/test_kernels_matrix.py
+arm-test-i8mm: KERNEL_TESTS := tests/test_kernels_matrix.py
+
 # -P keeps the checkout off the path, so that the tests import the installed wheel.
 $(ARM_TESTS): arm-test-%: arm-setup
 	CPU=$* scripts/arm-python -P -m pytest $(KERNEL_TESTS)
