@@ -62,6 +62,16 @@ def test_exit_status(run, new, limit, status):
     assert run(document(), document(**new), "--max-regression", limit).exit_code == status
 
 
+def test_a_machine_that_slowed_down_as_a_whole_is_no_regression(run):
+    old, new = document(), document(median_ms=1.5)
+    for stored, rate in ((old, 3e10), (new, 2e10)):
+        names = ("float_macs_per_s", "int8_macs_per_s", "bytes_per_s")
+        stored["results"][0]["profile"]["peak"] = dict.fromkeys(names, rate)
+    assert run(old, new).exit_code == 3
+    new["machine"]["cpu"] = "another"
+    assert run(old, new).exit_code == 1
+
+
 def test_an_unchanged_model_on_a_wandering_machine_seldom_regresses():
     generator, stored = np.random.default_rng(0), read_benchmark(STORED)
 

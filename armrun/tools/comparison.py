@@ -73,7 +73,8 @@ def compare(old: Benchmark, new: Benchmark, max_regression: float) -> Comparison
         keys.append(lambda result: None)
     pairs, only_old, only_new = _pair(old.results, new.results, keys)
     require(pairs, "the two files have no model in common")
-    changes = [_change(before, after, max_regression) for before, after in pairs]
+    is_same_cpu = old.machine.cpu == new.machine.cpu
+    changes = [_change(before, after, max_regression, is_same_cpu) for before, after in pairs]
     verdicts = {change.verdict for change in changes}
     return Comparison(
         max_regression,
@@ -87,23 +88,39 @@ def compare(old: Benchmark, new: Benchmark, max_regression: float) -> Comparison
     )
 
 
-def unpaired_ratio(new: Timing, old: Timing) -> Ratio:
+def unpaired_ratio(new: Timing, old: Timing, change_of_pace: float) -> Ratio:
     """For runs that were made at different times.
 
     What slows one round can as well slow a whole run. So a run counts as one draw of the machine's
-    state, as variable as its own rounds were, and more rounds do not divide that variance.
+    state, as variable as the rounds of the less steady run, and more rounds do not divide that
+    variance.
     """
     logs = [log_medians(timing.rounds_ms) for timing in (new, old)]
     variances = [
         np.var(each, ddof=1) if len(each) >= MIN_ROUNDS else UNKNOWN_DEVIATION**2 for each in logs
     ]
     degrees = sum(max(len(each), MIN_ROUNDS) - 1 for each in logs)
-    margin = student_t(degrees) * math.sqrt(sum(variances) + 2 * PROCESS_DEVIATION**2)
+    variance = 2 * (max(variances) + PROCESS_DEVIATION**2) + change_of_pace**2
+    margin = student_t(degrees) * math.sqrt(variance)
     return Ratio.from_log(math.log(new.latency.median_ms / old.latency.median_ms), margin)
 
 
-def _change(old: Result, new: Result, max_regression: float) -> Change:
-    ratio = unpaired_ratio(new.timing, old.timing)
+def _change_of_pace(old: Result, new: Result) -> float:
+    """How far the CPU's measured peaks moved, as a logarithm. No model has a part in them."""
+    first, second = old.profile.peak, new.profile.peak
+    if (
+        not first
+        or not second
+        or (old.timing.level, old.threads) != (new.timing.level, new.threads)
+    ):
+        return 0.0
+    rates = zip(dataclasses.astuple(first), dataclasses.astuple(second))
+    return max((abs(math.log(a / b)) for a, b in rates if a > 0 and b > 0), default=0.0)
+
+
+def _change(old: Result, new: Result, max_regression: float, is_same_cpu: bool) -> Change:
+    pace = _change_of_pace(old, new) if is_same_cpu else 0.0
+    ratio = unpaired_ratio(new.timing, old.timing, pace)
     assert ratio.low is not None and ratio.high is not None
     limit = 1 + max_regression
     verdict = "regression" if ratio.low > limit else "pass" if ratio.high <= limit else "unclear"
