@@ -83,11 +83,11 @@ struct Depthwise {
   void* weights;
   int32_t pitch;
   int32_t pass_rows, planes, plane_bytes, fold, pattern;
-  int32_t* rows;     // [plane][slot]: input rows, from the pass's first
-  int32_t* starts;   // [pass row][block]: its first tap, and one more entry for the end
-  int32_t* taps;     // where a tap's words are in the planes
-  int32_t* columns;  // where each vector of a folded pixel has its words
-  uint8_t* zeros;    // a row of padding
+  int32_t* rows;       // [plane][slot]: input rows, from the pass's first
+  int32_t* starts;     // [pass row][block]: its first tap, and one more entry for the end
+  int32_t* taps;       // where a tap's words are in the planes
+  int32_t* columns;    // where each vector of a folded pixel has its words
+  uint8_t* zeros;      // a row of padding
   int32_t prefetches;  // float32: the rows are too many to be in the cache
 };
 

@@ -17,7 +17,7 @@
 #define AR_LEVELS(LEVEL)                                                                 \
   LEVEL(avx512vnni, avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni") \
   LEVEL(avx512, avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl")                   \
-  LEVEL(avx2, avx2, "avx2", "fma", "f16c", "bmi2")
+  LEVEL(avx2, avx2, "avx2", "fma", "bmi2")
 #elif defined(__aarch64__)
 #define AR_LEVELS(LEVEL)               \
   LEVEL(i8mm, neon, "dotprod", "i8mm") \
@@ -47,10 +47,10 @@ struct Level {
 std::string detect_features() {
   std::string found;
 #if defined(__x86_64__)
+// F16C comes with every CPU that has AVX2, and older compilers cannot ask for it.
 #define AR_PROBE(name) found += __builtin_cpu_supports(name) ? name " " : "";
   AR_PROBE("avx2")
   AR_PROBE("fma")
-  AR_PROBE("f16c")
   AR_PROBE("bmi2")
   AR_PROBE("avx512f")
   AR_PROBE("avx512bw")
