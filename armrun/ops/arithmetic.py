@@ -16,6 +16,7 @@ from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ops import requantize, rounding
 from armrun.ops.base import Operator, activation_option, check_type, operator
 from armrun.ops.checks import check_same_type, check_shape
+from armrun.ops.complex_numbers import complex_product
 from armrun.ops.elementwise import FLOATS, INTEGERS, SCALED, Binary, define
 from armrun.ops.fixed_point import bit_length, reciprocal
 from armrun.ops.requantize import centred, finish
@@ -38,7 +39,9 @@ class Activated(Binary):
 
     def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
         shape = super().shapes(layer, *inputs)
-        rounding.activation_range(self.activation, layer.output)
+        if self.activation != "none":
+            require(layer.output.dtype.kind != "c", "complex numbers take no fused activation")
+            rounding.activation_range(self.activation, layer.output)
         return shape
 
     def reference(self, layer: Layer, a: Array, b: Array) -> Array:
@@ -127,6 +130,13 @@ class Sub(Add):
 @operator("MUL", "MulOptions")
 class Mul(Activated):
     activation: str = activation_option()
+
+    plain_types = (*Activated.plain_types, np.complex64)
+
+    def lower(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
+        if a.dtype.kind == "c":
+            return complex_product(build, a, b)
+        return super().lower(build, layer, a, b)
 
     def plain(self, a: Array, b: Array) -> Array:
         return a * b

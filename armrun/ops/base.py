@@ -76,6 +76,8 @@ class Operator:
     # `shapes` gives upper bounds. `reference` gives the true sizes, and `lower` gives full-size
     # results and then one int32 scalar: how much of their first axis is in use.
     counts_outputs: ClassVar[bool] = False
+    # It meets float16 tensors as they are. Other operators meet float32 ones; see widening.py.
+    takes_float16: ClassVar[bool] = False
 
     shapes: Callable[..., Any]
     reference: Callable[..., Any]

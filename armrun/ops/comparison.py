@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from armrun.compiler.builder import Builder
-from armrun.compiler.values import FLOAT32, INT32, Value, View, apply, constant, table, where
+from armrun.compiler.values import FLOAT32, INT32, LANES, Value, View, apply, constant, table, where
 from armrun.errors import require
 from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ops import requantize, rounding
@@ -75,7 +75,14 @@ class SelectV2(Operator):
         return np.where(condition.reshape(self.aligned(layer)), chosen, other)
 
     def lower(self, build: Builder, layer: Layer, condition: View, *choices: View) -> Value:
-        return where(build.reshape(condition, self.aligned(layer)), *choices)
+        condition, dtype = build.reshape(condition, self.aligned(layer)), layer.output.dtype
+        if dtype in LANES:
+            return where(condition, *choices)
+        # A type that no lane holds is chosen word by word.
+        count = dtype.itemsize // INT32.itemsize
+        words = (build.reshape(build.bitcast(x, INT32), (*x.shape, count)) for x in choices)
+        chosen = build.bitcast(where(condition[..., None], *words), dtype)
+        return build.reshape(chosen, layer.output.shape)
 
 
 @operator("SELECT", "SelectOptions")

@@ -13,7 +13,7 @@ from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ops import requantize, rounding
 from armrun.ops.base import Operator, check_type, operator
 from armrun.ops.checks import check_scale
-from armrun.ops.elementwise import FLOATS, INTEGERS, SCALED, Unary, centre, tabulate
+from armrun.ops.elementwise import COMPLEX, FLOATS, INTEGERS, SCALED, Unary, centre, tabulate
 
 
 def _check_scales(tensor: Tensor) -> None:
@@ -27,7 +27,7 @@ def _check_scales(tensor: Tensor) -> None:
 
 
 def complex_parts(build: Builder, x: View) -> tuple[View, View]:
-    pairs = build.reshape(build.bitcast(x, FLOAT32), (*x.shape, 2))
+    pairs = build.reshape(build.bitcast(x, np.finfo(x.dtype).dtype), (*x.shape, 2))
     return pairs[..., 0], pairs[..., 1]
 
 
@@ -149,9 +149,11 @@ class Cast(Conversion):
 class Bitcast(Conversion):
     """The same bytes. Narrowing adds a last axis, and widening takes it away."""
 
+    takes_float16 = True
+
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
         for tensor in (x, layer.output):
-            check_type(tensor, *FLOATS, *INTEGERS, np.uint64, np.float64, np.complex64)
+            check_type(tensor, *FLOATS, *INTEGERS, np.uint64, np.float64, *COMPLEX)
         old, new = x.dtype.itemsize, layer.output.dtype.itemsize
         if old >= new:
             return x.shape if old == new else (*x.shape, old // new)

@@ -16,6 +16,7 @@ from armrun.ops.fixed_point import interpolated
 from armrun.ops.rounding import away, saturate
 
 FLOATS: tuple[Any, ...] = (np.float32, np.float16)
+COMPLEX: tuple[Any, ...] = (np.complex64, np.complex128)
 SCALED: tuple[Any, ...] = (np.int8, np.uint8, np.int16)
 INTEGERS: tuple[Any, ...] = (*SCALED, np.int32, np.int64, np.uint16, np.uint32)
 
@@ -28,11 +29,6 @@ def tabulate(build: Builder, x: View, function: Callable[[Array], Array]) -> Val
     if x.dtype.itemsize == entries.dtype.itemsize == 1:
         return build.lookup(x, entries)
     return table(entries.astype(np.int16), x - limits.min)
-
-
-def widened(x: Array) -> Array:
-    """float16 is computed in float32."""
-    return x.astype(np.float32) if x.dtype == np.float16 else x
 
 
 def precisely(function: np.ufunc, x: Array) -> Array:
@@ -78,7 +74,7 @@ class Elementwise(Operator):
     def compute(self, layer: Layer, *arrays: Array) -> Array:
         output = layer.output
         if not self.is_quantized(layer):
-            return np.asarray(self.plain(*map(widened, arrays))).astype(output.dtype, copy=False)
+            return np.asarray(self.plain(*arrays)).astype(output.dtype, copy=False)
         steps = self.quantized(layer, *map(centre, arrays, layer.given_inputs))
         return steps if output.dtype == bool else saturate(steps + output.zero_point, output.dtype)
 

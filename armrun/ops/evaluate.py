@@ -12,6 +12,7 @@ from armrun.errors import Error, located, require
 from armrun.graph import Array, Graph, Layer, Tensor
 from armrun.limits import check_shape
 from armrun.ops.base import results
+from armrun.ops.widening import widened
 
 Watch = Callable[[Layer, list[Any], list[Array]], None]  # a layer, its inputs and its outputs
 
@@ -32,23 +33,37 @@ class State(dict[Tensor, Array]):
 
 def infer(layer: Layer) -> None:
     """Checks a layer whose inputs have shapes, and sets the shapes of its outputs."""
+    outputs, layer = layer.outputs, widened(layer)
     shapes = results(layer.operator.shapes(layer, *layer.operator.arguments(layer.inputs)))
     if len(shapes) != len(layer.outputs):
         raise Error(f"it has {len(layer.outputs)} outputs, and must have {len(shapes)}")
     dtypes = map(np.dtype, itertools.cycle(results(layer.operator.dtypes(layer))))
-    for tensor, shape, dtype in zip(layer.outputs, shapes, dtypes):
+    for output, tensor, shape, dtype in zip(outputs, layer.outputs, shapes, dtypes):
         # Some quantized operators may widen, as SOFTMAX does from int8 to int16.
         if tensor.dtype != dtype and not (tensor.dtype.kind in "iu" and dtype.kind in "iu"):
-            raise Error(f"its output {tensor.name!r} is {tensor.dtype}, and must be {dtype}")
-        tensor.shape = tuple(map(int, shape))
-        check_shape(tensor.shape, tensor.dtype.itemsize)
+            raise Error(f"its output {tensor.name!r} is {output.dtype}, and must be {dtype}")
+        output.shape = tuple(map(int, shape))
+        check_shape(output.shape, tensor.dtype.itemsize)
+
+
+def _reference(layer: Layer, arrays: Sequence[Any]) -> list[Any]:
+    """The operator's results. It gets float32 copies of float16 arrays, variables included."""
+    operator, twin, given = layer.operator, widened(layer), list(arrays)
+    places = [at for at, tensor in enumerate(twin.inputs) if tensor is not layer.inputs[at]]
+    for at in places:
+        given[at] = arrays[at].astype(np.float32)
+    values = results(operator.reference(twin, *operator.arguments(given)))
+    for at in places:
+        if layer.input(at).is_variable:
+            arrays[at][...] = given[at]
+    return values
 
 
 def run_layer(layer: Layer, arrays: Sequence[Array | None]) -> list[Array]:
     """The outputs of an inferred layer, given an array or None for each of its inputs."""
     operator = layer.operator
     with np.errstate(all="ignore"):
-        values = results(operator.reference(layer, *operator.arguments(arrays)))
+        values = _reference(layer, arrays)
         outputs = [
             np.asarray(value).astype(tensor.dtype, copy=False)
             for tensor, value in zip(layer.outputs, values, strict=True)

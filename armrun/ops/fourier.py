@@ -1,4 +1,4 @@
-"""The Fourier transform, and the parts of complex numbers."""
+"""The Fourier transform."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from armrun.compiler.builder import Builder
 from armrun.compiler.primitives import Geometry
-from armrun.compiler.values import FLOAT32, Value, View, apply, constant
+from armrun.compiler.values import FLOAT32, View, constant
 from armrun.errors import Unsupported, require
 from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ops.base import Operator, check_type, operator
@@ -19,48 +19,13 @@ DIRECT_LENGTH = 64  # up to here one product is as cheap as two
 MAX_FACTORS = 1 << 25  # the floats in a transform's matrices: enough for a length of 65,536
 
 
-@operator("REAL")
-class Real(Operator):
-    def dtypes(self, layer: Layer) -> DType:
-        return FLOAT32
-
-    def shapes(self, layer: Layer, x: Tensor) -> Shape:
-        check_type(x, np.complex64)
-        return x.shape
-
-    def reference(self, layer: Layer, x: Array) -> Array:
-        return x.real
-
-    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
-        return complex_parts(build, x)[0]
-
-
-@operator("IMAG")
-class Imaginary(Real):
-    def reference(self, layer: Layer, x: Array) -> Array:
-        return x.imag
-
-    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
-        return complex_parts(build, x)[1]
-
-
-@operator("COMPLEX_ABS")
-class ComplexAbs(Real):
-    def reference(self, layer: Layer, x: Array) -> Array:
-        return np.abs(x)
-
-    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
-        real, imaginary = complex_parts(build, x)
-        return apply("sqrt", real * real + imaginary * imaginary)
-
-
 def _turns(steps: Array, length: int) -> Array:
     """e^(-2 pi i steps / length), with its two parts on a new last axis."""
     angles = -2 * np.pi / length * np.arange(length)
     return np.stack([np.cos(angles), np.sin(angles)], -1).astype(np.float32)[steps % length]
 
 
-def _transform(build: Builder, x: View, bins: int) -> View:
+def transform(build: Builder, x: View, bins: int) -> View:
     """The first complex `bins` of the discrete Fourier transform of each row of real [rows, n].
 
     With n = p q, sample q a + b and bin c + p d meet in the factor w^(q a c) w^(b (c + p d)).
@@ -112,11 +77,11 @@ class RealFourier(Operator):
             return build.empty(shape, np.complex64)
         x = build.reshape(x, (images, *x.shape[-2:]))[:, :height, :width]
         x = build.pad(x, [(0, 0), (0, height - x.shape[1]), (0, width - x.shape[2])])
-        spectrum = _transform(build, build.reshape(x, (images * height, width)), bins)
+        spectrum = transform(build, build.reshape(x, (images * height, width)), bins)
         if height > 1:
             columns = build.reshape(spectrum, (images, height, bins)).moveaxis(1, 2)
             (a, b), (c, d) = (
-                complex_parts(build, _transform(build, part, height))
+                complex_parts(build, transform(build, part, height))
                 for part in complex_parts(build, build.reshape(columns, (images * bins, height)))
             )
             parts = [build.store(part)[..., None] for part in (a - d, b + c)]

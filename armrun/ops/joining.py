@@ -51,7 +51,7 @@ class Concatenation(Mover):
                 check_scale(part, layer.output)
             total += part.shape[axis] if part.rank else 1
         if self.activation != "none":
-            check_type(first, np.float32, np.int8, np.uint8, np.int16, np.int32)
+            check_type(first, np.float32, np.float16, np.int8, np.uint8, np.int16, np.int32)
             rounding.activation_range(self.activation, layer.output)
         return replaced(first.shape, axis, total)
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from armrun.compiler.builder import Builder
 from armrun.compiler.primitives import Step
-from armrun.compiler.values import INT32, View, constant
+from armrun.compiler.values import FLOAT32, INT32, Value, View, constant
 from armrun.errors import Error, located
 from armrun.graph import Graph, Layer, Tensor
 from armrun.ops.base import results
+from armrun.ops.widening import widened
 
 
 @dataclass
@@ -45,6 +46,25 @@ class Views(dict[Tensor, View]):
         return view
 
 
+def _lower_layer(build: Builder, layer: Layer, views: Mapping[Tensor, View]) -> list[Value]:
+    """The operator's results. It gets float32 copies of float16 views, variables included."""
+    operator, twin = layer.operator, widened(layer)
+    pairs = dict(zip(layer.given_inputs, twin.given_inputs))
+    copies = {t: _float32_copy(build, views[t]) for t, wide in pairs.items() if wide is not t}
+    inputs = [tensor and copies.get(tensor, views[tensor]) for tensor in layer.inputs]
+    values = results(operator.lower(build, twin, *operator.arguments(inputs)))
+    for tensor, copy in copies.items():
+        if tensor.is_variable:
+            build.assign(views[tensor], copy)
+    return values
+
+
+def _float32_copy(build: Builder, view: View) -> View:
+    if view.data is not None:
+        return constant(view.data, FLOAT32)
+    return build.assign(build.empty(view.shape, FLOAT32, view.buffer.is_mutable), view)
+
+
 def lower_layers(
     build: Builder, layers: Sequence[Layer], views: MutableMapping[Tensor, View]
 ) -> View | None:
@@ -54,8 +74,7 @@ def lower_layers(
         build.layer, operator = layer, layer.operator
         # As in a reference, a ratio of scales may be infinite. Whatever cannot take it refuses it.
         with located(layer), np.errstate(over="ignore", divide="ignore"):
-            inputs = operator.arguments([tensor and views[tensor] for tensor in layer.inputs])
-            values = results(operator.lower(build, layer, *inputs))
+            values = _lower_layer(build, layer, views)
             count = build.store(values.pop(), INT32) if operator.counts_outputs else None
             states = {views[tensor].buffer for tensor in layer.given_inputs if tensor.is_variable}
             for tensor, value in zip(layer.outputs, values, strict=True):

@@ -19,6 +19,7 @@ class Mover(Operator):
     """Moves stored values of any type, and computes none."""
 
     keeps_quantization = True
+    takes_float16 = True
 
 
 class Relabel(Mover):

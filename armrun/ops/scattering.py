@@ -35,6 +35,8 @@ def _rows(build: Builder, shape: Shape, lead: int, dtype: DType, fill: Any) -> V
 class ScatterNd(Mover):
     """Zeros, plus each update at its coordinates."""
 
+    takes_float16 = False  # it adds
+
     def dtypes(self, layer: Layer) -> DType:
         return layer.input(1).dtype
 

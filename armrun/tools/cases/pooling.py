@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from armrun.tools.cases import Case, case, const, f32, given, i8, i16, i32, u8
+from armrun.tools.cases import Case, case, const, f32, given, graph_case, i8, i16, i32, u8
 
 pooling2d = partial(case, "POOLING2D", oracle=None)
 output_stage = partial(case, "OUTPUT_STAGE", oracle=None, tolerance=0)
@@ -49,7 +49,22 @@ def general_pools(pool: str, make: Any) -> list[Case]:
     ]
 
 
+def unpooled(x: Any, size: tuple[int, int], padding: str) -> Case:
+    """Only unpooling shows the indices: as floats they are all close to 0."""
+
+    def draw(g: Any) -> Any:
+        peaks, indices = g.layer("MaxPoolingWithArgmax2D", x, size=size, padding=padding)
+        return [peaks, g.layer("MaxUnpooling2D", peaks, indices, size=size)]
+
+    return graph_case("MaxUnpooling2D", f"{x} {size} {padding}", draw, oracle="xnnpack")
+
+
 CASES = [
+    unpooled(f32(2, 6, 8, 19), (2, 2), "same"),
+    unpooled(f32(1, 7, 10, 3), (2, 3), "same"),
+    unpooled(f32(1, 9, 7, 5), (4, 3), "valid"),
+    unpooled(f32(1, 4, 5, 2, values=np.arange(40) % 3 - 5), (3, 4), "same"),
+    case("MaxPoolingWithArgmax2D", f32(1, 5, 4, 33), oracle="xnnpack"),
     *(each for make in (f32, i8, u8, i16) for each in pools("MAX_POOL_2D", make)),
     *(each for make in (f32, i8, u8, i16) for each in pools("AVERAGE_POOL_2D", make)),
     *pools("L2_POOL_2D", f32),
