@@ -1,15 +1,21 @@
 """The TFLite schema: the slots of its main tables, its types, operator names and option tables.
 
-Names and option tables come from the generated classes in the `tflite` package.
+Names and option tables come from the generated code in the `tflite` package, through its public
+functions alone.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib.util
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+
+from armrun.formats import flat
 
 IDENTIFIER = b"TFL3"
 VERSION = 3
@@ -72,20 +78,41 @@ class EntrySlot:
     NAME, INDEX = range(2)
 
 
+@dataclass
+class Field:
+    """How a table stores an option."""
+
+    slot: int
+    code: str  # a `struct` type, or "s" for text
+    is_vector: bool = False
+    default: Any = None
+
+
+# What the schema has gained since the package's release 2.18.
+NEWER_CODES = {
+    "BuiltinOperator": {"STABLEHLO_CASE": 209},
+    "BuiltinOptions2": {"StablehloCaseOptions": 23},
+}
+NEWER_TABLES = {"StablehloCaseOptions": {"BranchSubgraphIndices": Field(0, "i", True)}}
+RENAMED = {"DILATE": "BUILTIN_DILATE"}  # the plain name is the image layer's
+PROBE = bytes(range(0x81, 0x89))  # every type reads another value from these
+
+
 @functools.cache
 def generated(name: str) -> Any:
-    """One generated class. Importing the package would load all 190, which takes 85 ms."""
+    """One generated module. Importing the package would load all 190, which takes 85 ms."""
     package: Any = importlib.util.find_spec("tflite")
     path = Path(package.origin).with_name(f"{name}.py")
     spec: Any = importlib.util.spec_from_file_location(f"tflite.{name}", path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    return getattr(module, name)
+    return module
 
 
 @functools.cache
 def codes(enumeration: str) -> dict[str, int]:
-    return {name: code for name, code in vars(generated(enumeration)).items() if name[0] != "_"}
+    members = vars(getattr(generated(enumeration), enumeration)) | NEWER_CODES.get(enumeration, {})
+    return {RENAMED.get(name, name): code for name, code in members.items() if name[0] != "_"}
 
 
 @functools.cache
@@ -100,41 +127,31 @@ def options_place(table: str) -> tuple[int, int, int]:
     return LayerSlot.OPTIONS_2_TYPE, LayerSlot.OPTIONS_2, codes("BuiltinOptions2")[table]
 
 
-@dataclass
-class Field:
-    """How a table stores an option.
-
-    It learns that by standing in for the buffer while the generated accessor runs, which is what
-    the methods in CamelCase are for.
-    """
-
-    slot: int = 0
-    code: str = ""  # a `struct` type, or "s" for text
-    is_vector: bool = False
-    default: Any = None
-    Pos = 0
-
-    def Offset(self, offset: int) -> int:
-        self.slot = (offset - 4) // 2
-        return 0 if self.code else 1  # the field is absent once its type is known
-
-    def Get(self, flags: Any, _: int) -> None:
-        self.code = flags.packer_type.format[-1]
-
-    def GetVectorAsNumpy(self, flags: Any, _: int) -> None:
-        self.code, self.is_vector = flags.packer_type.format[-1], True
-
-    def String(self, _: int) -> None:
-        self.code = "s"
-
-
 @functools.cache
 def option_field(table: str | None, name: str) -> Field | None:
-    if table is None or not hasattr(generated(table), name):
+    """Learns a field's slot by writing it with the generated code, and its type by reading it."""
+    import flatbuffers
+
+    if table in NEWER_TABLES:
+        return NEWER_TABLES[table].get(name)
+    if table is None or not hasattr(module := generated(table), f"Add{name}"):
         return None
-    options, field = generated(table)(), Field()
-    options._tab = field
-    accessor = getattr(options, f"{name}AsNumpy", None) or getattr(options, name)
-    accessor()
-    field.default = accessor()
-    return field
+    builder = flatbuffers.Builder()
+    builder.ForceDefaults(True)
+    module.Start(builder)
+    getattr(module, f"Add{name}")(builder, 0)
+    builder.Finish(module.End(builder))
+    offsets = flat.Document(bytes(builder.Output())).root().offsets
+    slot, kind = offsets.index(max(offsets)), getattr(module, table)
+
+    def read(accessor: str, value: Any) -> Any:
+        return getattr(kind.GetRootAs(flat.build({slot: value}, IDENTIFIER)), accessor)()
+
+    if hasattr(kind, f"{name}AsNumpy"):
+        dtype = read(f"{name}AsNumpy", np.zeros(1, np.int64)).dtype
+        return Field(slot, "q" if dtype == np.int64 else dtype.char, True)
+    if (default := read(name, None)) is None:
+        return Field(slot, "s")
+    value = read(name, np.frombuffer(PROBE, np.uint64)[0])
+    code = next(c for c in flat.SCALARS if struct.unpack_from(c, PROBE)[0] == value)
+    return Field(slot, code, default=default)
