@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -114,6 +114,12 @@ class Layer:
     def given_inputs(self) -> list[Tensor]:
         return [tensor for tensor in self.inputs if tensor is not None]
 
+    @property
+    def subgraphs(self) -> list[Graph]:
+        """The graphs among its operator's options."""
+        options = (x if isinstance(x, tuple) else (x,) for x in vars(self.operator).values())
+        return [value for values in options for value in values if isinstance(value, Graph)]
+
     def input(self, position: int = 0) -> Tensor:
         """An input that must be present."""
         tensor = self.inputs[position] if position < len(self.inputs) else None
@@ -141,16 +147,23 @@ class Graph:
         for graph in graphs:
             for layer in graph.layers:
                 yield layer
-                for value in vars(layer.operator).values():
-                    if isinstance(value, Graph) and value not in seen:
-                        graphs.append(value)
-                        seen.add(value)
+                for called in layer.subgraphs:
+                    if called not in seen:
+                        graphs.append(called)
+                        seen.add(called)
 
     def free_tensors(self) -> list[Tensor]:
         """What it reads or gives that is neither a constant nor made by one of its layers."""
         made = {tensor for layer in self.layers for tensor in layer.outputs}
         read = [tensor for layer in self.layers for tensor in layer.given_inputs] + self.outputs
         return [t for t in dict.fromkeys(read) if t not in made and not t.is_constant]
+
+
+def map_graphs(change: Callable[[Graph], Any], option: Any) -> Any:
+    """An option's value, with `change` applied to the graph or graphs that it may hold."""
+    if isinstance(option, tuple):
+        return tuple(map_graphs(change, item) for item in option)
+    return change(option) if isinstance(option, Graph) else option
 
 
 @dataclass(eq=False)

@@ -37,6 +37,8 @@ def tensor_facts(tensor):
 def option_facts(value):
     if hasattr(value, "layers"):
         return facts(value)
+    if isinstance(value, tuple):
+        return list(map(option_facts, value))
     array = np.array(value)
     return (array.astype(np.float32) if array.dtype.kind == "f" else array).tolist()
 

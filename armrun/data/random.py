@@ -112,11 +112,10 @@ def _find_bounds(graph: Graph, bounds: dict[Tensor, int]) -> None:
             bounds[tensor] = min(bound, bounds.get(tensor, bound))
 
     for layer in reversed(graph.layers):
-        for inner in vars(layer.operator).values():
-            if isinstance(inner, Graph):  # its inputs are the layer's last ones
-                _find_bounds(inner, bounds)
-                for outer, tensor in zip(reversed(layer.inputs), reversed(inner.inputs)):
-                    limit(outer, bounds.get(tensor))
+        for inner in layer.subgraphs:  # its inputs are the layer's last ones
+            _find_bounds(inner, bounds)
+            for outer, tensor in zip(reversed(layer.inputs), reversed(inner.inputs)):
+                limit(outer, bounds.get(tensor))
         if index := _table_index(layer):
             limit(*index)
         for source in layer.given_inputs:

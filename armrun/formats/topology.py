@@ -8,24 +8,19 @@ from typing import Any
 
 from armrun import limits
 from armrun.errors import Error
-from armrun.graph import Graph, Layer, Tensor
+from armrun.graph import Graph, Tensor
 
 
 @functools.cache
 def graph_fields(kind: Any) -> tuple[str, ...]:
-    """The options of an operator's class that hold a subgraph."""
+    """The options of an operator's class that hold a subgraph, or several."""
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
     return tuple(field.name for field in fields if "Graph" in str(field.type))
 
 
-def called_by(layer: Layer) -> list[Graph]:
-    graphs = (getattr(layer.operator, name) for name in graph_fields(layer.operator.__class__))
-    return [graph for graph in graphs if graph]
-
-
 def subgraphs(graph: Graph) -> list[Graph]:
     """The graphs that this one's layers call, once for each call."""
-    return [called for layer in graph.layers for called in called_by(layer)]
+    return [called for layer in graph.layers for called in layer.subgraphs]
 
 
 def with_subgraphs(graphs: list[Graph]) -> list[Graph]:

@@ -1,4 +1,4 @@
-"""WHILE and IF.
+"""WHILE, IF and STABLEHLO_CASE.
 
 In a static graph their subgraphs are static too, and run between jumps in one program. Whatever
 those read from outside is added to the inputs of the layer and of the subgraphs. Where shapes
@@ -15,7 +15,7 @@ import numpy as np
 
 from armrun.compiler.builder import Builder
 from armrun.compiler.primitives import Jump, Label
-from armrun.compiler.values import View
+from armrun.compiler.values import View, apply
 from armrun.errors import DataDependent, require
 from armrun.graph import Array, Graph, Layer, Shape, Tensor
 from armrun.limits import MAX_UNROLLED_LAYERS
@@ -138,57 +138,112 @@ class While(Operator):
         raise DataDependent("it has too many turns to unroll")
 
 
-@operator("IF", "IfOptions")
-class If(Operator):
-    """The outputs of one of two graphs, which both take the values."""
+class Choice(Operator):
+    """The outputs of one of several graphs, which all take the values after the first input."""
 
-    then: Graph = option(None, "ThenSubgraphIndex")
-    otherwise: Graph = option(None, "ElseSubgraphIndex")
+    check_selector: Callable[..., None]
+    chosen: Callable[..., Graph]  # by the selector's value
+    is_chosen: Callable[..., View]  # the same as a bool, for each place but the last
+    with_graphs: Callable[..., Choice]
+
+    @property
+    def graphs(self) -> Sequence[Graph]:
+        raise NotImplementedError
 
     def output_count(self, layer: Layer) -> int:
-        return len(self.then.outputs)
+        require(self.graphs and all(self.graphs), "it lacks a branch")
+        return len(self.graphs[0].outputs)
 
     def dtypes(self, layer: Layer) -> Any:
-        return [tensor.dtype for tensor in self.then.outputs]
+        return [tensor.dtype for tensor in self.graphs[0].outputs]
 
-    def shapes(self, layer: Layer, condition: Tensor, *values: Tensor) -> list[Shape]:
-        return [tensor.shape for tensor in self.then.outputs]
+    def shapes(self, layer: Layer, selector: Tensor, *values: Tensor) -> list[Shape]:
+        return [tensor.shape for tensor in self.graphs[0].outputs]
 
     def drive(self, layer: Layer, call: Call, inputs: Sequence[Array]) -> list[Array]:
-        return call(self.then if inputs[0].item() else self.otherwise, inputs[1:])
+        return call(self.chosen(inputs[0]), inputs[1:])
 
-    def reference(self, layer: Layer, condition: Array, *values: Array) -> list[Array]:
-        return self.drive(layer, run_graph, [condition, *values])
-
-    def lower(self, build: Builder, layer: Layer, condition: View, *values: View) -> list[View]:
+    def lower(self, build: Builder, layer: Layer, selector: View, *values: View) -> list[View]:
         outputs = [build.empty(each.shape, each.dtype, mutable=True) for each in layer.outputs]
-        otherwise, end = Label(), Label()
+        end = Label()
 
         def branch(graph: Graph) -> None:
             with build.branch():
                 for output, view in zip(outputs, lower_call(build, graph, values)):
                     build.assign(output, view)
 
-        build.emit(Jump(target=otherwise, unless=condition))
-        branch(self.then)
-        build.emit(Jump(target=end))
-        build.emit(otherwise)
-        branch(self.otherwise)
+        for place, graph in enumerate(self.graphs[:-1]):
+            following = Label()
+            build.emit(Jump(target=following, unless=self.is_chosen(build, selector, place)))
+            branch(graph)
+            build.emit(Jump(target=end))
+            build.emit(following)
+        branch(self.graphs[-1])
         build.emit(end)
         return outputs
 
     def expand(self, specializer: Specializer, layer: Layer) -> list[Tensor]:
-        require(self.then and self.otherwise, "it needs two branches")
-        _check_types(self.then.outputs, layer.outputs)
-        _check_types(self.otherwise.outputs, layer.outputs)
-        condition, values = _flag([layer.input()]), layer.given_inputs[1:]
-        if condition.is_constant:
-            return specializer.inline(
-                self.then if condition.values.item() else self.otherwise, values
-            )
-        branches = [specializer.nested(graph, values) for graph in (self.then, self.otherwise)]
-        first, second = ([tensor.shape for tensor in graph.outputs] for graph in branches)
-        if first != second:
+        self.output_count(layer)
+        for graph in self.graphs:
+            _check_types(graph.outputs, layer.outputs)
+        selector, values = layer.input(), layer.given_inputs[1:]
+        self.check_selector(selector)
+        if selector.is_constant:
+            return specializer.inline(self.chosen(selector.values), values)
+        branches = [specializer.nested(graph, values) for graph in self.graphs]
+        if len({tuple(tensor.shape for tensor in graph.outputs) for graph in branches}) > 1:
             raise DataDependent("its branches give different shapes")
-        inputs: list[Tensor | None] = [condition, *_close(branches, [])]
-        return specializer.keep(replace(layer, operator=If(*branches), inputs=inputs))
+        inputs: list[Tensor | None] = [selector, *_close(branches, [])]
+        return specializer.keep(replace(layer, operator=self.with_graphs(branches), inputs=inputs))
+
+
+@operator("IF", "IfOptions")
+class If(Choice):
+    then: Graph = option(None, "ThenSubgraphIndex")
+    otherwise: Graph = option(None, "ElseSubgraphIndex")
+
+    @property
+    def graphs(self) -> tuple[Graph, ...]:
+        return self.then, self.otherwise
+
+    def with_graphs(self, graphs: list[Graph]) -> Choice:
+        return If(*graphs)
+
+    def check_selector(self, condition: Tensor) -> None:
+        _flag([condition])
+
+    def chosen(self, condition: Array) -> Graph:
+        return self.then if condition.item() else self.otherwise
+
+    def is_chosen(self, build: Builder, condition: View, place: int) -> View:
+        return condition
+
+    def reference(self, layer: Layer, condition: Array, *values: Array) -> list[Array]:
+        return run_graph(self.chosen(condition), values)
+
+
+@operator("STABLEHLO_CASE", "StablehloCaseOptions")
+class Case(Choice):
+    """An index that is out of range chooses the last branch."""
+
+    branches: tuple[Graph, ...] = option((), "BranchSubgraphIndices")
+
+    @property
+    def graphs(self) -> tuple[Graph, ...]:
+        return self.branches
+
+    def with_graphs(self, graphs: list[Graph]) -> Choice:
+        return Case(tuple(graphs))
+
+    def check_selector(self, index: Tensor) -> None:
+        is_index = index.dtype == np.int32 and index.size == 1
+        require(is_index, f"its index must be one int32, not {index}")
+
+    def chosen(self, index: Array) -> Graph:
+        return self.branches[index.item() if 0 <= index.item() < len(self.branches) else -1]
+
+    def is_chosen(self, build: Builder, index: View, place: int) -> View:
+        return build.store(apply("equal", index, place), np.bool_)
+
+    def reference(self, layer: Layer, index: Array, *values: Array) -> list[Array]:
+        return run_graph(self.chosen(index), values)

@@ -216,6 +216,8 @@ def first_stage(
             specializer.visit(layer, statics)
         except DataDependent as error:
             del layers[before:]
+            if hasattr(layer.operator, "opened"):  # so that the cut can fall inside it
+                return first_stage(layer.operator.opened(graph, at), arguments, resources, prune)
             if hasattr(layer.operator, "drive"):
                 _cut(stage, graph, at + 1, statics, layer)
             else:

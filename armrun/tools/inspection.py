@@ -15,7 +15,7 @@ from armrun.backends.plans import Planner
 from armrun.data.random import aliases, input_shapes
 from armrun.errors import Error, located
 from armrun.formats import metadata
-from armrun.graph import Graph, Layer, Model, Shape, Tensor
+from armrun.graph import Graph, Layer, Model, Shape, Tensor, map_graphs
 from armrun.network import Network, entry_point
 from armrun.ops.specialize import specialize
 from armrun.ops.unknown import Unknown
@@ -37,7 +37,7 @@ class LayerFacts:
         operator = self.layer.operator
         names = dataclasses.fields(operator) if dataclasses.is_dataclass(operator) else ()
         values = {each.name: getattr(operator, each.name) for each in names}
-        return {key: x.name if isinstance(x, Graph) else x for key, x in values.items()}
+        return {key: map_graphs(lambda graph: graph.name, x) for key, x in values.items()}
 
 
 @dataclass

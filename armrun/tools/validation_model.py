@@ -133,7 +133,7 @@ def _check_alone(check: LayerCheck, layer: Layer, expected: Run, network: Networ
     for tensor, own, got, want in zip(layer.outputs, check.own, outputs, wanted):
         own.add(to_real(tensor, got), to_real(tensor, want))
         if own.steps is None:
-            is_recurrent = has_state or layer.operator.name in ("WHILE", "IF")
+            is_recurrent = has_state or layer.subgraphs
             share = HYBRID_TOLERANCE if is_recurrent and _is_quantized([layer]) else LAYER_TOLERANCE
             check.passed &= own.worst <= share * own.peak + _rounding_of_sums(layer, arrays)
         else:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from armrun.errors import require
-from armrun.formats.topology import called_by
 from armrun.graph import Graph, Layer, Quantization, Tensor
 from armrun.ops.unknown import Unknown
 
@@ -40,7 +39,7 @@ def handles(graphs: list[Graph]) -> set[Tensor]:
     for layer in (layer for graph in graphs for layer in graph.layers):
         if layer.operator.name == "VAR_HANDLE":
             found.update(layer.outputs)
-        for called in called_by(layer):  # its inputs are the layer's last ones
+        for called in layer.subgraphs:  # its inputs are the layer's last ones
             for outer, inner in zip(reversed(layer.inputs), reversed(called.inputs)):
                 passed[outer].append(inner)
             for inner, outer in zip(called.outputs, layer.outputs):

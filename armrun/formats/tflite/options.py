@@ -13,7 +13,7 @@ from armrun.errors import Error
 from armrun.formats.flat import Table, Tree
 from armrun.formats.tflite import schema
 from armrun.formats.topology import graph_fields
-from armrun.graph import Graph
+from armrun.graph import Graph, map_graphs
 
 
 @dataclasses.dataclass
@@ -57,9 +57,10 @@ def read_options(kind: Any, layer: Table, graphs: list[Graph]) -> dict[str, Any]
         value = stored[0] if len(stored) == 1 else tuple(stored)
         if option.is_graph or option.choices:
             known: Sequence[Any] = graphs if option.is_graph else option.choices
-            if not 0 <= stored[0] < len(known):
+            is_list = option.fields[0].is_vector
+            if not all(0 <= index < len(known) for index in (value if is_list else stored)):
                 raise Error(f"its option {option.name!r} has the unknown value {value}")
-            value = known[stored[0]]
+            value = tuple(known[index] for index in value) if is_list else known[stored[0]]
         values[option.name] = value
     return values
 
@@ -82,7 +83,7 @@ def write_options(operator: Any, graphs: dict[Graph, int]) -> Tree:
                 raise Error(f"TFLite has no option {option.name!r}")
             continue
         if option.is_graph:
-            value = graphs[value]
+            value = map_graphs(graphs.__getitem__, value)
         elif option.choices:
             if value not in option.choices:
                 raise Error(f"TFLite has no {option.name} {value!r}")

@@ -120,7 +120,11 @@ class LayerMaker:
         for name, (field, hint) in self.form.options.items():
             if name in graph_fields(self.kind):
                 with self.item.at(name):
-                    options[name] = self.find_graph(keys.get(self.item, name, str))
+                    if hint is Graph:
+                        options[name] = self.find_graph(keys.get(self.item, name, str))
+                    else:
+                        names = keys.get(self.item, name, tuple[str, ...])
+                        options[name] = tuple(map(self.find_graph, names))
             elif name in self.item or field.default is dataclasses.MISSING:
                 choices = field.metadata.get("choices", ())
                 options[name] = keys.get(self.item, name, hint, choices=choices)

@@ -21,7 +21,7 @@ from armrun.formats.yaml.reader import LONGEST_NAME, VERSION
 from armrun.formats.yaml.scopes import PREVIOUS
 from armrun.formats.yaml.shapes import Shapes
 from armrun.formats.yaml.tensors import FLOAT32, natural_dtype
-from armrun.graph import Array, Graph, Layer, Model, Tensor
+from armrun.graph import Array, Graph, Layer, Model, Tensor, map_graphs
 from armrun.ops.base import results
 from armrun.ops.checks import is_scaled
 from armrun.ops.unknown import check_operators
@@ -179,10 +179,8 @@ class GraphWriter:
         item: dict[str, Any] = {"name": name, "type": kind} | self.inputs(layer, name, previous)
         for field in dataclasses.fields(operator):
             value = getattr(operator, field.name)
-            if isinstance(value, Graph):
-                item[field.name] = self.graphs[value]
-            elif value != field.default:
-                item[field.name] = value
+            if value != field.default:
+                item[field.name] = map_graphs(self.graphs.__getitem__, value)
         if layer.intermediates:
             item["intermediates"] = [
                 {"dtype": tensor.dtype.name} | self.scales(tensor, f"{name}/intermediate")

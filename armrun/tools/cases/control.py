@@ -1,4 +1,4 @@
-"""WHILE, IF and resource variables."""
+"""Control flow, composites and resource variables."""
 
 from __future__ import annotations
 
@@ -31,6 +31,19 @@ def choice(g: Sketch, flag: Any, then: Draw, otherwise: Draw, *values: Any) -> A
     inputs = [g.tensor(value) for value in values]
     first, second = subgraph(g, inputs, then), subgraph(g, inputs, otherwise)
     return g.layer("IF", flag, *inputs, then=first, otherwise=second)
+
+
+def switch(g: Sketch, index: Any, branches: list[Draw], x: Any) -> Any:
+    x = g.tensor(x)
+    graphs = tuple(subgraph(g, [x], branch) for branch in branches)
+    return g.layer("STABLEHLO_CASE", index, x, branches=graphs)
+
+
+def composite(g: Sketch, draw: Draw, *values: Any) -> Any:
+    inputs = [g.tensor(value) for value in values]
+    graph = subgraph(g, inputs, draw)
+    outputs = [Operand(t.dtype, (), quantization=t.quantization) for t in graph.outputs]
+    return g.layer("STABLEHLO_COMPOSITE", *inputs, out=outputs, composite="f", decomposition=graph)
 
 
 def halve(g: Sketch, x: Tensor) -> Tensor:
@@ -112,7 +125,38 @@ def _join(g: Sketch, x: Tensor) -> Tensor:
     return g.layer("CONCATENATION", x, x)
 
 
+def _case(title: str, index: Any, *branches: Draw) -> Any:
+    return graph_case("STABLEHLO_CASE", title, lambda g: switch(g, index, [*branches], f32(19)))
+
+
+def _composite(title: str, draw: Draw, *values: Any) -> Any:
+    return graph_case("STABLEHLO_COMPOSITE", title, lambda g: composite(g, draw, *values))
+
+
+def _dense(g: Sketch, x: Tensor, weights: Tensor) -> Tensor:
+    return g.layer("FULLY_CONNECTED", x, weights, None, out=i8(scale=2.0))
+
+
+def _nested(g: Sketch, x: Tensor) -> list[Tensor]:
+    turned = loop(g, 3, lambda inner, _, y: [composite(inner, halve, y)], x)
+    return [composite(g, negate, x), *turned]
+
+
+def _tiled(g: Sketch, x: Tensor, weights: Tensor, counts: Tensor) -> Tensor:
+    """A shape in the middle follows the values of `counts`."""
+    tiled = g.layer("TILE", x, [2, 1])
+    g.graph.layers[-1].inputs[1] = counts
+    return _dense(g, tiled, weights)
+
+
 CASES = [
+    _composite("constant weights", _dense, i8(2, 17), const(i8(5, 17))),
+    _composite("shape in data", _tiled, i8(2, 17), const(i8(5, 17)), given([2, 1])),
+    _composite("nested", _nested, f32(19)),
+    *(_case(f"index {i}", given(i), halve, negate, _double) for i in (0, 1, 2, -1, 3)),
+    _case("constant", 1, halve, negate, _double),
+    _case("one branch", given(0), halve),
+    _case("shapes differ", given(1), halve, _join),
     _while("recurrent", 5, recur, f32(2, 17), f32(5, 2, 17)),
     _while("given turns", given(3), recur, f32(2, 17), f32(5, 2, 17)),
     _while("no turns", given(0), recur, f32(2, 17), f32(5, 2, 17)),
