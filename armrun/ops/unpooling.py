@@ -5,10 +5,8 @@ As in XNNPACK, an index counts down the columns of its window, and a float32 ten
 
 from __future__ import annotations
 
-import math
 import struct
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -107,10 +105,12 @@ class Unpool(Tiled):
         return result
 
     def lower(self, build: Builder, layer: Layer, x: View, indices: View) -> Value:
-        places = np.arange(math.prod(self.window), dtype=INT32)
+        height, width = self.window
+        places = constant(np.arange(height * width), INT32)
         # Looking the indices up is what fails the run for one that is out of range.
-        checked = build.gather(constant(places), build.bitcast(indices, INT32))
-        spread: Any = np.s_[:, :, None, :, None]
-        grid = places.reshape(self.window[::-1]).T[:, None, :, None]
-        chosen = apply("equal", build.reshape(checked, x.shape)[spread], grid)
-        return build.reshape(where(chosen, x[spread], 0), layer.output.shape)
+        checked = build.gather(places, build.bitcast(indices, INT32))
+        # A plane for each place keeps the elementwise step's rows long. A mutable buffer keeps
+        # the step from being fused with the copy that interleaves the planes, whose rows are short.
+        planes = where(apply("equal", checked, places[:, None]), build.reshape(x, (x.size,)), 0)
+        tiles = build.reshape(build.copy(planes, mutable=True), (width, height, *x.shape))
+        return build.reshape(tiles.transpose((2, 3, 1, 4, 0, 5)), layer.output.shape)
