@@ -20,6 +20,6 @@ def read_model(source: str | Path) -> Model:
         from armrun.formats.yaml import read  # here, so that a .tflite run does not pay for it
 
         return read(path)
-    content = read_bytes(path)
+    content = read_bytes(path, is_tflite=True)
     with located(path):
         return tflite.read(content, path.stem)

@@ -15,6 +15,7 @@ from typing import Any
 from armrun import formats
 from armrun.data.random import aliases, random_inputs
 from armrun.errors import located, require
+from armrun.formats import foreign
 from armrun.formats.sources import find, is_yaml
 from armrun.graph import Array, Model, Shape
 from armrun.network import Network, entry_point
@@ -58,7 +59,9 @@ def find_models(sources: Sequence[str]) -> list[Path]:
         if source and Path(source).is_dir():
             inside = sorted(Path(source).iterdir())
             models = [path for path in inside if path.suffix.lower() == ".tflite" or is_yaml(path)]
-            require(models, f"{source}: the folder has no .tflite or .yaml file")
+            held = foreign.holder_of([path.name for path in inside])
+            but = f", but {held}" if held else ""
+            require(models, f"{source}: the folder has no .tflite or .yaml file{but}")
             paths += models
         else:
             paths.append(find(source))

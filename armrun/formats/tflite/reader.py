@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import struct
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ import numpy as np
 from armrun import limits
 from armrun.errors import Error
 from armrun.formats.flat import Damaged, Document, Table
+from armrun.formats.foreign import check_is_tflite
 from armrun.formats.tflite import schema
 from armrun.formats.tflite.options import read_options
 from armrun.formats.tflite.schema import (
@@ -30,26 +32,11 @@ from armrun.ops.unknown import Unknown
 
 Item = TypeVar("Item")
 
-# What people have in hand when they think that it is a model, by how the file starts.
-LOOKALIKES = {
-    b"version https://git-lfs": "it is a Git LFS pointer; fetch the model with `git lfs pull`",
-    b"<": "it is a web page; download the raw file",
-    b"PK\x03\x04": "it is a zip archive; unpack it, or convert a Keras or PyTorch model first",
-    b"\x1f\x8b": "it is compressed with gzip; unpack it",
-    b"\x89HDF": "it is a Keras model; convert it to .tflite first",
-}
-
 
 def read(content: bytes, name: str) -> Model:
     """The model's weights are read-only views of `content`."""
     content = bytes(content)
-    if not content:
-        raise Error("the file is empty")
-    if content[4:8] != schema.IDENTIFIER:
-        start = content[:64].lstrip()
-        causes = (cause for mark, cause in LOOKALIKES.items() if start.startswith(mark))
-        cause = next(causes, "give a .tflite file, or a YAML network whose name ends in .yaml")
-        raise Error(f"not a TFLite model: {cause}")
+    check_is_tflite(io.BytesIO(content))
     return Reader(Document(content).root()).model(name)
 
 
