@@ -7,6 +7,7 @@ from armrun.errors import Error
 MAX_RANK = 16
 MAX_TENSOR_BYTES = (1 << 31) - 1  # kernels index a tensor with 32 bits
 MAX_MEMORY_BYTES = 16 << 30
+MAX_PIXELS = 250_000_000  # phones take up to 200 million
 MAX_LAYERS = 200_000
 MAX_UNROLLED_LAYERS = 10_000  # a longer loop is run turn by turn instead
 MAX_NESTING = 16

@@ -301,3 +301,68 @@ LAUGHS = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" f
 def test_mistakes_give_the_line_and_the_cause(write, text, line, message):
     with pytest.raises(armrun.Error, match=rf"^\S*net.yaml:{line}: .*{message}"):
         formats.read_model(write(IMAGE + text))
+
+
+def test_no_break_spaces_stay_only_inside_strings(write):
+    text = """# é 😀 it's_copied
+name:_"a_b"_#_c
+description:_|_#_d
+__one_two
+__three
+inputs:_{'x_y':_{shape:_[1,_2]}}
+layers:
+__-_{type:_relu,_name:_&n_'it''s_é',_inputs:_["x_y"]}
+"""
+    model = formats.read_model(write(text.replace("_", "\xa0")))
+    graph = model.graphs[0]
+    found = model.name, model.description, graph.inputs[0].name, graph.layers[0].name
+    assert found == ("a\xa0b", "one\xa0two\nthree\n", "x\xa0y", "it's\xa0é")
+
+
+WIDE = "inputs: {x: {shape: [1, 16000]}}\n"
+DENSE = "{type: fully_connected, units: 16000"
+FILLS = "".join(
+    f"{{type: fill, inputs: [[16000, 16000], {n}.5], name: f{n}}}, "
+    f"{{type: add, inputs: [{f's{n - 1}' if n else 'x'}, f{n}], name: s{n}}}, "
+    for n in range(20)
+)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{WIDE}layers: [{DENSE}, repeat: 20}}]",
+        f"{WIDE}layers: [{(DENSE + '}, ') * 20}]\nquantize: int8",
+        WIDE.replace("]", "], dtype: int8, scale: 1")
+        + f"layers: [{(DENSE + ', scale: 1}, ') * 20}]",
+        f"{WIDE}layers: [{'{type: add, b: {shape: [16000, 16000], values: 1.5}}, ' * 20}]",
+        f"{WIDE}layers: [{FILLS}]",
+        "inputs: {x: {shape: [2, 2], dtype: uint8}}\nlayers: [{type: scale, size: 32768}]",
+    ],
+    ids=["repeated", "listed", "quantized", "filled", "folded", "temporaries"],
+)
+def test_too_much_is_refused_before_it_is_made(text, write, monkeypatch):
+    def small(self, name, parameter, gain):
+        assert len(parameter.shape) < 2, "weights were made"
+        return np.zeros(parameter.shape, np.float32)
+
+    monkeypatch.setattr("armrun.formats.yaml.tensors.TensorMaker.draw", small)
+    monkeypatch.setattr("armrun.ops.specialize._fold", pytest.fail)
+    with pytest.raises(armrun.Error, match="past the limit of 16 GiB"):
+        armrun.load(write(text), backend="ref")
+
+
+@pytest.mark.parametrize("name", ["keyword_spotter", "keyword_spotter_int8", "lstm_int8"])
+def test_sizing_first_changes_no_value(name, monkeypatch):
+    want = formats.tflite.write(formats.read_model(name))
+    monkeypatch.setattr("armrun.formats.yaml.tensors.UNSIZED_BYTES", 0)
+    assert formats.tflite.write(formats.read_model(name)) == want
+
+
+@pytest.mark.parametrize("layer", ["scale, size: [700, 900]", "median_filter, size: 5"])
+def test_a_reference_in_bands_agrees_with_the_kernels(layer, write):
+    path = write(
+        f"inputs: {{x: {{shape: [150, 200, 3], dtype: uint8}}}}\nlayers: [{{type: {layer}}}]"
+    )
+    x = np.random.default_rng(0).integers(0, 256, (150, 200, 3), np.uint8)
+    np.testing.assert_array_equal(run(path, x)[0], armrun.load(path, backend="cpu").run(x)[0])

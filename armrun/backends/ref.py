@@ -13,6 +13,8 @@ from armrun.graph import Array, Graph, Layer, Tensor
 from armrun.limits import check_memory
 from armrun.ops.evaluate import last_uses, run_graph
 
+TEMPORARY_BYTES = 32  # for each value of a layer: a reference holds about four 64-bit copies
+
 
 class RefBackend(Backend):
     name = "ref"
@@ -28,7 +30,9 @@ class RefBackend(Backend):
             sum(tensor.nbytes for tensor in read if tensor.is_variable),
             _peak_bytes(graph),
         )
-        check_memory(memory.total_bytes)
+        ends = [tensor for layer in graph.walk() for tensor in layer.given_inputs + layer.outputs]
+        largest = max((tensor.size for tensor in ends if not tensor.is_constant), default=0)
+        check_memory(memory.total_bytes + TEMPORARY_BYTES * largest)
         return RefProgram(graph, [_step(layer) for layer in graph.layers], memory)
 
 
@@ -38,7 +42,7 @@ def _step(layer: Layer) -> StepInfo:
 
 
 def _peak_bytes(graph: Graph) -> int:
-    """The most that computed tensors hold at once. NumPy's temporaries come on top."""
+    """The most that computed tensors hold at once."""
     held = peak = 0
     for layer, finished in last_uses(graph).items():
         held += sum(tensor.nbytes for tensor in layer.outputs)

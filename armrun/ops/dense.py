@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from armrun import limits
 from armrun.compiler.builder import Builder
 from armrun.compiler.primitives import Geometry
 from armrun.compiler.values import Value, View
@@ -100,7 +101,9 @@ class BatchMatmul(Operator):
     def reference(self, layer: Layer, x: Array, y: Array) -> Array:
         x = x.swapaxes(-1, -2) if self.adj_x else x
         y = y.swapaxes(-1, -2) if self.adj_y else y
-        shape = (*layer.output.shape[:-1], x.shape[-1])
+        is_hybrid = self.weighting(layer).is_hybrid  # then each row of the output needs its scale
+        shape = (*layer.output.shape[:-1], x.shape[-1]) if is_hybrid else x.shape
+        limits.check_shape(shape, x.itemsize)
 
         def products(rows: Array, y: Array) -> Array:
             return (rows.reshape(shape) @ y).reshape(-1, y.shape[-1])

@@ -14,7 +14,7 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ops import rounding
 from armrun.ops.base import operator, option
-from armrun.ops.images import BORDERS, ImageOperator, check_byte, check_image, check_sides
+from armrun.ops.images import BORDERS, ImageOperator, bands, check_byte, check_image, check_sides
 
 MAX_SIDE = 31
 MAX_WEIGHT = 2**22  # of all of a window's together, so that sums fit in 31 bits
@@ -60,7 +60,9 @@ class Filter(ImageOperator):
         height, width = x.shape[:2]
         moved = [padded[i : i + height, j : j + width] for i, j in np.ndindex(weights.shape)]
         if self.kind == "median":
-            return np.median(moved, axis=0)
+            parts = bands(height, x[0].size * len(moved))
+            medians = (np.median([each[band] for each in moved], axis=0) for band in parts)
+            return np.concatenate([median.astype(dtype) for median in medians])
         if self.kind != "sum":
             return reduce(np.minimum if self.kind == "min" else np.maximum, moved)
         total = sum(each.astype(np.int64) * weight for each, weight in zip(moved, weights.flat))

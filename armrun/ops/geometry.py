@@ -16,7 +16,7 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ops.base import check_rank, check_type, operator, option
 from armrun.ops.checks import check_shape
-from armrun.ops.images import BORDERS, ImageOperator, check_byte, check_image, check_sides
+from armrun.ops.images import BORDERS, ImageOperator, bands, check_byte, check_image, check_sides
 
 MAX_SIDE = 1 << 15
 MOST_TERMS = 8  # a longer sum is a reduction
@@ -56,12 +56,16 @@ class Scaling(ImageOperator):
         """The weighted mean, with halves rounded up."""
         if columns_first(x.shape, size):
             return self.scaled(x.swapaxes(0, 1), (size[1], size[0])).swapaxes(0, 1)
-        sums, total = np.atleast_3d(x), 1
-        for outputs in size:
-            places, weights = self.shares(len(sums), outputs)
-            sums = np.einsum("okwc,ok->woc", sums[places], weights)
-            total *= int(weights[0].sum())
-        return ((sums + total // 2) // total).reshape(size + x.shape[2:])
+        image = np.atleast_3d(x)
+        (rows, down), (columns, across) = map(self.shares, x.shape, size)
+        total = int(down[0].sum()) * int(across[0].sum())
+        result = np.empty((*size, image.shape[2]), UINT8)
+        widest = max(rows.shape[1] * x.shape[1], columns.size)
+        for band in bands(size[0], widest * image.shape[2]):
+            sums = np.einsum("okwc,ok->woc", image[rows[band]], down[band])
+            sums = np.einsum("okwc,ok->woc", sums[columns], across)
+            result[band] = (sums + total // 2) // total
+        return result.reshape(size + x.shape[2:])
 
     def lowered(self, build: Builder, x: View, size: Pair) -> View:
         image = x if x.rank == 3 else x[..., None]
@@ -177,6 +181,12 @@ class Sampling(ImageOperator):
         check_byte(self.border_value, "border_value")
 
     def sampled(self, x: Array, xs: Array, ys: Array) -> Array:
+        result = np.empty(xs.shape + x.shape[2:], UINT8)
+        for band in bands(len(result), result[0].size):
+            result[band] = self.sampled_band(x, xs[band], ys[band])
+        return result
+
+    def sampled_band(self, x: Array, xs: Array, ys: Array) -> Array:
         image, is_lost = np.atleast_3d(x), (np.isnan(xs) | np.isnan(ys))[..., None]
         height, width = x.shape[:2]
 
@@ -245,7 +255,7 @@ class WarpAffine(Sampling):
         return size + x.shape[2:]
 
     def reference(self, layer: Layer, x: Array, matrix: Array) -> Array:
-        down, across = np.indices(layer.output.shape[:2], np.float32)
+        down, across = np.indices(layer.output.shape[:2], np.float32, sparse=True)
         xs, ys, *depth = (a * across + (b * down + c) for a, b, c in matrix.astype(np.float32))
         return self.sampled(x, *((xs / depth[0], ys / depth[0]) if depth else (xs, ys)))
 

@@ -53,3 +53,9 @@ def check_byte(value: int, name: str) -> None:
 def check_sides(size: tuple[int, ...], most: int) -> None:
     fits = len(size) == 2 and all(1 <= side <= most for side in size)
     require(fits, f"its size is {list(size)}, and must be a height and a width from 1 to {most}")
+
+
+def bands(rows: int, row_values: int) -> list[slice]:
+    """Runs of rows with a million values or so, which bound a reference's wide temporaries."""
+    step = max((1 << 20) // max(row_values, 1), 1)
+    return [slice(top, top + step) for top in range(0, rows, step)]

@@ -22,6 +22,7 @@ from armrun.ops.unknown import check_operators
 
 SHAPE_READERS = ("SHAPE", "RANK")  # they fold whatever their input holds
 MAX_REFOLDED = 4  # folding again is recursive, so constants deeper in a chain are kept
+MAX_EAGER_BYTES = 16 << 20
 Resources = dict[Any, Any]  # what control operators keep for the life of a model
 
 
@@ -140,10 +141,16 @@ class Specializer:
         self.folded_bytes += sum(tensor.nbytes for tensor in layer.outputs)
         check_memory(self.folded_bytes)
         depth = 1 + max((t.depth for t in layer.inputs if isinstance(t, Folded)), default=0)
+        # A large constant waits until it is asked for, by when the total has been checked.
+        is_large = any(tensor.nbytes > MAX_EAGER_BYTES for tensor in layer.outputs)
+        waits = is_large and depth <= MAX_REFOLDED and not layer.operator.counts_outputs
+        hollows = (np.broadcast_to(np.zeros((), t.dtype), t.shape) for t in layer.outputs)
         outputs = []
-        for tensor, array in zip(layer.outputs, _fold(layer)):
+        for tensor, array in zip(layer.outputs, hollows if waits else _fold(layer)):
             outputs.append(Folded(**vars(bound(tensor, array))))
             outputs[-1].source, outputs[-1].depth = layer, depth
+            if waits:
+                outputs[-1].drop()
         layer.outputs = list(outputs)
         self.folded += outputs
         return layer.outputs

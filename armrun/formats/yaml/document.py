@@ -20,6 +20,8 @@ from armrun.errors import Error
 MAX_TEXT_BYTES = 32 << 20
 MAX_VALUES = 4_000_000
 MAX_DEPTH = 40
+LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+NO_BREAK = "\N{NO-BREAK SPACE}"
 
 # YAML 1.2's forms: 1e-5 is a number, and a layer may be called `no` or `on`.
 INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,30}(?<!_)")
@@ -74,16 +76,37 @@ def plain_value(text: str) -> Any:
     return float(text) if REAL.fullmatch(text) else text
 
 
+def with_plain_spaces(text: str) -> str:
+    """Text from a web page has no-break spaces. Only quoted and block strings keep them."""
+    if NO_BREAK not in text:
+        return text
+    text = re.sub(f"(?m)^[ {NO_BREAK}]+", lambda indent: " " * len(indent[0]), text)
+    plain, at, depth = text.replace(NO_BREAK, " "), 0, 0
+    parts: list[str] = []
+    event: Any
+    for event in yaml.parse(plain, LOADER):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH + 1:  # it will be refused, and the parser slows with depth
+            break
+        if getattr(event, "style", None):
+            start, end = event.start_mark.index, event.end_mark.index
+            # What comes before the value is an anchor, or a block's first line.
+            start = plain.find(event.style if event.style in "'\"" else "\n", start, end) + 1 or end
+            parts += plain[at:start], text[start:end]
+            at = end
+    return "".join([*parts, plain[at:]])
+
+
 def load(path: Path) -> Mapping:
     try:
-        # Text that was copied from a web page has no-break spaces.
-        text = read_text(path, MAX_TEXT_BYTES).replace("\N{NO-BREAK SPACE}", " ")
+        text = read_text(path, MAX_TEXT_BYTES)
     except OSError as error:
         raise Placed(f"{path}: cannot read it: {error.strerror}") from None
     except Error as error:
         raise Placed(f"{path}: {error}") from None
     try:
-        return Composer(path, text).document()
+        return Composer(path, with_plain_spaces(text)).document()
     except yaml.MarkedYAMLError as error:
         mark: Any = error.problem_mark
         line = "".join(text.splitlines()[mark.line : mark.line + 1])
@@ -101,7 +124,7 @@ def load(path: Path) -> Mapping:
 class Composer:
     def __init__(self, path: Path, text: str) -> None:
         self.path = path
-        self.events = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        self.events = yaml.parse(text, LOADER)
         self.anchors: dict[str, tuple[Any, int, int]] = {}  # a value, its size and its depth
         self.count = self.deepest = 0
 

@@ -26,11 +26,13 @@ from armrun.formats.yaml.tensors import (
     OUTPUT_KEYS,
     TensorMaker,
     cast,
+    hollow,
+    is_hollow,
     literal,
     natural_dtype,
     read_dtype,
 )
-from armrun.graph import Array, Graph, Layer, Tensor
+from armrun.graph import Array, Graph, Layer, Quantization, Tensor
 from armrun.ops.base import results
 from armrun.ops.checks import is_scaled
 
@@ -63,6 +65,14 @@ class Form:
 
 
 form_of = functools.cache(Form)
+
+
+def as_sized(tensor: Tensor, data: Tensor) -> Tensor:
+    """Hollow weights as if they were quantized, which would give them memory."""
+    if tensor.rank < 2 or tensor.dtype != FLOAT32 or not is_hollow(tensor.data):
+        return tensor
+    dtype = data.dtype if data.dtype.itemsize == 1 else quantized.INT8
+    return Tensor(tensor.name, tensor.shape, dtype, Quantization.of(1), hollow(tensor.shape, dtype))
 
 
 @dataclasses.dataclass
@@ -108,6 +118,7 @@ class LayerMaker:
                 for (tensor, array), dtype in zip(self.whole, dtypes):
                     tensor.dtype, tensor.data = dtype, cast(array, dtype)
                 if matched:
+                    layer.inputs = [each and as_sized(each, matched) for each in inputs]
                     quantized.match_constants(layer, matched)
                 return self.finish(layer, scaled)
             except Error as error:

@@ -34,8 +34,19 @@ NETWORK_KEYS = (
 
 
 def read(path: Path) -> Model:
+    """A network with large weights is read twice: first for its size, and then with its values."""
+    usage = Usage(is_sizing=True)
     try:
-        return Reader(path, Usage(), ()).model()
+        model = _read(path, usage)
+    except Error:
+        if usage.is_refused or not usage.has_hollows:  # or else a hollow array may be the cause
+            raise
+    return _read(path, Usage()) if usage.has_hollows else model
+
+
+def _read(path: Path, usage: Usage) -> Model:
+    try:
+        return Reader(path, usage, ()).model()
     except RecursionError:  # each is within its own limit
         raise Error(f"{path}: its blocks, graphs and models together nest too deeply") from None
 
@@ -66,7 +77,7 @@ class Reader:
         model = Model(self.name, graphs, description=description)
         for key, spec in keys.mappings(network, "signatures").items():
             model.signatures[key] = self.signature(spec, main, scope)
-        if network.get("quantize") is not None:
+        if network.get("quantize") is not None and not self.usage.has_hollows:
             quantize_as_asked(model, network, self.tensors.seed)
         for graph in graphs:
             number(graph)
@@ -145,10 +156,10 @@ class Reader:
                 sources = [PREVIOUS, *sources[1:]]
             # The rest are taken to be like this one, so that too much is refused at once.
             rest = entry.repeat - 1 - turn
-            Usage(
-                usage.layers + (usage.layers - before.layers) * rest,
-                usage.data_bytes + (usage.data_bytes - before.data_bytes) * rest * (turn > 0),
-            ).check()
+            usage.check(
+                (usage.layers - before.layers) * rest,
+                (usage.data_bytes - before.data_bytes) * rest * (turn > 0),
+            )
             before = dataclasses.replace(usage)
         return scope.previous
 
@@ -208,7 +219,7 @@ class Reader:
             model = Reader(path, self.usage, self.including).model()
             self.usage.layers = layers  # they are counted as they are embedded
         else:
-            content = read_bytes(path)
+            content = read_bytes(path, is_tflite=True)
             self.usage.data_bytes += len(content)
             with located(path):
                 model = tflite.read(content, path.stem)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import os
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,9 @@ OUTPUT_KEYS = ("name", "shape", *TYPE_KEYS, "dynamic")
 CONSTANT_KEYS = ("shape", *TYPE_KEYS, "values", "array", "state")
 # Seeded values are spread evenly around a middle: (middle, half the width).
 SPREADS = {"bias": (0.0, 0.1), "gain": (1.0, 0.2), "slope": (0.25, 0.1)}
+# Past this much data, the rest of a network is sized before its arrays are made.
+UNSIZED_BYTES = 64 << 20
+SMALL_BYTES = 4096  # an array that decides a shape is smaller
 
 
 @dataclass
@@ -36,11 +41,25 @@ class Usage:
     layers: int = 0
     data_bytes: int = 0
     files: int = 0
+    is_sizing: bool = False  # large arrays may be left hollow, until the total is known
+    has_hollows: bool = False
+    is_refused: bool = False
 
-    def check(self) -> None:
-        limits.check_memory(self.data_bytes)
-        if self.layers > limits.MAX_LAYERS:
+    def check(self, more_layers: int = 0, more_bytes: int = 0) -> None:
+        self.is_refused = True
+        limits.check_memory(self.data_bytes + more_bytes)
+        if self.layers + more_layers > limits.MAX_LAYERS:
             raise Error(f"it expands past the limit of {limits.MAX_LAYERS} layers")
+        self.is_refused = False
+
+
+def hollow(shape: Shape, dtype: DType) -> Array:
+    """Ones that take no memory."""
+    return np.broadcast_to(np.ones((), dtype), shape)
+
+
+def is_hollow(array: Array | None) -> bool:
+    return array is not None and array.size > 1 and not any(array.strides)
 
 
 def read_dtype(spec: Mapping, default: Any) -> DType:
@@ -73,6 +92,8 @@ def cast(array: Array, dtype: DType) -> Array:
     """Rounds floats, and refuses every other change of a value."""
     if array.dtype == dtype:
         return array
+    if is_hollow(array):
+        return hollow(array.shape, dtype)
     require(array.dtype.kind != "c" or dtype.kind == "c", f"complex values do not fit {dtype}")
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
@@ -97,11 +118,18 @@ class TensorMaker:
         self.usage.data_bytes += math.prod(shape) * dtype.itemsize
         self.usage.check()
 
+    def made(self, shape: Shape, dtype: DType, make: Callable[[], Array]) -> Array:
+        self.reserve(shape, dtype)
+        usage, is_small = self.usage, math.prod(shape) * dtype.itemsize < SMALL_BYTES
+        if is_small or not usage.is_sizing or usage.data_bytes < UNSIZED_BYTES:
+            return make()
+        usage.has_hollows = True
+        return hollow(shape, dtype)
+
     def stored(self, key: str) -> Array:
         if self.archive is None:
             raise Error(f"{key!r} needs a weights file; name one with the key `weights` at the top")
-        self.reserve(*self.archive.header(key))
-        return self.archive.read(key)
+        return self.made(*self.archive.header(key), partial(self.archive.read, key))
 
     def parameter(self, name: str, parameter: Parameter, gain: float = 1) -> Tensor:
         """`gain` is the variance that a sum is to have, for inputs of variance 1."""
@@ -121,8 +149,10 @@ class TensorMaker:
         return tensor
 
     def seeded(self, name: str, parameter: Parameter, gain: float) -> Array:
+        return self.made(parameter.shape, FLOAT32, partial(self.draw, name, parameter, gain))
+
+    def draw(self, name: str, parameter: Parameter, gain: float) -> Array:
         """Values follow from the tensor's name, so they outlast changes to other layers."""
-        self.reserve(parameter.shape, FLOAT32)
         weights = 0.0, math.sqrt(3 * gain / max(parameter.fan_in, 1))
         middle, reach = SPREADS.get(parameter.role, weights)
         # NumPy keeps a bit generator's stream the same in every release, but not a distribution's.
@@ -173,8 +203,7 @@ class TensorMaker:
             if data is None:
                 return
             if data.ndim == 0 and tensor.shape:  # one value fills it
-                self.reserve(tensor.shape, data.dtype)
-                data = np.full(tensor.shape, data)
+                data = self.made(tensor.shape, data.dtype, partial(np.full, tensor.shape, data))
             fits = data.shape == tensor.shape or (data.ndim == 1 and data.size == tensor.size)
             require(fits, f"it is {list(tensor.shape)}, and its values are {list(data.shape)}")
         tensor.dtype, tensor.data = data.dtype, data.reshape(tensor.shape)
@@ -215,7 +244,8 @@ class TensorMaker:
             if not (isinstance(value, str) and self.archive):
                 return cast(literal(value), dtype).ravel()
             name = tensor.name + value[1:] if value.startswith("./") else value
-            return cast(self.stored(name), dtype).ravel()
+            self.reserve(*self.archive.header(name))
+            return cast(self.archive.read(name), dtype).ravel()
 
     def check(self, tensor: Tensor, spec: Mapping) -> None:
         if tensor.quantization:
