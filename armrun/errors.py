@@ -1,4 +1,4 @@
-"""The exceptions that armrun raises."""
+"""The exceptions that armrun raises, and how a name is made safe to show."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,3 +43,8 @@ def located(place: object) -> Iterator[None]:
     except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
         cause = f"{type(error).__name__}: {error}"
         raise Error(f"{place}: its tensors or options are not valid ({cause})") from error
+
+
+def printable(text: object) -> str:
+    """Spells out control characters, so that a name cannot drive the terminal or break a row."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))

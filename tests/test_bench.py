@@ -200,8 +200,7 @@ def test_a_closed_pipe_loses_no_file(model, quick, monkeypatch, tmp_path):
         raise BrokenPipeError
 
     monkeypatch.setattr(bench, "show", closed)
-    with pytest.raises(BrokenPipeError):
-        run(model, *QUICK, "--csv", tmp_path / "layers.csv")
+    assert run(model, *QUICK, "--csv", tmp_path / "layers.csv").exit_code == 141
     assert "CONV_2D" in (tmp_path / "layers.csv").read_text()
 
 

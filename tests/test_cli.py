@@ -1,10 +1,14 @@
 """The commands infer, validate, inspect and devices, as users call them."""
 
 import json
+import os
+import re
+import resource
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -266,6 +270,111 @@ def test_a_closed_pipe_ends_quietly():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
+    assert process.returncode == 141
+
+
+@pytest.mark.parametrize(
+    "line", ["--help", "infer --help", "infer absent.yaml", "infer colours.yaml --json"]
+)
+def test_a_closed_pipe_is_no_failed_check(line):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(
+        [sys.executable, "-m", "armrun", *line.split()], stdout=writer, stderr=writer
+    )
+    os.close(writer)
+    assert done.returncode == 141
+
+
+def test_a_closed_pipe_still_saves_files(monkeypatch):
+    monkeypatch.setattr("armrun.cli.infer.show", Mock(side_effect=BrokenPipeError))
+    armrun("infer colours.yaml -o out.npy", 141)
+    assert np.load("out.npy").shape == (1, 3)
+
+
+def test_a_full_standard_output_is_an_error():
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "armrun", "inspect", "colours.yaml"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 2 and done.stderr.count("No space left") == 1
+
+
+PICTURES = ("jpg", "bmp", "tiff", "ppm", "png", "webp", "gif", "tga", "pcx", "jp2")
+QUICK = "--runs 3 --warmup 0 --backend ref"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(f"infer negative.yaml -o old.{s}" for s in (*PICTURES, "npy", "npz", "raw", "txt")),
+        "infer colours.yaml photos/red.png --draw old.jpg",
+        "inspect float.yaml --dot old.dot",
+        "convert float.yaml old.tflite",
+        "convert float.yaml old.yaml",
+    ],
+)
+def test_a_short_write_keeps_the_old_file(line):
+    """The disk fills one byte before the end, where only the last write or the flush can tell."""
+    path = Path(line.split()[-1])
+    armrun(line)
+    size, before = path.stat().st_size, set(Path().iterdir())
+    path.write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size - 1, limits[1]))
+    try:
+        result = armrun(line, 2)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "cannot write" in result.stderr and "wrote" not in result.output
+    assert path.read_text() == "old" and set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("line", "flags"),
+    [
+        ("infer negative.yaml photos/red.png --seed 1 --top 2", "--seed --top"),
+        ("infer colours.yaml --seed 1 --top 2 --threshold 0.5 --threads 1", "--threshold"),
+        ("infer colours.yaml --exact --backend ref --threads 1", "--threads --exact"),
+        ("infer int8.yaml --exact --keep-state", "--keep-state"),
+        ("infer regions.yaml photos --keep-state --top 1", "--keep-state"),
+        ("infer memory.yaml six.txt six.txt --keep-state --quantize", "--quantize"),
+        ("infer negative.yaml photos", ""),
+        ("validate colours.yaml --against ref -i photos/red.png --seed 1", "--seed"),
+        ("inspect colours.yaml --exact", "--exact"),
+        ("convert colours.yaml out.tflite --force", "--force"),
+        (f"bench float.yaml {QUICK} --no-fuse --json --layers 2", "--no-fuse --layers"),
+    ],
+)
+def test_an_option_that_cannot_apply_gets_a_notice(line, flags):
+    Path("six.txt").write_text("1 2 3 4 5 6")
+    assert re.findall(r"(\S+) has no effect: ", armrun(line).stderr) == flags.split()
+
+
+def test_an_escape_in_a_name_stays_out_of_text_files():
+    text = NETWORKS["bytes"].replace("[dequantize]", '[{type: dequantize, name: "a\\e[2J\\x9b"}]')
+    Path("odd.yaml").write_text(text)
+    lines = ["infer odd.yaml -o o.txt", "inspect odd.yaml --dot o.dot", "convert odd.yaml o.yaml"]
+    lines += [f"bench odd.yaml {QUICK} --csv o.csv --html o.html --trace o.1 --armnn-json o.2"]
+    texts = [armrun(line).output for line in lines] + [p.read_text() for p in Path().glob("o.*")]
+    assert len(texts) == 11 and not re.search("[\x1b\x9b]", "".join(texts))
+    assert Path("o.txt").read_text().startswith(r"a\x1b[2J\x9b: ")
+
+
+def test_a_heic_picture_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    for name in ("a.HEIC", "a.jpg"):
+        Path(name).write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
+        assert (
+            "HEIC picture, which needs a plug-in" in armrun(f"infer colours.yaml {name}", 2).stderr
+        )
+
+
+def test_the_picture_limit():
+    with open("large.pgm", "wb") as file:
+        file.truncate(file.write(b"P5 12000 9000 255 ") + 12000 * 9000)
+    assert "resized from 12000x9000" in armrun("infer colours.yaml large.pgm").stderr
+    Path("large.pgm").write_bytes(b"P5 16000 16000 255 ")
+    assert "limit of 250 megapixels" in armrun("infer colours.yaml large.pgm", 2).stderr
 
 
 def test_a_closed_output_still_saves_files():

@@ -6,6 +6,7 @@ import atexit
 import gc
 import importlib
 import io
+import os
 import sys
 import warnings
 from typing import Any
@@ -18,6 +19,7 @@ from armrun.report.text import printable
 
 COMMANDS = ("infer", "bench", "validate", "inspect", "compare", "convert", "devices", "tune")
 INTERRUPTED = 130  # what a shell reports for SIGINT
+PIPE_CLOSED = 141  # and for SIGPIPE
 
 
 class BadInput(click.ClickException):
@@ -26,6 +28,15 @@ class BadInput(click.ClickException):
 
 def _warning_text(message: Warning | str, *_: Any, **__: Any) -> str:
     return f"Warning: {printable(str(message))}\n"
+
+
+def _discard_unwritten() -> None:
+    """After a closed pipe or a full disk, Python would try again at exit, and change the status."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class Commands(click.Group):
@@ -39,7 +50,18 @@ class Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # a label may be outside its encoding
         warnings.formatwarning = _warning_text
-        return self.main(*arguments, **settings)
+        try:
+            return self.main(*arguments, **settings)
+        except BrokenPipeError:  # while an error was being shown
+            raise SystemExit(PIPE_CLOSED) from None
+        finally:
+            _discard_unwritten()
+
+    def make_context(self, *arguments: Any, **settings: Any) -> click.Context:
+        try:
+            return super().make_context(*arguments, **settings)
+        except BrokenPipeError:  # from --help or --version
+            raise SystemExit(PIPE_CLOSED) from None
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -53,7 +75,7 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
-            raise  # click ends quietly on it
+            raise SystemExit(PIPE_CLOSED) from None  # click's own status, 1, means a failed check
         except (Error, OSError) as error:
             raise BadInput("\n".join(map(printable, str(error).splitlines()))) from None
         except MemoryError:

@@ -12,6 +12,7 @@ import click
 
 from armrun.backends import check_used, default_threads, parse_names
 from armrun.cli.common import BAD_INPUT, FILE_NAME, OutputPath, options
+from armrun.cli.unused import note_backend_options, note_model_options, note_unused
 from armrun.data.files import write_text
 from armrun.errors import Error, require
 from armrun.limits import MAX_THREADS
@@ -131,6 +132,8 @@ def command(
     _check_files(files, paths, is_single)
     require(not math.isnan(seconds or 0), "--seconds is not a number")
     check_used([backend, *vs], others["isa"], others["device"])
+    note_backend_options([backend, *vs])
+    note_unused("layers", as_json, "--json has every layer")
     if cpus:
         pin(set(cpus))
     if max(threads, default=1) > (cores := default_threads()):
@@ -189,6 +192,9 @@ def _run(
     failures, said = 0, set()
 
     def notify(network: Network) -> None:
+        if network.model.name not in said:
+            said.add(network.model.name)
+            note_model_options(network.model.name, network.graph, setup.backends[0])
         for line in placement_notes(network)[1:]:  # the tables and the JSON name the backend
             if line not in said:
                 said.add(line)

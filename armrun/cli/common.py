@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from armrun.backends import DEFAULT, check_used
+from armrun.cli.unused import note_backend_options, note_model_options
 from armrun.data.files import check_writable
 from armrun.data.random import aliases, input_shapes
 from armrun.errors import located
@@ -102,6 +103,8 @@ def open_network(source: str, shapes: Mapping[str, Shape], **settings: Any) -> N
     with located(source):
         graph = entry_point(model, settings["signature"])[0]
         sizes = input_shapes(graph, shapes, aliases(model, graph)) if shapes else None
+    note_backend_options([settings["backend"]])
+    note_model_options(model.name, graph, settings["backend"])
     return Network(model, shapes=sizes, **settings)
 
 

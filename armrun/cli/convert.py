@@ -9,6 +9,7 @@ import click
 
 from armrun import formats
 from armrun.cli.common import FILE_NAME, OutputPath
+from armrun.cli.unused import note_unused
 from armrun.data.arrays import write_archive
 from armrun.data.files import replace
 from armrun.errors import Error, located
@@ -39,6 +40,7 @@ def command(source: str, target: Path, force: bool) -> None:
         raise Error(f"{target}: its name must end in .tflite or .yaml")
     if target.exists() and Path(source).exists() and target.samefile(source):
         raise Error(f"{target} is the file to convert; name another")
+    note_unused("force", not is_yaml(target), "a .tflite file has no weights beside it")
     model = formats.read_model(source)
     with located(source):
         written = (

@@ -12,8 +12,9 @@ import click
 from armrun.cli.common import BAD_INPUT, FILE_NAME, OutputPath, open_network, options
 from armrun.cli.reading import reading_options
 from armrun.cli.saving import Destinations
+from armrun.cli.unused import note_input_options, note_unused
 from armrun.errors import Error, require
-from armrun.graph import Shape
+from armrun.graph import Graph, Shape
 from armrun.network import Network
 from armrun.report.answers import answer_document, answer_parts
 from armrun.report.console import progress, show, styled
@@ -88,6 +89,11 @@ def command(
     network = open_network(model, shapes, **settings)
     feeder = Feeder(network.model, network.graph, shapes, reading, seed)
     runs = feeder.plan([*inputs, *named])
+    note_input_options(network.graph, any(runs))
+    note_unused("keep_state", len(runs) == 1, "there is only one run")
+    note_unused(
+        "keep_state", len(runs) > 1 and not has_state(network.graph), "the model has no state"
+    )
     destinations = Destinations(output, draw, dump_layers)
     sources = [path for files in runs for path in files.values()]
     destinations.check(network.outputs, [Path(model), *sources, *filter(None, [labels])])
@@ -106,11 +112,22 @@ def command(
             message = str(error) if str(error).startswith(str(source)) else f"{source}: {error}"
             notice(f"Error: {message}")
             documents.append({"files": list(map(str, files.values())), "error": message})
+    if any("error" not in document for document in documents):
+        note_unused("top", "top" not in explainer.used, "no output has classes to rank")
+        is_unused = "threshold" not in explainer.used
+        note_unused("threshold", is_unused, "the model gives no detections or foreground mask")
     if as_json:
         print_json({"format": FORMAT_VERSION, **placement_document(network), "runs": documents})
     if failures := sum("error" in document for document in documents):
         notice(f"Error: {failures} of {len(runs)} inputs failed")
         raise SystemExit(BAD_INPUT)
+
+
+def has_state(graph: Graph) -> bool:
+    return any(
+        layer.operator.name == "VAR_HANDLE" or any(t.is_variable for t in layer.given_inputs)
+        for layer in graph.walk()
+    )
 
 
 @dataclass
@@ -149,9 +166,11 @@ class Session:
             profile, _ = profile_network(self.network.clone(), feed.arrays)
             document["profile"] = asdict(profile)
             parts += ["", *layer_tables(profile)]
-        if not self.as_json:
-            show(*parts, *[""] * bool(title))
-        self.say(to.save(answers, feed.picture))
+        try:
+            if not self.as_json:
+                show(*parts, *[""] * bool(title))
+        finally:  # a closed pipe loses no file
+            self.say(to.save(answers, feed.picture))
         return document
 
     def infer(self, feed: Feed) -> list[Any]:

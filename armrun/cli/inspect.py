@@ -9,6 +9,7 @@ import click
 
 from armrun.backends import check_used
 from armrun.cli.common import FILE_NAME, OutputPath, options
+from armrun.cli.unused import note_backend_options, note_model_options
 from armrun.data.files import write_text
 from armrun.errors import require
 from armrun.formats import read_model
@@ -39,6 +40,8 @@ def command(
     require(not dot or dot.resolve() != Path(model).resolve(), f"--dot {dot} is the model itself")
     check_used([settings["backend"]], settings["isa"], settings["device"])
     found = inspect(read_model(model), shapes, **settings)
+    note_backend_options([settings["backend"]])
+    note_model_options(model, found.graph, settings["backend"])
     if dot:
         write_text(dot, dot_text(found))
         notice(f"wrote {dot}")

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from armrun import backends
 from armrun.cli.common import CHECK_FAILED, FILE_NAME, open_network, options
 from armrun.cli.reading import reading_options
+from armrun.cli.unused import note_backend_options, note_input_options, typed_options
 from armrun.errors import Unsupported, require
 from armrun.formats import read_model
 from armrun.graph import Array, Shape
@@ -57,12 +57,7 @@ def command(models: tuple[str, ...], against: str | None, as_json: bool, **given
       armrun validate model.tflite --exact -i photo.jpg
       armrun validate int8.tflite --against float.tflite --min-snr 20
     """
-    context = click.get_current_context()
-    typed = {
-        parameter.name: parameter.opts[-1]
-        for parameter in context.command.params
-        if context.get_parameter_source(parameter.name or "") == ParameterSource.COMMANDLINE
-    }
+    typed = typed_options()
     unused = FOR_CASES if models else FOR_MODELS
     for name in typed.keys() & unused:
         raise click.UsageError(f"{typed[name]} {'cannot go with' if models else 'needs'} a MODEL")
@@ -96,6 +91,7 @@ def check_cases(
     deadline = time.monotonic() + (math.inf if run_all else SECONDS)
     names = backends.parse_names(backend or "neon,opencl")
     backends.check_used([names], isa, device)
+    note_backend_options(names)
     against = against or ("litert" if names == ["ref"] else "ref")
     require(against in ("ref", "litert"), "--against another model needs a MODEL")
     tallies: list[Tally] = []
@@ -128,6 +124,7 @@ def check_one(
 ) -> dict[str, Any]:
     network = open_network(model, shapes, **settings)
     feeds = read_feeds(Feeder(network.model, network.graph, shapes, reading, seed), named)
+    note_input_options(network.graph, bool(named))
     notes = placement_notes(network)
     if against in (None, "ref", "litert"):
         check = check_model(network, feeds, against, min_snr)

@@ -16,7 +16,7 @@ import numpy as np
 
 from armrun.data.files import file_name, read_text, replace, write_text
 from armrun.data.values import Target, store
-from armrun.errors import Error, require
+from armrun.errors import Error, printable, require
 from armrun.graph import Array, Tensor
 from armrun.limits import MAX_TENSOR_BYTES
 
@@ -187,7 +187,8 @@ def write_arrays(path: Path, tensors: Sequence[Tensor], arrays: Sequence[Array])
     suffix = path.suffix.lower()
     if suffix in TEXT_SUFFIXES:
         lines = (
-            f"{' '.join(tensor.name.split())}: {' '.join(map(str, (array * 1).ravel()))}\n"
+            f"{printable(' '.join(tensor.name.split()))}: "
+            f"{' '.join(map(str, (array * 1).ravel()))}\n"
             for tensor, array in zip(tensors, arrays)
         )
         return write_text(path, "".join(lines))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -35,27 +36,37 @@ def check_writable(path: Path) -> None:
         raise Error(f"cannot write {path}: permission denied")
 
 
+class _Checked(io.BufferedRandom):
+    """Hides its descriptor. Pillow and NumPy write straight to one, and can miss a short write."""
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("fileno")
+
+
 @contextmanager
 def replace(path: str | Path) -> Iterator[BinaryIO]:
     """Opens a binary file that takes the place of `path` when the block ends well."""
     path = Path(path)
     check_writable(path)
-    if path.exists() and not path.is_file():  # such as /dev/stdout, which must stay what it is
-        with path.open("wb") as file:
-            yield file
-        return
     target = path.resolve()
     partial = target.with_name(f".armrun-{os.urandom(6).hex()}.part")
     try:
-        with partial.open("xb") as file:
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which must stay what it is
+            yield (content := io.BytesIO())
+            path.write_bytes(content.getbuffer())
+            return
+        with _Checked(io.FileIO(partial, "x+")) as file:
             yield file
         if target.exists():
             partial.chmod(target.stat().st_mode)
         partial.replace(target)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def write_text(path: str | Path, text: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import re
 import warnings
@@ -16,8 +17,11 @@ from armrun.data.shapes import Layout, layout_of
 from armrun.data.values import Target, real_range, store, to_real
 from armrun.errors import Error, require
 from armrun.graph import Array, Tensor
+from armrun.limits import MAX_PIXELS, check_shape
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+HEIC_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow checks each frame's size before it decodes
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,7 @@ def open_picture(path: Path) -> tuple[Image.Image, list[str]]:
 
     It is upright, and in a mode of MODES or, past 8 bits, "F".
     """
+    _load_plugin(path)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -95,9 +100,14 @@ def open_picture(path: Path) -> tuple[Image.Image, list[str]]:
                 has_more = getattr(file, "is_animated", False) and file.format != "MPO"
                 is_pgm = file.format == "PPM" and file.mode == "I"  # Pillow widens its 16 bits
     except UnidentifiedImageError:
+        suffix = path.suffix.lower()
+        is_known = suffix in (".heic", ".heif", ".avif", ".jxl")
+        require(not is_known, f"this {suffix} picture is damaged, or needs a Pillow plug-in")
         raise Error(
             "it is not a picture; other inputs go by their suffix: .npy, .npz, .wav, .txt or .raw"
         ) from None
+    except (Image.DecompressionBombWarning, Image.DecompressionBombError):
+        raise Error(f"it is past the limit of {MAX_PIXELS // 10**6} megapixels") from None
     except Exception as error:  # each of Pillow's decoders has exceptions of its own
         raise Error(f"cannot read the picture: {error}") from None
     notes = ["cut to its first frame"] if has_more else []
@@ -108,6 +118,21 @@ def open_picture(path: Path) -> tuple[Image.Image, list[str]]:
     if picture.mode in ("RGBA", "LA", "PA") or "transparency" in picture.info:
         return picture.convert("RGBA"), notes
     return picture if picture.mode in ("L", "RGB") else picture.convert("RGB"), notes
+
+
+def _load_plugin(path: Path) -> None:
+    if not path.is_file():  # a pipe can be read only once
+        return
+    with path.open("rb") as file:
+        start = file.read(12)
+    if start[4:8] == b"ftyp" and start[8:] in HEIC_BRANDS:
+        try:
+            importlib.import_module("pillow_heif").register_heif_opener()
+        except ImportError:
+            raise Error(
+                "it is a HEIC picture, which needs a plug-in: "
+                "run `pip install pillow-heif`, or save it as JPEG"
+            ) from None
 
 
 def _white_of(values: Array, mode: str) -> int:
@@ -137,6 +162,7 @@ def read_picture(
     width = picture.width if layout.width < 0 else layout.width
     height = picture.height if layout.height < 0 else layout.height
     require(width and height, f"it is a picture, but {target}, which is empty")
+    check_shape((height, width, layout.channels), tensor.dtype.itemsize)
     pixels, changes = _pixels(picture, (width, height), layout.channels)
     notes += changes
 

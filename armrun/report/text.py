@@ -8,10 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-
-def printable(text: object) -> str:
-    """Spells out control characters, so that a name cannot drive the terminal or break a row."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+from armrun.errors import printable
 
 
 def shape_text(shape: Sequence[int]) -> str:

@@ -59,6 +59,7 @@ class Explainer:
     ) -> None:
         self.model, self.graph, self.top, self.threshold = model, graph, top, threshold
         self.notes: list[str] = []
+        self.used: set[str] = set()  # which of top and threshold have applied
         self._makers = {tensor: layer for layer in graph.layers for tensor in layer.outputs}
         self._path = labels
         self._misfits: list[Error] = []
@@ -121,6 +122,7 @@ class Explainer:
             labels = self._labels(parts[1].tensor, layer.operator.num_classes)
             best = np.argsort(-scores[: int(count)], kind="stable")[: self.top]
             parts[0].kind = "detections"
+            self.used |= {"top", "threshold"}
             for at in best[scores[best] >= self.threshold]:
                 top, left, bottom, right = boxes[at].tolist()
                 index, box = int(classes[at]), (left, top, right, bottom)
@@ -145,6 +147,7 @@ class Explainer:
         if not (labels or self.top or is_likely):
             return False
         answer.kind = "classes"
+        self.used.add("top")
         for item, scores in enumerate(answer.real.reshape(-1, shape[-1])):
             best = np.argsort(-scores, kind="stable")[: self.top or DEFAULT_TOP]
             if not self.top and len(scores) > DEFAULT_TOP and scores.min() == 0 < scores.max():
@@ -172,6 +175,7 @@ class Explainer:
             mask, labels = values.reshape(height, width), self._labels(tensor, classes)
         elif is_alike and channels == 1 and self._made_by(tensor, "LOGISTIC"):
             mask = (values.reshape(height, width) >= self.threshold).astype(np.int64)
+            self.used.add("threshold")
             names = list(self._labels(tensor, None).values()) or ["foreground"]
             labels = dict(enumerate(["background", *names][-2:]))
         elif is_alike and is_real and channels > 1 and self._is_scored(tensor, values, view):
@@ -185,6 +189,7 @@ class Explainer:
         indices, counts = np.unique(mask, return_counts=True)
         ranked = sorted(zip(counts.tolist(), indices.tolist()), reverse=True)[: self.top]
         answer.kind, answer.mask = "mask", mask
+        self.used.add("top")
         answer.found = [
             Found(index, labels.get(index), count / mask.size) for count, index in ranked
         ]

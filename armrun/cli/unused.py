@@ -1,0 +1,53 @@
+"""Notices for options that were typed, and can change nothing in this run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+from click.core import ParameterSource
+
+from armrun.backends import parse_names
+from armrun.graph import Graph
+from armrun.report.text import notice
+
+
+def typed_options() -> dict[str, str]:
+    """The flag of each option on the command line, by its parameter's name."""
+    context = click.get_current_context()
+    return {
+        parameter.name or "": parameter.opts[-1]
+        for parameter in context.command.params
+        if context.get_parameter_source(parameter.name or "") == ParameterSource.COMMANDLINE
+    }
+
+
+def note_unused(name: str, is_unused: object, reason: str) -> None:
+    if is_unused and (flag := typed_options().get(name)):
+        notice(f"{flag} has no effect: {reason}")
+
+
+def note_backend_options(lists: Sequence[str]) -> None:
+    names = {name for each in lists for name in parse_names(each)}
+    note_unused("threads", not names & {"neon", "litert"}, "only neon and litert use threads")
+    note_unused("no_fuse", not names & {"neon", "opencl"}, "only neon and opencl fuse layers")
+    note_unused("no_winograd", "neon" not in names, "only neon uses Winograd's method")
+
+
+def note_model_options(name: str, graph: Graph, backend: str) -> None:
+    layers = list(graph.walk())
+    is_rounded = parse_names(backend) == ["litert"] or any(  # litert changes its float kernels too
+        tensor.is_quantized for layer in layers for tensor in layer.given_inputs + layer.outputs
+    )
+    note_unused("exact", not is_rounded, f"{name} has no quantized layer")
+    is_float = any(
+        "CONV" in layer.operator.name and layer.output.dtype.kind == "f" for layer in layers
+    )
+    note_unused("no_winograd", not is_float, f"{name} has no float convolution")
+    note_unused("seed", not graph.inputs, f"{name} has no input")
+
+
+def note_input_options(graph: Graph, has_files: bool) -> None:
+    note_unused("seed", has_files, "it seeds random inputs, and files are given")
+    is_quantized = any(tensor.is_quantized for tensor in graph.inputs)
+    note_unused("quantize", not is_quantized, "the model has no quantized input")
