@@ -6,6 +6,7 @@ import enum
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -13,7 +14,6 @@ from weakref import WeakSet
 import numpy as np
 
 from armrun import backends
-from armrun.backends.plans import Record
 from armrun.errors import Error
 from armrun.formats import sources, tflite
 from armrun.graph import Array, Graph, Tensor
@@ -41,8 +41,13 @@ class OpResolverType(enum.Enum):
     BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
 
 
-def load_delegate(library: str, options: object = None) -> None:
-    raise BadValue(f"armrun cannot load the delegate {library}; choose with `backend=` instead")
+class Delegate:
+    def __init__(self, library: str, options: object = None) -> None:
+        raise BadValue(f"armrun cannot load the delegate {library}; choose with `backend=` instead")
+
+
+def load_delegate(library: str, options: object = None) -> Delegate:
+    return Delegate(library, options)
 
 
 @contextmanager
@@ -63,20 +68,44 @@ class _Loan:
 class _Subgraph:
     """One subgraph's tensors by index. Resizing changes the graph's own input tensors."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, keep_all: bool) -> None:
+        self.graph, self.keep_all = graph, keep_all
         self.network: Network | None = None  # None until it is allocated
+        self.is_stale = False  # a constant was set after the network was compiled
         self.arrays: dict[int, Array] = {}
+
+    @property
+    def results(self) -> list[Tensor]:
+        """What a run gives back. An inner tensor is preserved by making it an output."""
+        layers = [layer for layer in self.graph.layers if layer.operator.name != "VAR_HANDLE"]
+        inner = [tensor for layer in layers if self.keep_all for tensor in layer.outputs]
+        outputs = set(self.graph.outputs)
+        return self.graph.outputs + [tensor for tensor in inner if tensor not in outputs]
+
+    def swap(self, old: Tensor, **changes: Any) -> None:
+        """Makes a new graph, because compiled plans hold the old one and its arrays."""
+        graph, new = self.graph, replace(old, **changes)
+
+        def swapped(tensors: list[Any]) -> list[Any]:
+            return [new if tensor is old else tensor for tensor in tensors]
+
+        layers = [replace(layer, inputs=swapped(layer.inputs)) for layer in graph.layers]
+        outputs, tensors = swapped(graph.outputs), swapped(graph.tensors)
+        self.graph = replace(graph, layers=layers, outputs=outputs, tensors=tensors)
+        self.is_stale = True
 
     def tensor(self, index: int) -> Tensor:
         if not 0 <= index < len(self.graph.tensors):
             raise BadValue(f"there is no tensor {index}; the last is {len(self.graph.tensors) - 1}")
         return self.graph.tensors[index]
 
-    def details(self, tensor: Tensor) -> Details:
+    def details(self, tensor: Tensor, compress: bool) -> Details:
         shape = self.arrays[tensor.index].shape if tensor.index in self.arrays else tensor.shape
         quantization = tensor.quantization
         is_plain = quantization and quantization.scales.size == 1
+        zero_points = np.array(quantization.zero_points if quantization else [], np.int32)
+        if compress and np.all(zero_points == zero_points[:1]):
+            zero_points = zero_points[:1]
         return {
             "name": tensor.name,
             "index": tensor.index,
@@ -86,7 +115,7 @@ class _Subgraph:
             "quantization": (tensor.scale, tensor.zero_point) if is_plain else (0.0, 0),
             "quantization_parameters": {
                 "scales": np.array(quantization.scales if quantization else [], np.float32),
-                "zero_points": np.array(quantization.zero_points if quantization else [], np.int32),
+                "zero_points": zero_points,
                 "quantized_dimension": quantization.axis if quantization else 0,
                 "block_size": 0,
             },
@@ -98,7 +127,7 @@ class _Subgraph:
         if tensor.is_constant:
             return tensor.values
         if self.network is None:
-            raise BadValue(f"tensor {index} has no memory; {UNALLOCATED}")
+            raise BadValue(f"tensor {index} has no memory; {UNALLOCATED}, or run its signature")
         if index not in self.arrays:
             raise BadValue(
                 f"tensor {index} is inside the model; to read it after invoke(), "
@@ -108,36 +137,44 @@ class _Subgraph:
 
     def set(self, index: int, value: Any) -> None:
         tensor, array, value = self.tensor(index), self.array(index), np.asarray(value)
-        if tensor.is_constant:
-            raise BadValue(f"cannot set tensor {index}, which is a constant")
         if value.dtype != array.dtype or value.shape != array.shape:
             raise BadValue(f"cannot set {tensor} from an array of {value.dtype}{list(value.shape)}")
-        array[...] = value
+        if tensor.is_constant:
+            data = value.copy()
+            data.flags.writeable = False  # like the file's own, since `tensor()` lends it out
+            self.swap(tensor, data=data)
+        else:
+            array[...] = value
 
     def resize(self, index: int, size: Any, strict: bool) -> None:
         if np.ndim(size) != 1:
             raise BadValue(f"a shape is a list of sizes, not {size!r}")
-        tensor = next((each for each in self.graph.inputs if each.index == index), None)
-        if tensor is None:
-            raise NotRunnable(f"tensor {index} is not an input")
+        with _raising(NotRunnable):
+            tensor = self.tensor(index)
         shape, allowed = tuple(map(int, size)), tensor.shape_signature or tensor.shape
-        if shape == tensor.shape:
+        if shape == self.arrays.get(index, tensor).shape:
             return
+        if tensor.is_constant:
+            raise NotRunnable(f"tensor {index} is a constant, and cannot be resized")
         with _raising(NotRunnable):
             check_shape(shape, tensor.dtype.itemsize)
         if strict and not tensor.allows(shape):
             raise NotRunnable(
                 f"only the -1 in {list(allowed)} may change, and not to {list(shape)}"
             )
-        tensor.shape, self.network = shape, None
-        self.arrays.pop(index, None)
+        if tensor in self.graph.inputs:
+            tensor.shape = shape
+        elif tensor.is_variable:
+            self.swap(tensor, shape=shape, data=None)
+        # Any other has this shape only until it is allocated, when the inputs decide.
+        self.arrays[index], self.network = np.broadcast_to(0, shape), None
 
     def allocate(self, network: Network) -> None:
-        network.plan()  # a load passes over stored sizes that cannot run, and this must not
-        ends = zip(self.graph.outputs + self.graph.inputs, network.outputs + network.inputs)
-        self.arrays = {t.index: np.zeros(sized.shape, t.dtype) for t, sized in ends}
+        ends = [(tensor, tensor) for tensor in self.graph.tensors if self.keep_all]
+        ends += zip(self.results + self.graph.inputs, network.outputs + network.inputs)
+        self.arrays = {t.index: np.zeros(s.shape, t.dtype) for t, s in ends if not t.is_constant}
         self.arrays |= {t.index: network.variable(t) for t in self.graph.tensors if t.is_variable}
-        self.network = network
+        self.network, self._results = network, self.results
         self.reset()
 
     def reset(self) -> None:
@@ -145,27 +182,16 @@ class _Subgraph:
         if self.network:
             self.network.reset([tensor for tensor in self.graph.tensors if tensor.is_variable])
 
-    def invoke(self, keep_all: bool) -> None:
+    def invoke(self) -> None:
         if self.network is None:
             raise NotRunnable(f"the model is not ready; {UNALLOCATED}")
-        inputs = [self.arrays[tensor.index] for tensor in self.graph.inputs]
         try:
-            outputs = self._run_keeping_all(inputs) if keep_all else self.network.run(*inputs)
+            outputs = self.network.run(*[self.arrays[t.index] for t in self.graph.inputs])
         except Error as error:
             raise NotRunnable(str(error)) from None
-        for tensor, array in zip(self.graph.outputs, outputs):
+        for tensor, array in zip(self._results, outputs):
             if not tensor.is_variable:
                 self.arrays[tensor.index] = array
-
-    def _run_keeping_all(self, inputs: list[Array]) -> list[Array]:
-        assert self.network
-        record = Record(every_layer=True)
-        outputs = self.network.observe(inputs, record)
-        found = [pair for layer, got in record.layer_outputs for pair in zip(layer.outputs, got)]
-        found += [(tensor, tensor.data) for tensor in self.network.plan().stage.folded]
-        own = {(tensor.index, tensor.name) for tensor in self.graph.tensors}
-        self.arrays |= {t.index: array for t, array in found if (t.index, t.name) in own}
-        return outputs
 
 
 class Interpreter:
@@ -181,6 +207,9 @@ class Interpreter:
         experimental_preserve_all_tensors: bool = False,
         experimental_disable_delegate_clustering: bool = False,
         experimental_default_delegate_latest_features: bool = False,
+        experimental_compress_quantization_zero_points: bool = False,
+        experimental_disable_delegate_node_fusion: bool = False,
+        experimental_force_delegate_node_profiling: bool = False,
         *,
         backend: str = backends.DEFAULT,
         exact: bool = False,
@@ -198,28 +227,52 @@ class Interpreter:
             self._backend = backends.parse_names(backend)
             if model_path:
                 path = Path(model_path)
-                self._model = tflite.read(sources.read_bytes(path), path.stem)
+                self._model = tflite.read(sources.read_bytes(path, is_tflite=True), path.stem)
             else:
                 self._model = tflite.read(bytes(memoryview(model_content or b"")), "model")
         self._threads, self._exact = num_threads or 1, exact or resolver == "BUILTIN_REF"
-        self._keep_all = experimental_preserve_all_tensors
-        self._subgraphs = [_Subgraph(graph) for graph in self._model.graphs]
+        self._compress = experimental_compress_quantization_zero_points
+        graphs = self._model.graphs
+        self._subgraphs = [_Subgraph(graph, experimental_preserve_all_tensors) for graph in graphs]
+        self._entries = {key: graphs.index(s.graph) for key, s in self._model.signatures.items()}
         self._main = self._subgraphs[0]
         self._first: Network | None = None  # later ones share its variables
         self._loans: WeakSet[_Loan] = WeakSet()
 
-    def _allocate(self, subgraph: _Subgraph, signature: str | None) -> None:
-        if subgraph.network:
-            return
+    @property
+    def experimental_compress_quantization_zero_points(self) -> bool:
+        return self._compress
+
+    def _compile(self, subgraph: _Subgraph, signature: str | None) -> Network:
+        model, at = self._model, self._subgraphs.index(subgraph)
+        if subgraph.is_stale or subgraph.keep_all:
+            model.graphs[at], model.content = (
+                replace(subgraph.graph, outputs=subgraph.results),
+                None,
+            )
+            for key, entry in self._entries.items():
+                model.signatures[key].graph = model.graphs[entry]
+            if self._backend == ["litert"]:  # it runs a file, which has to be written again
+                self._first = None
         with _raising(NotRunnable):
             if self._first:
                 network = self._first.with_signature(signature)
             else:
                 options: Details = {"threads": self._threads, "exact": self._exact}
-                network = Network(self._model, self._backend, signature=signature, **options)
+                network = Network(model, self._backend, signature=signature, **options)
                 warn_of_fallbacks(network)
-            subgraph.allocate(network)
-        self._first = self._first or network
+            network.plan()  # a load passes over stored sizes that cannot run, and this must not
+        self._first, subgraph.is_stale = self._first or network, False
+        return network
+
+    def _allocate(self, subgraph: _Subgraph, signature: str | None) -> None:
+        if not subgraph.network:
+            subgraph.allocate(self._compile(subgraph, signature))
+
+    def _invoke(self, subgraph: _Subgraph, signature: str | None) -> None:
+        if subgraph.network and subgraph.is_stale:
+            subgraph.network = self._compile(subgraph, signature)
+        subgraph.invoke()
 
     def _check_loans(self) -> None:
         if self._loans:
@@ -243,7 +296,7 @@ class Interpreter:
 
     def invoke(self) -> None:
         self._check_loans()
-        self._main.invoke(self._keep_all)
+        self._invoke(self._main, None)
 
     def reset_all_variables(self) -> None:
         self._main.reset()
@@ -268,19 +321,51 @@ class Interpreter:
         return len(self._subgraphs)
 
     def get_input_details(self) -> list[Details]:
-        return [self._main.details(tensor) for tensor in self._main.graph.inputs]
+        return [self._get_tensor_details(tensor.index, 0) for tensor in self._main.graph.inputs]
 
     def get_output_details(self) -> list[Details]:
-        return [self._main.details(tensor) for tensor in self._main.graph.outputs]
+        return [self._get_tensor_details(tensor.index, 0) for tensor in self._main.graph.outputs]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
         subgraph = self._subgraph(subgraph_index)
-        return [subgraph.details(tensor) for tensor in subgraph.graph.tensors]
+        return [subgraph.details(tensor, self._compress) for tensor in subgraph.graph.tensors]
+
+    # LiteRT marks the next four as private, but its own tools and many scripts call them.
+    def _get_tensor_details(self, tensor_index: int, subgraph_index: int) -> Details:
+        subgraph = self._subgraph(subgraph_index)
+        return subgraph.details(subgraph.tensor(tensor_index), self._compress)
+
+    def _get_op_details(self, op_index: int) -> Details:
+        if not 0 <= op_index < len(self._main.graph.layers):
+            raise BadValue(f"there is no operator {op_index}")
+        layer = self._main.graph.layers[op_index]
+        return {
+            "index": int(op_index),
+            "op_name": layer.operator.name.partition(" on ")[0],
+            "inputs": np.array(
+                [tensor.index if tensor else -1 for tensor in layer.inputs], np.int32
+            ),
+            "outputs": np.array([tensor.index for tensor in layer.outputs], np.int32),
+            "operand_types": [tensor.dtype.type for tensor in layer.given_inputs],
+            "result_types": [tensor.dtype.type for tensor in layer.outputs],
+        }
+
+    def _get_ops_details(self) -> list[Details]:
+        return [self._get_op_details(index) for index in range(len(self._main.graph.layers))]
+
+    def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
+        return {
+            key: {
+                side: {name: tensor.index for name, tensor in sorted(named.items())}
+                for side, named in (("inputs", signature.inputs), ("outputs", signature.outputs))
+            }
+            for key, signature in sorted(self._model.signatures.items())
+        }
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         return {
-            key: {"inputs": sorted(signature.inputs), "outputs": sorted(signature.outputs)}
-            for key, signature in sorted(self._model.signatures.items())
+            key: {side: list(named) for side, named in sides.items()}
+            for key, sides in self._get_full_signature_list().items()
         }
 
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
@@ -291,30 +376,43 @@ class Interpreter:
         return SignatureRunner(self, key)
 
 
+class InterpreterWithCustomOps(Interpreter):
+    def __init__(
+        self, custom_op_registerers: Sequence[object] | None = None, **kwargs: Any
+    ) -> None:
+        if custom_op_registerers:
+            raise BadValue("armrun cannot load custom operators; leave out custom_op_registerers")
+        super().__init__(**kwargs)
+
+
 class SignatureRunner:
     """Runs a signature on arrays given by name, and resizes its inputs to fit them."""
 
     def __init__(self, interpreter: Interpreter, signature_key: str) -> None:
         self._interpreter, self._key = interpreter, signature_key
         signature = interpreter._model.signatures[signature_key]
-        self._subgraph = interpreter._subgraphs[interpreter._model.graphs.index(signature.graph)]
+        self._at = interpreter._entries[signature_key]
         self._inputs = dict(sorted(signature.inputs.items()))
         self._outputs = dict(sorted(signature.outputs.items()))
 
     def __call__(self, /, **arrays: Array) -> dict[str, Array]:
         if arrays.keys() != self._inputs.keys():
             raise BadValue(f"the inputs are {list(self._inputs)}, not {list(arrays)}")
-        subgraph = self._subgraph
+        subgraph = self._interpreter._subgraphs[self._at]
         for name, array in arrays.items():
             subgraph.resize(self._inputs[name].index, np.shape(array), strict=False)
         self._interpreter._allocate(subgraph, self._key)
         for name, array in arrays.items():
             subgraph.set(self._inputs[name].index, array)
-        subgraph.invoke(self._interpreter._keep_all)
+        self._interpreter._invoke(subgraph, self._key)
         return {name: subgraph.array(t.index).copy() for name, t in self._outputs.items()}
 
     def get_input_details(self) -> dict[str, Details]:
-        return {name: self._subgraph.details(tensor) for name, tensor in self._inputs.items()}
+        return self._details(self._inputs)
 
     def get_output_details(self) -> dict[str, Details]:
-        return {name: self._subgraph.details(tensor) for name, tensor in self._outputs.items()}
+        return self._details(self._outputs)
+
+    def _details(self, named: dict[str, Tensor]) -> dict[str, Details]:
+        find = self._interpreter._get_tensor_details
+        return {name: find(tensor.index, self._at) for name, tensor in named.items()}

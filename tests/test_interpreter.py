@@ -1,5 +1,8 @@
 """The same scripts on armrun's Interpreter and on LiteRT's."""
 
+import inspect
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -109,6 +112,7 @@ def test_signature_runners(tmp_path):
     def script(module, path):
         it = module.Interpreter(model_path=path)
         add, scale = it.get_signature_runner("add"), it.get_signature_runner("scale")
+        yield it._get_full_signature_list()
         yield it.get_signature_list(), add.get_input_details(), scale.get_output_details()
         for rows in (2, 5):
             yield add(x=ramp([3])), scale(rows=ramp([rows, 3])), scale.get_input_details()
@@ -177,3 +181,144 @@ def test_details_of_real_models(shared):
 
     for path in sorted(shared.glob("models/converted/*.tflite")):
         compare(script, path)
+
+
+def test_the_surface_is_litert_s():
+    def arguments(function):
+        found = inspect.signature(function).parameters.values()
+        return [each.name for each in found if each.kind != each.KEYWORD_ONLY]
+
+    used = {"__init__", "_get_ops_details", "_get_op_details", "_get_tensor_details"}
+    used |= {"__call__", "_get_full_signature_list"}
+    public = {
+        name: value
+        for name, value in vars(theirs).items()
+        if name[0] != "_" and getattr(value, "__module__", "") == theirs.__name__
+    }
+    assert {"Interpreter", "load_delegate"} <= set(public)
+    for name, want in public.items():
+        got = getattr(ours, name)
+        if name == "OpResolverType":
+            assert [(x.name, x.value) for x in got] == [(x.name, x.value) for x in want]
+        elif inspect.isfunction(want):
+            assert arguments(got) == arguments(want)
+        else:
+            for member in (each for each in vars(want) if each[0] != "_" or each in used):
+                mine, other = getattr(got, member), getattr(want, member)
+                if inspect.isfunction(other) and member != "__call__":
+                    assert arguments(mine) == arguments(other), f"{name}.{member}"
+
+
+def plain(module, path, **options):
+    """LiteRT's delegate would add a node to the list, and keep the weights that it has packed."""
+    resolver = module.OpResolverType.BUILTIN_REF
+    return module.Interpreter(path, experimental_op_resolver_type=resolver, **options)
+
+
+@pytest.mark.parametrize("make", [classifier, recurrent, quantized])
+def test_operator_details_and_newer_arguments(make, tmp_path):
+    def script(module, path):
+        it = plain(
+            module,
+            path,
+            experimental_compress_quantization_zero_points=True,
+            experimental_disable_delegate_node_fusion=True,
+            experimental_force_delegate_node_profiling=True,
+        )
+        yield it._get_ops_details(), it.get_tensor_details(), it._get_tensor_details(1, 0)
+        yield it.experimental_compress_quantization_zero_points, outcome(it._get_op_details, 99)
+
+    compare(script, saved(make()[0], tmp_path))
+
+
+def test_resizing_an_output(tmp_path):
+    def script(module, path):
+        it = plain(module, path)
+        x, y = ends(it)
+        it.allocate_tensors()
+        for batch, claimed in ((4, [4, 5]), (2, [9, 9]), (1, [1, 5])):
+            it.resize_tensor_input(x, [batch, 6, 6, 3])
+            it.resize_tensor_input(y, claimed)
+            yield it.get_output_details()[0]["shape"], outcome(it.invoke)
+            it.allocate_tensors()
+            it.set_tensor(x, ramp([batch, 6, 6, 3]))
+            it.invoke()
+            yield it.get_tensor(y)
+        weights = it._get_op_details(0)["inputs"][1]
+        yield outcome(it.resize_tensor_input, weights, [2, 2])
+
+    compare(script, saved(classifier()[0], tmp_path))
+
+
+@pytest.mark.parametrize("make", [classifier, recurrent, quantized])
+def test_setting_weights_keeps_inputs_and_state(make, tmp_path):
+    def script(module, path):
+        it = plain(module, None, model_content=Path(path).read_bytes())
+        it.allocate_tensors()
+        (x, y), index = ends(it), it._get_op_details(0)["inputs"][1]
+        detail, weights = it.get_input_details()[0], it.get_tensor(index)
+        it.set_tensor(x, ramp(detail["shape"], detail["dtype"]))
+        for _ in range(3):
+            weights[...] = np.roll(weights, 1)
+            it.set_tensor(index, weights)
+            weights[0] = 0
+            it.invoke()
+            yield it.get_tensor(y), it.get_tensor(index)
+            it.set_tensor(x, ramp(detail["shape"], detail["dtype"]))
+        yield outcome(it.set_tensor, index, weights[1:])
+
+    compare(script, saved(make()[0], tmp_path))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "ref", "litert"])
+def test_setting_weights_changes_nothing_else(backend, tmp_path):
+    path = saved(classifier()[0], tmp_path)
+    before = path.read_bytes()
+    content = bytearray(before)
+    sources = [{"model_path": path}, {"model_content": content}] * 2
+    its = [ours.Interpreter(**source, backend=backend) for source in sources]
+    for it in its:
+        it.allocate_tensors()
+        it.set_tensor(ends(it)[0], ramp([1, 6, 6, 3]))
+        it.invoke()
+    want = its[0].get_tensor(ends(it)[1])
+    for it in its[:2]:
+        index = it._get_op_details(2)["inputs"][1]
+        it.set_tensor(index, it.get_tensor(index) * 2)
+    for it, factor in zip(its, (2, 2, 1, 1)):
+        it.invoke()
+        assert_allclose(it.get_tensor(ends(it)[1]), want * factor, rtol=1e-5)
+    assert path.read_bytes() == content == before
+
+
+def test_every_tensor_of_real_models_is_preserved(shared):
+    names = ("dynamic_batch_int8", "dynamic_hw_f32", "k3_stateful_lstm_f32", "fused_bilstm_int8")
+    for name in names:
+        (path,) = shared.glob(f"models/*/{name}.tflite")
+        pair = [plain(m, str(path), experimental_preserve_all_tensors=True) for m in (ours, theirs)]
+        for it in pair:
+            it.allocate_tensors()
+            for detail in it.get_input_details():
+                it.set_tensor(detail["index"], ramp(detail["shape"], detail["dtype"]))
+            it.invoke()
+        got = [pair[0].get_tensor(each["index"]) for each in pair[0].get_tensor_details()]
+        for layer in pair[0]._get_ops_details():
+            for index in layer["outputs"] if layer["op_name"] != "VAR_HANDLE" else ():
+                # LiteRT gives no memory to an output of a WHILE that nothing reads.
+                if layer["op_name"] != "WHILE" or not outcome(pair[1].get_tensor, index):
+                    assert_same(got[index], np.asarray(pair[1].get_tensor(index)))
+
+
+def test_folded_tensors_are_preserved(tmp_path):
+    def draw(g):
+        x = g.tensor(i8(2, 3))
+        return [g.layer("TRANSPOSE", x, [1, 0]), g.layer("ADD", g.layer("SHAPE", x), [1, 2])]
+
+    def script(module, path):
+        it = plain(module, path, experimental_preserve_all_tensors=True)
+        it.allocate_tensors()
+        it.set_tensor(ends(it)[0], ramp([2, 3], np.int8))
+        it.invoke()
+        yield [it.get_tensor(each["index"]) for each in it.get_tensor_details()]
+
+    compare(script, saved(model_of(draw)[0], tmp_path))
