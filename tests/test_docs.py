@@ -1,5 +1,6 @@
 """Runs the examples of the README and the manual, page by page, beside stand-in files."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -13,7 +14,7 @@ from PIL import Image
 
 from armrun import formats
 from armrun.backends.opencl import devices
-from armrun.cli import main
+from armrun.cli import bench, main
 from armrun.errors import Error
 from armrun.tools import benchmark
 
@@ -29,7 +30,14 @@ layers:
   - {type: fully_connected, units: 10}
   - {type: softmax}
 """
-MACHINE_OPTIONS = {"--cpus", "--isa", "--device"}
+OTHERS = {
+    "stream": """
+inputs: {audio: {shape: [1, 4]}, state: {shape: [1, 4]}}
+layers: [{type: add, inputs: [audio, state]}]""",
+    "style": """
+inputs: {image: {shape: [1, 8, 8, 3]}, style: {shape: [3]}}
+layers: [{type: mul, inputs: [image, style]}]""",
+}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -51,6 +59,13 @@ def folder(tmp_path, monkeypatch):
     quantized = formats.read_model("quantized.yaml")
     for name in ("model.tflite", "model_int8.tflite"):
         Path(name).write_bytes(formats.tflite.write(quantized))
+    for name, text in OTHERS.items():
+        Path(f"{name}.yaml").write_text(text)
+        Path(f"{name}.tflite").write_bytes(formats.tflite.write(formats.read_model(f"{name}.yaml")))
+    arrays = {"audio": np.ones((1, 4), np.float32), "state": np.zeros((1, 4), np.float32)}
+    np.savez("both.npz", **arrays)
+    for name, array in (arrays | {"style": np.ones(3, np.float32)}).items():
+        np.save(f"{name}.npy", array)
     Path("photos").mkdir()
     for name in ("photo.jpg", "photos/a.jpg", "photos/b.png"):
         Image.radial_gradient("L").convert("RGB").save(name)
@@ -66,23 +81,28 @@ def has_opencl():
         return False
 
 
+def commands(page):
+    for language, prompt in (("sh", ""), ("console", r"\$ ")):
+        for block in blocks(page, language):
+            pattern = rf"(?m)^{prompt}(?:\.venv/bin/)?(armrun .*)"
+            yield from re.findall(pattern, block.replace("\\\n", " "))
+
+
 def run_command(line):
+    """As it is written, but briefly, and on the cores and the device that this machine has."""
     words = shlex.split(line, comments=True)[1:]
     cut = next((i for i, word in enumerate(words) if word in (">", "|")), len(words))
     words, rest = words[:cut], words[cut:]
-    needs_opencl = re.search(r"(?i)opencl|gpu|^tune", " ".join(words))
-    is_whole_suite = words[0] in ("bench", "validate") and all(w[0] == "-" for w in words[1:2])
-    if is_whole_suite or MACHINE_OPTIONS & set(words) or (needs_opencl and not has_opencl()):
-        words.append("--help")  # unknown options are refused first
-    elif words[0] == "bench":
+    own = {"--cpus": ",".join(map(str, os.sched_getaffinity(0))), "--device": "0"}
+    words = [own.get(before, word) for before, word in zip(["", *words], words)]
+    if words[0] == "bench":
         words += ["--seconds", "0.02", "--warmup", "1"]
+    elif words[0] == "validate" and all(word[0] == "-" for word in words[1:2]):
+        words += ["--operator", "SQUARE"]
     result = CliRunner().invoke(main, words, catch_exceptions=False)
-    absent = [word for word in words[1:] if not Path(word.split("=")[-1]).exists()]
-    if re.search("(?i)no such file|does not exist", result.stderr):
-        assert any(word.split("=")[-1] in result.stderr for word in absent), line
-        return
-    may_fail = words[0] == "compare" or "--min-snr" in words
-    assert result.exit_code in ((0, 1, 3) if may_fail else (0,)), f"{line}\n{result.stderr}"
+    statuses = (0, 1, 3) if words[0] == "compare" else (0,)  # its verdict follows the clock
+    assert result.exit_code in statuses, f"{line}\n{result.stderr}"
+    assert result.stdout and "has no effect" not in result.stderr, f"{line}\n{result.stderr}"
     if rest[:1] == [">"]:
         Path(rest[1]).write_text(result.stdout, "utf-8")
 
@@ -90,11 +110,31 @@ def run_command(line):
 @each_page
 def test_commands(page, folder, monkeypatch):
     monkeypatch.setattr(benchmark, "SETTLE_SECONDS", 0)
-    for language, prompt in (("sh", ""), ("console", r"\$ ")):
-        for block in blocks(page, language):
-            pattern = rf"(?m)^{prompt}(?:\.venv/bin/)?(armrun .*)"
-            for line in re.findall(pattern, block.replace("\\\n", " ")):
-                run_command(line)
+    monkeypatch.setattr(bench, "SUITE", ("network.yaml", "quantized.yaml"))
+    lines = list(commands(page))
+    left = [line for line in lines if re.search("(?i)opencl|gpu| tune ", line) and not has_opencl()]
+    for line in lines:
+        if line not in left:
+            run_command(line)
+    if left:
+        pytest.skip(f"there is no OpenCL device for {left}")
+
+
+def test_a_missing_file_fails_an_example(folder):
+    with pytest.raises(AssertionError, match="no such file"):
+        run_command("armrun infer absent.tflite")
+
+
+@each_page
+def test_no_command_escapes_by_its_fence(page):
+    for block in blocks(page, "", "text", "bash", "shell"):
+        assert not re.search(r"(?m)^(\$ )?armrun [^[\n]*$", block), block  # a synopsis has [
+
+
+@each_page
+def test_named_scripts_exist(page):
+    for name in re.findall(r"\b(?:benchmarks|tests|scripts)/[\w.-]*\w", page.read_text("utf-8")):
+        assert (ROOT / name).exists(), name
 
 
 @each_page
