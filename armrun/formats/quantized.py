@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from armrun.errors import require
 from armrun.graph import Array, DType, Layer, Quantization, Tensor
 from armrun.ops import rounding
+from armrun.ops.checks import is_scaled
 
 INT8, INT16, INT32, INT64 = map(np.dtype, ("int8", "int16", "int32", "int64"))
 Range = tuple[float, float]
@@ -21,7 +23,11 @@ FIXED_RANGES = {
     "L2_NORMALIZATION": (-1, 2),
     "LOG_SOFTMAX": (-16 * 255 / 256, 16),
 }
-SMALLEST_SPAN = 1e-6  # so that a tensor of zeros still gets a usable scale
+SMALLEST_SPAN = 1e-6  # so that a tensor of zeros still gets a positive scale
+# LiteRT refuses, or aborts on, output steps much finer than those that a layer computes in. The
+# tightest of its limits, HARD_SWISH's, is 128 times.
+MOST_GAIN = 127
+TABLES = ("ELU", "EXP", "GELU")  # these take any scales
 
 
 def range_of(array: Array) -> Range:
@@ -31,12 +37,32 @@ def range_of(array: Array) -> Range:
     return low, high
 
 
-def spanning(values: Range, dtype: DType) -> Quantization:
+def spanning(values: Range, dtype: DType, least: float = 0) -> Quantization:
+    """An 8-bit scale is no less than `least`."""
     low, high = values
     if dtype == INT16:
         return Quantization.of(max(-low, high, SMALLEST_SPAN) / 32767)
-    scale = max(high - low, SMALLEST_SPAN) / 255
+    scale = max(high - low, SMALLEST_SPAN, 255 * least) / 255
     return Quantization.of(scale, np.iinfo(dtype).min + round(-low / scale))
+
+
+def least_scale(layer: Layer) -> float:
+    """The finest scale to give the output of a layer whose inputs are quantized."""
+    operator = layer.operator
+    scales = [float(tensor.scales.max()) for tensor in layer.given_inputs if is_scaled(tensor)]
+    if operator.name in TABLES:
+        return 0
+    if operator.name == "BATCH_MATMUL" or "weights" in operator.input_names:
+        return 2 * math.prod(scales)  # a ratio of 1 or more moves sums left, where they can wrap
+    if operator.name == "SQUARED_DIFFERENCE":
+        step = max(scales) ** 2
+    elif operator.name == "MUL":
+        step = math.prod(scales)
+    elif operator.name == "PRELU":
+        step = scales[0] * max(1, scales[1])
+    else:
+        step = max(scales) * max(1, abs(getattr(operator, "alpha", 1)))
+    return step / MOST_GAIN
 
 
 def implied(operator: Any, data: Tensor) -> Quantization | None:
@@ -84,15 +110,17 @@ def match_weights(layer: Layer, data: Tensor, place: int, bias_place: int | None
     weights = layer.input(place)
     require(weights.is_constant or weights.is_quantized, f"its weights {weights} are not quantized")
     bias = None if bias_place is None else layer.inputs[bias_place]
+    least: Array = np.zeros(1)
+    if bias and is_real_constant(bias):
+        least = np.abs(bias.values) / (data.scale * 2**30)  # or the bias would not fit int32
     if is_real_constant(weights) and data.dtype == np.uint8:
-        weights = stored_as(weights, data.dtype, spanning(range_of(weights.values), data.dtype))
+        own = spanning(range_of(weights.values), data.dtype, float(least.max(initial=0)))
+        weights = stored_as(weights, data.dtype, own)
     elif is_real_constant(weights):
         require(weights.rank > 1, f"its weights {weights} must have rank 2 or more")
         axis = weights.rank - 1 if layer.operator.name == "DEPTHWISE_CONV_2D" else 0
-        least: Any = 0
-        if bias and is_real_constant(bias) and bias.shape == (weights.shape[axis],):
-            least = np.abs(bias.values) / (data.scale * 2**30)  # or the bias would not fit int32
-        weights = symmetric(weights, INT8, axis, least)
+        fits = least.shape == (weights.shape[axis],)
+        weights = symmetric(weights, INT8, axis, least if fits else 0)
     layer.inputs[place] = weights
     if bias_place is None or not bias or not is_real_constant(bias):
         return

@@ -116,8 +116,8 @@ class Quantizer:
         graph.layers = self.layers
         return ends
 
-    def measured(self, tensor: Tensor) -> Quantization:
-        return spanning(self.ranges[tensor], self.dtype)
+    def measured(self, tensor: Tensor, least: float = 0) -> Quantization:
+        return spanning(self.ranges[tensor], self.dtype, least)
 
     def twin(self, tensor: Tensor, quantization: Quantization) -> Tensor:
         return dataclasses.replace(tensor, dtype=self.dtype, quantization=quantization)
@@ -159,6 +159,10 @@ class Quantizer:
             return False
         if not all(tensor in self.ranges for tensor in data + results):
             return False
+        if operator.name in ("SOFTMAX", "LOG_SOFTMAX"):
+            gain = getattr(operator, "beta", 1) * self.measured(data[0]).scales[0]
+            if gain < 2.0**-25:  # LiteRT aborts at half of this
+                return False
         states = [tensor for tensor in data if tensor.is_variable]
         if not self.is_plain_lstm(layer, states) if operator.name == LSTM else states:
             return False
@@ -189,14 +193,15 @@ class Quantizer:
             forms[data[0]],
             [tensor and forms.get(tensor, tensor) for tensor in layer.inputs],
         )
-        outputs = [
-            self.twin(tensor, quantized.implied(operator, first) or self.measured(tensor))
+        made = dataclasses.replace(layer, inputs=inputs)
+        quantized.match_constants(made, first)
+        implied, least = quantized.implied(operator, first), quantized.least_scale(made)
+        made.outputs = [
+            self.twin(tensor, implied or self.measured(tensor, least))
             if tensor.dtype == FLOAT32
             else tensor
             for tensor in layer.outputs
         ]
-        made = dataclasses.replace(layer, inputs=inputs, outputs=outputs)
-        quantized.match_constants(made, first)
         return made
 
 
