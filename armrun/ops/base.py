@@ -56,7 +56,7 @@ class Operator:
     and returns one result, or a list of them for several outputs:
 
     shapes(layer, *tensors)       checks the inputs and gives the output's shape
-    reference(layer, *arrays)     the definition, in NumPy; it shares no logic with `lower`
+    reference(layer, *arrays)     the definition, in NumPy; `lower` may call it to fill a table
     lower(build, layer, *views)   the same in primitives; the result is stored as the output's type
 
     The arguments of `reference` name the inputs, for YAML keys and for messages. One that defaults
