@@ -14,6 +14,8 @@ from armrun.errors import DataDependent, Error
 Shape = tuple[int, ...]
 Array = np.ndarray[Any, np.dtype[Any]]
 DType = np.dtype[Any]
+# Types of less than a byte, with their ranges. A tensor holds each such value in a byte of its own.
+SUB_BYTE = {"int4": (-8, 7), "int2": (-2, 1), "uint4": (0, 15)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,11 @@ class Tensor:
     shape_signature: Shape | None = None  # -1 where a size may change
     is_variable: bool = False  # keeps its value from one run to the next
     index: int = -1  # its place in the file's subgraph
+    sub_byte: str | None = None  # its true type, if that is one of SUB_BYTE
+
+    @property
+    def type_name(self) -> str:
+        return self.sub_byte or self.dtype.name
 
     @property
     def size(self) -> int:

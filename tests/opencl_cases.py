@@ -12,6 +12,7 @@ from unittest.mock import patch
 from armrun import Network
 from armrun.backends import opencl
 from armrun.errors import Unsupported
+from armrun.ops.weighted import with_default_ranges
 from armrun.tools.cases import all_cases
 
 GPU = {"kind": "GPU", "specialise_from": 0, "compute_units": 8}
@@ -39,8 +40,8 @@ def fault(case):
     model, arrays = case.model(), case.inputs()
     layers = [layer for graph in model.graphs for layer in graph.layers]
     tensors = [tensor for layer in layers for tensor in layer.given_inputs + layer.outputs]
-    expected = run_twice(model, arrays, "ref")
     for exact in (False, True) if case.is_quantized else (False,):
+        expected = run_twice(model if exact else with_default_ranges(model), arrays, "ref")
         try:
             outputs = run_twice(model, arrays, "opencl", exact)
         except Unsupported as error:

@@ -7,6 +7,7 @@ from random_graphs import random_cases
 
 import armrun
 from armrun.backends import cpu
+from armrun.ops.weighted import with_default_ranges
 from armrun.tools.cases import all_cases
 
 
@@ -24,11 +25,11 @@ def run_twice(model, arrays, **options):
 def check_natively(case):
     model, arrays = case.model(), case.inputs()
     tensors = tensors_of(model)
-    expected = run_twice(model, arrays, backend="ref")
     levels = cpu.levels()
     settings = [{"isa": isa, "threads": count} for isa, count in itertools.product(levels, (1, 3))]
     settings.append({"isa": levels[0], "threads": 1, "fuse": False})
     for exact in (False, True) if case.is_quantized else (False,):
+        expected = run_twice(model if exact else with_default_ranges(model), arrays, backend="ref")
         distinct = set()
         for setting in settings:
             outputs = run_twice(model, arrays, backend="neon", exact=exact, **setting)

@@ -113,10 +113,11 @@ def test_reduce(level, dtype, shape):
     kinds = ("sum", "product", "max", "min", "argmax", "argmin")
     if dtype == "float32":
         x = 1 + x / 100
-        x[0, -2:, 0] = np.nan
+        x[0, -2:, 0] = x[1, 0, 0] = np.nan
     results = run(level, lambda build, x: tuple(build.reduce(kind, x, 1) for kind in kinds), x)
     lane = results[0].dtype
-    expected = x.sum(1, lane), x.prod(1, lane), x.max(1), x.min(1), x.argmax(1), x.argmin(1)
+    expected = x.sum(1, lane), x.prod(1, lane), np.nanmax(x, 1), np.nanmin(x, 1)
+    expected += np.nanargmax(x, 1), np.nanargmin(x, 1)
     for kind, result, wanted in zip(kinds, results, expected):
         if dtype == "float32" and kind in kinds[:2]:
             assert_allclose(result, wanted, 1e-5)

@@ -1,11 +1,18 @@
-"""Known values of the roundings and the fixed-point functions."""
+"""Known values of the roundings, the fixed-point functions and the quantized ranges."""
+
+from itertools import pairwise
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import armrun
+from armrun.cli import main
+from armrun.compiler.builder import Builder
+from armrun.graph import SUB_BYTE
 from armrun.ops import fixed_point, rounding
-from armrun.tools.cases import case, const, i8, i16, i64
+from armrun.tools.cases import case, const, f32, i8, i16, i64
+from armrun.tools.validation_model import check_model
 
 SUMS = [1, 2, -2, 5, -6, 10]
 
@@ -51,3 +58,65 @@ def test_fixed_point_functions():
     assert fixed_point.inverse_square_root(np.array(123456)) == (195579683, -5)
     assert fixed_point.exponential(np.array(-(2**26)), 5) == 790015308
     assert fixed_point.reciprocal(np.array(2**30)) == 1431655762
+
+
+def lopsided(name):
+    """A hybrid layer whose inputs are whole asymmetric steps, and fall between symmetric ones."""
+    shape = (1, 1, 256, 1) if name == "CONV_2D" else (1, 256)
+    ones = np.ones((1, 1, 1, 1)) if name == "CONV_2D" else np.eye(256)
+    x = f32(*shape, values=np.arange(256))
+    return case(name, x, const(i8(values=ones, scale=1)), out=f32())
+
+
+@pytest.mark.parametrize("name", ["FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D"])
+@pytest.mark.parametrize("backend", ["neon", "opencl,neon"])
+def test_hybrid_ranges_are_asymmetric_unless_exact(name, backend):
+    made, x = lopsided(name), np.arange(256)
+    symmetric = np.floor(x * 127 / 255 + 0.5) * 255 / 127
+    for exact, expected in (False, x), (True, symmetric):
+        network = armrun.Network(made.model(), backend, exact=exact)
+        np.testing.assert_allclose(network.run(*made.inputs())[0].ravel(), expected, 1e-6)
+        assert check_model(network, [made.inputs()], "ref", None).passed
+
+
+def test_validation_notices_the_wrong_range(monkeypatch):
+    made, measure = lopsided("FULLY_CONNECTED"), Builder.measure
+    monkeypatch.setattr(Builder, "measure", lambda self, x, symmetric: measure(self, x, True))
+    assert not check_model(armrun.Network(made.model()), [made.inputs()], "ref", None).passed
+
+
+INT4 = """
+inputs: {x: {shape: [6]}}
+layers: [%s, {type: cast, dtype: float32}]"""
+
+
+@pytest.mark.parametrize("backend", ["ref", "neon", "opencl,neon"])
+@pytest.mark.parametrize(
+    ("layers", "expected"),
+    [
+        ("{type: quantize, dtype: int4, scale: 2, zero_point: 1}", [-8, -4, 0, 2, 6, 7]),
+        ("{type: cast, dtype: int4}", [-8, -8, -2, 2, 7, 7]),
+        ("{type: cast, dtype: int8}, {type: cast, dtype: int4}", [-8, -8, -2, 2, 7, 7]),
+        (
+            "{type: quantize, dtype: int8, scale: 1}, {type: relu, dtype: int4, scale: 1}",
+            [0, 0, 0, 2, 7, 7],
+        ),
+    ],
+)
+def test_int4_outputs_are_clamped_in_every_format(layers, expected, backend, tmp_path):
+    paths = [tmp_path / name for name in ("first.yaml", "second.tflite", "third.yaml")]
+    paths[0].write_text(INT4 % layers)
+    for source, target in pairwise(paths):
+        assert CliRunner().invoke(main, ["convert", str(source), str(target)]).exit_code == 0
+    for path in paths:
+        (y,) = armrun.load(path, backend).run(np.float32([-300, -10, -2, 2, 10, 300]))
+        assert y.tolist() == expected
+
+
+def test_validate_reaches_past_the_range_of_int4(tmp_path, monkeypatch):
+    pytest.importorskip("ai_edge_litert")
+    path = tmp_path / "model.yaml"
+    path.write_text(INT4.replace("cast", "dequantize") % "{type: quantize, dtype: int4, scale: 1}")
+    assert CliRunner().invoke(main, ["validate", str(path)]).exit_code == 0
+    monkeypatch.setitem(SUB_BYTE, "int4", (-128, 127))
+    assert CliRunner().invoke(main, ["validate", str(path)]).exit_code == 1

@@ -67,7 +67,7 @@ KNOWN = [
     (case("DIV", given([LOWEST]), given([-1])), [LOWEST]),
     (case("FLOOR_MOD", given([LOWEST]), given([-1])), [0]),
     (case("DIV", i8(values=[-1, 0]), i8(values=[127]), out=i8(scale=0.1)), [0, 0]),
-    (case("CAST", given([-1e30, 1e30, np.nan]), out=i32()), [LOWEST, 2**31 - 1, 0]),
+    (case("CAST", given([-1e30, 1e30, np.nan]), out=i32()), [LOWEST, 2**31 - 1, 2**31 - 1]),
     (case("SOFTMAX", given([0.0, 0.0, 900.0]), beta=-1.0), [0.5, 0.5, 0]),
     (case("RSQRT", i8(values=[-5, 0])), [127, 127]),
     (case("SQUARE", i8(values=[-4, 3], scale=0.5), out=i8(scale=0.25, zero=-128)), [-112, -119]),

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
+import numpy as np
 
 from armrun import backends
 from armrun.cli.common import CHECK_FAILED, FILE_NAME, open_network, options
@@ -126,6 +127,9 @@ def check_one(
     feeds = read_feeds(Feeder(network.model, network.graph, shapes, reading, seed), named)
     note_input_options(network.graph, bool(named))
     notes = placement_notes(network)
+    if not named and any(t.sub_byte for layer in network.graph.walk() for t in layer.outputs):
+        # `ref` shares the reader, so only LiteRT can show a wrong range, and only past its ends.
+        feeds.append([np.asarray(x * 64, x.dtype) if x.dtype.kind == "f" else x for x in feeds[0]])
     if against in (None, "ref", "litert"):
         check = check_model(network, feeds, against, min_snr)
         passed, notes = check.passed, notes + check.notes

@@ -215,7 +215,8 @@ class Reduce(Step):
     """[outer, n, inner] to [outer, inner]: sum, product, max, min, argmax or argmin.
 
     Sums and products have the input's lane type, and the first of equal extremes gives the int32
-    index. A float sum is multiplied by `scale`.
+    index. A float sum is multiplied by `scale`. Extremes skip NaN, here and in `Pool` and
+    `Scatter`.
     """
 
     kind: str

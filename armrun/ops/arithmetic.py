@@ -20,6 +20,7 @@ from armrun.ops.complex_numbers import complex_product
 from armrun.ops.elementwise import FLOATS, INTEGERS, SCALED, Binary, define
 from armrun.ops.fixed_point import bit_length, reciprocal
 from armrun.ops.requantize import centred, finish
+from armrun.ops.rounding import FINITE
 
 
 def _scales(layer: Layer) -> tuple[float, float, float]:
@@ -247,7 +248,10 @@ class Pow(Binary):
 
     def plain(self, a: Array, b: Array) -> Array:
         require(b.dtype.kind == "f" or (b >= 0).all(), "an integer has a negative exponent")
-        return np.power(a, b)
+        power = np.power(a, b)
+        if a.dtype.kind == "f" and b.size == 1:  # LiteRT multiplies these out, and stays finite
+            return np.where((b > 1) & (b == np.floor(b)), np.clip(power, *FINITE), power)
+        return power
 
     def expression(self, a: Value, b: View) -> Value:
         if a.lane != FLOAT32:
@@ -257,8 +261,12 @@ class Pow(Binary):
             return result
         exponent = b.data.item() if b.data is not None and b.size == 1 and b.rank <= a.rank else 0
         if exponent in (1, 2, 3, 4):
-            return reduce(Value.__mul__, [a] * int(exponent))
-        return apply("power", a, b)
+            power = reduce(Value.__mul__, [a] * int(exponent))
+            return power.clamp(*FINITE) if exponent > 1 else power
+        power = apply("power", a, b)
+        if b.size != 1:
+            return power
+        return where((b > 1) & (b <= apply("floor", b)), power.clamp(*FINITE), power)
 
 
 def _floor_divide(a: Array, b: Array) -> Array:
@@ -278,7 +286,8 @@ def _lower_floor_divide(a: Value, b: Value) -> Value:
         return quotient - above
     # The floor of a float32 quotient is one too high when the division rounds up to a whole number.
     whole = apply("round_even", (a - rest) / b) - above.astype(FLOAT32)
-    return where(abs(quotient) < 2.0**22, whole, apply("floor", quotient))
+    is_small = (abs(quotient) < 2.0**22) & (abs(b) < math.inf)
+    return where(is_small, whole, apply("floor", quotient))
 
 
 def _lower_floor_mod(a: Value, b: Value) -> Value:
@@ -286,12 +295,24 @@ def _lower_floor_mod(a: Value, b: Value) -> Value:
     return where(above, rest + b, rest)
 
 
+def _extreme(a: Array, b: Array, wins: np.ufunc, either: np.ufunc) -> Array:
+    """LiteRT takes b unless a wins, which NaN never does. Beside one number, XNNPACK keeps NaN."""
+    return either(a, b) if 1 in (a.size, b.size) else np.where(wins(a, b), a, b)
+
+
+def _lower_extreme(a: Value, b: Value, name: str) -> Value:
+    if a.lane != FLOAT32 or 1 in (a.size, b.size):
+        return apply(name, a, b)
+    return where(a > b if name == "maximum" else a < b, a, b)
+
+
 _numeric = partial(define, Binary, plain_types=FLOATS + INTEGERS)
 _raw = partial(_numeric, keeps_quantization=True)
 _bitwise = partial(define, Binary, plain_types=INTEGERS)
 
-_raw("MAXIMUM", "MaximumMinimumOptions", np.maximum, partial(apply, "maximum"))
-_raw("MINIMUM", "MaximumMinimumOptions", np.minimum, partial(apply, "minimum"))
+for _name, _wins in ("maximum", np.greater), ("minimum", np.less):
+    _plain = partial(_extreme, wins=_wins, either=getattr(np, _name))
+    _raw(_name.upper(), "MaximumMinimumOptions", _plain, partial(_lower_extreme, name=_name))
 _numeric("FLOOR_DIV", "FloorDivOptions", _floor_divide, _lower_floor_divide)
 _numeric("FLOOR_MOD", "FloorModOptions", lambda a, b: np.mod(a, _nonzero(b)), _lower_floor_mod)
 define(Binary, "ATAN2", "ATan2Options", np.arctan2, partial(apply, "atan2"))
@@ -314,10 +335,11 @@ class AddN(Operator):
         return first.shape
 
     def reference(self, layer: Layer, *terms: Array) -> Array:
-        return reduce(np.add, terms)
+        total = reduce(np.add, terms)
+        return np.clip(total, *FINITE) if total.dtype.kind == "f" else total
 
     def lower(self, build: Builder, layer: Layer, *terms: View) -> Value:
         total: Value = terms[0]
         for start in range(1, len(terms), 3):  # a step reads only a few views
             total = build.store(sum(terms[start : start + 3], total))
-        return total
+        return total.clamp(*FINITE) if total.lane == FLOAT32 else total

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from armrun.compiler.builder import Builder
-from armrun.compiler.values import FLOAT32, INT32, Value, View, apply, constant
+from armrun.compiler.values import FLOAT32, INT32, LANES, Value, View, apply, constant, where
 from armrun.errors import require
 from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ops import requantize, rounding
@@ -71,7 +71,8 @@ class Quantize(Conversion):
         if output.scales.size == 1:
             return requantize.quantize(x, output)
         (scales, zeros), limits = rounding.along_axis(output), np.iinfo(output.dtype)
-        return (apply("round_away", x / scales) + zeros).astype(INT32).clamp(limits.min, limits.max)
+        steps = apply("round_away", where(apply("equal", x, x), x, 0) / scales)
+        return (steps + zeros).astype(INT32).clamp(limits.min, limits.max)
 
 
 @operator("DEQUANTIZE", "DequantizeOptions")
@@ -113,9 +114,9 @@ class Densify(Operator):
 
 @operator("CAST", "CastOptions")
 class Cast(Conversion):
-    """Converts stored values. Floats truncate, and an integer that is too wide keeps its low bits.
+    """Converts stored values. An integer that is too wide keeps its low bits.
 
-    A float first saturates to int32, or to int64 for uint32 and int64, and NaN becomes 0.
+    A float truncates and saturates, and NaN becomes the largest integer, as in LiteRT.
     """
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
@@ -127,9 +128,8 @@ class Cast(Conversion):
         dtype = layer.output.dtype
         x = x if dtype.kind == "c" else x.real
         if x.dtype.kind == "f" and dtype.kind in "iu":
-            wide = np.iinfo(np.int32 if np.can_cast(dtype, np.int32) else np.int64)
-            x = np.nan_to_num(x.astype(np.float64))
-            x = np.where(x >= wide.max, wide.max, np.maximum(x, wide.min).astype(np.int64))
+            limits, x = np.iinfo(dtype), x.astype(np.float64)
+            x = np.where(x < limits.max, np.maximum(x, limits.min).astype(dtype), limits.max)
         return x.astype(dtype)
 
     def lower(self, build: Builder, layer: Layer, x: View) -> Value:
@@ -142,6 +142,10 @@ class Cast(Conversion):
             real = build.store(x, FLOAT32)[..., None]
             pairs = build.concatenate([real, constant(0, FLOAT32).broadcast_to(real.shape)], -1)
             return complex_from_pairs(build, pairs)
+        if x.dtype.kind == "f" and dtype.kind in "iu":
+            limits = np.iinfo(dtype)
+            whole = x.clamp(limits.min, np.inf).astype(LANES[dtype])
+            return where(x < float(limits.max), whole, limits.max)
         return apply("not_equal", x, 0) if dtype.kind == "b" else x
 
 
@@ -193,8 +197,9 @@ class FakeQuant(Unary):
 
     def plain(self, x: Array) -> Array:
         low, high, step = self._grid()
-        return rounding.away((np.clip(x, low, high) - low) * (1 / step)) * step + low
+        return rounding.away((np.fmax(x, low).clip(None, high) - low) * (1 / step)) * step + low
 
     def expression(self, x: Value) -> Value:
         low, high, step = self._grid()
-        return apply("round_away", (x.clamp(low, high) - low) * (1 / step)) * step + low
+        inside = where(x > low, x.clamp(low, high), low)  # NaN takes the low end
+        return apply("round_away", (inside - low) * (1 / step)) * step + low

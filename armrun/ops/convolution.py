@@ -78,6 +78,8 @@ class Conv2d(Convolution):
 
     bias_type: str = bias_type_option()
 
+    asymmetric_quantize_inputs = False  # no option: only `with_default_ranges` sets it
+
     def parameters(  # type: ignore[override]
         self, x: Tensor, *, filters: int, kernel: int | Shape = 1, groups: int = 1
     ) -> dict[str, Parameter]:
@@ -89,7 +91,7 @@ class Conv2d(Convolution):
     def weighting(self, layer: Layer) -> Weighting:
         weighting = super().weighting(layer)
         weighting.bias_type = self.bias_type
-        if weighting.is_hybrid:
+        if weighting.is_hybrid and not self.asymmetric_quantize_inputs:
             scales, depth = weighting.weights.scales, weighting.weights.shape[3]
             weighting.symmetric = not np.ptp(scales) and depth == layer.input().shape[3]
         return weighting
@@ -215,7 +217,7 @@ class Conv3d(VolumeConvolution):
 
     def weighting(self, layer: Layer) -> Weighting:
         x, weights, bias = self.arguments(layer.inputs)
-        return Weighting(x, weights, bias, layer.output, self.activation)
+        return Weighting(x, weights, bias, layer.output, self.activation, stays_finite=True)
 
     def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
         outputs = self.sliding(layer).outputs

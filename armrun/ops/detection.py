@@ -236,7 +236,7 @@ class DetectionPostProcess(Operator):
             pairs = [(a, c) for c, column in enumerate(scores.T) for a in anchors(column, each)]
             pairs = sorted(pairs, key=lambda pair: -scores[pair])[: self.max_detections]
             return dict(enumerate(pairs)), len(pairs)
-        found, kept = {}, anchors(scores.max(1), self.max_detections)
+        found, kept = {}, anchors(np.fmax.reduce(scores, 1), self.max_detections)
         for place, anchor in enumerate(kept):
             best = np.argsort(-scores[anchor], kind="stable")[: self.max_classes_per_detection]
             for row, label in enumerate(best, place * self.max_classes_per_detection):

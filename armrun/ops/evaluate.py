@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from armrun.errors import Error, located, require
-from armrun.graph import Array, Graph, Layer, Tensor
+from armrun.graph import SUB_BYTE, Array, Graph, Layer, Tensor
 from armrun.limits import check_shape
 from armrun.ops.base import results
 from armrun.ops.widening import widened
@@ -68,9 +68,11 @@ def run_layer(layer: Layer, arrays: Sequence[Array | None]) -> list[Array]:
             np.asarray(value).astype(tensor.dtype, copy=False)
             for tensor, value in zip(layer.outputs, values, strict=True)
         ]
-    for tensor, output in zip(layer.outputs, outputs):
+    for place, (tensor, output) in enumerate(zip(layer.outputs, outputs)):
         fits = output.shape == tensor.shape or operator.counts_outputs
         require(fits, f"it gave {list(output.shape)} for {tensor}")
+        if tensor.sub_byte:
+            outputs[place] = np.asarray(output.clip(*SUB_BYTE[tensor.sub_byte]))
     if any(tensor.is_variable for tensor in layer.given_inputs):
         return [output.copy() for output in outputs]  # they could be views of the variable
     return outputs

@@ -11,7 +11,7 @@ from armrun.compiler.builder import Builder
 from armrun.compiler.primitives import Step
 from armrun.compiler.values import FLOAT32, INT32, Value, View, constant
 from armrun.errors import Error, located
-from armrun.graph import Graph, Layer, Tensor
+from armrun.graph import SUB_BYTE, Graph, Layer, Tensor
 from armrun.ops.base import results
 from armrun.ops.widening import widened
 
@@ -79,6 +79,8 @@ def lower_layers(
             states = {views[tensor].buffer for tensor in layer.given_inputs if tensor.is_variable}
             for tensor, value in zip(layer.outputs, values, strict=True):
                 view = build.store(value, tensor.dtype)
+                if tensor.sub_byte:
+                    view = build.store(view.clamp(*SUB_BYTE[tensor.sub_byte]), tensor.dtype)
                 if view.buffer in states:  # a later layer may change the variable under it
                     view = build.copy(view)
                 assert view.shape == tensor.shape, f"{layer} gave {view.shape} for {tensor}"

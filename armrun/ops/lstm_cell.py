@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from armrun.compiler.builder import Builder
-from armrun.compiler.values import FLOAT32, INT8, INT16, INT32, UINT8, Value, View, apply
+from armrun.compiler.values import FLOAT32, INT8, INT16, INT32, UINT8, Value, View, apply, where
 from armrun.errors import require
 from armrun.graph import Array, Shape, Tensor
 from armrun.ops.base import check_type
@@ -173,11 +172,11 @@ class Cell:
 
         forget = gate("forget", c)
         admit = gate("input", c) if "input" in self.gates else 1 - forget
-        c = np.clip(forget * c + admit * gate("cell", c), *limits(self.cell_clip))
+        c = clipped(forget * c + admit * gate("cell", c), self.cell_clip)
         h = gate("output", c) * squash(c, self.activation)
         if "projection_weights" in arrays:
             h = times(h, "projection_weights") + arrays.get("projection_bias", 0)
-            h = np.clip(h, *limits(self.projection_clip))
+            h = clipped(h, self.projection_clip)
         return h, c
 
     def part(self, joint: View, gate: str) -> View:
@@ -209,13 +208,13 @@ class Cell:
 
             forget = gate("forget")
             admit = gate("input") if "input" in self.gates else 1 - forget
-            build.assign(c, (forget * c + admit * gate("cell")).clamp(*limits(self.cell_clip)))
+            build.assign(c, lower_clipped(forget * c + admit * gate("cell"), self.cell_clip))
             hidden = gate("output") * lower_squash(c, self.activation)
             if "projection_weights" not in views:
                 return hidden
             bias = views.get("projection_bias")
             projected = times(build.store(hidden), ["projection_weights"], bias)
-            return projected.clamp(*limits(self.projection_clip))
+            return lower_clipped(projected, self.projection_clip)
 
         bias = None if is_normed else joined(build, [views[f"{g}_bias"] for g in self.gates])
         drive = all_gates(views["x"], "input", bias)
@@ -225,9 +224,13 @@ class Cell:
         return history[:0:-1] if self.backward else history[1:], history[-1]
 
 
-def limits(clip: float) -> tuple[float, float]:
-    """A clip of 0 means none."""
-    return -(clip or math.inf), clip or math.inf
+def clipped(x: Array, clip: float) -> Array:
+    """A clip of 0 means none. Any other takes NaN to its upper end, as in LiteRT."""
+    return np.fmin(x, clip).clip(-clip) if clip else x
+
+
+def lower_clipped(x: Value, clip: float) -> Value:
+    return where(x < clip, x.clamp(-clip, clip), clip) if clip else x
 
 
 def lower_norm(build: Builder, a: Value) -> Value:

@@ -28,7 +28,7 @@ class L2Normalization(Operator):
 
     def reference(self, layer: Layer, x: Array) -> Array:
         if x.dtype == FLOAT32:
-            length = np.linalg.norm(x.astype(float), axis=-1, keepdims=True)
+            length = np.sqrt(np.square(x).sum(-1, float, keepdims=True))
             return (x / np.maximum(length, LEAST_LENGTH)).astype(FLOAT32)
         steps = x.astype(np.int64) - layer.input().zero_point
         multiplier, exponent = fixed_point.inverse_square_root((steps**2).sum(-1, keepdims=True))
@@ -64,7 +64,7 @@ class LocalResponseNormalization(Operator):
         return check_rows(x, FLOAT32)
 
     def reference(self, layer: Layer, x: Array) -> Array:
-        squares, radius = np.square(x, dtype=float), self.radius
+        squares, radius = np.square(x).astype(float), self.radius
         near = [squares[..., max(c - radius, 0) : c + radius + 1] for c in range(x.shape[-1])]
         sums = np.stack([each.sum(-1) for each in near], -1)
         return (x * (self.bias + self.alpha * sums) ** -self.beta).astype(FLOAT32)

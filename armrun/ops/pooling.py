@@ -23,6 +23,7 @@ from armrun.ops.base import (
     operator,
     option,
 )
+from armrun.ops.rounding import FINITE
 from armrun.ops.sliding import Axis, Sliding
 
 
@@ -96,7 +97,7 @@ class MaxPool2d(Pool):
     """The largest value in each window."""
 
     def reference(self, layer: Layer, x: Array) -> Array:
-        peaks = fold_windows(np.maximum, -np.inf, x, self.sliding(layer))
+        peaks = fold_windows(np.fmax, -np.inf, x, self.sliding(layer))
         return rounding.activate(peaks, self.activation, layer.output)
 
     def lower(self, build: Builder, layer: Layer, x: View) -> Value:
@@ -135,13 +136,13 @@ class L2Pool2d(Pool):
 
     def reference(self, layer: Layer, x: Array) -> Array:
         sliding = self.sliding(layer)
-        means = fold_windows(np.add, 0, np.square(x, dtype=float), sliding) / window_counts(sliding)
-        return rounding.activate(np.sqrt(means), self.activation, layer.output)
+        means = fold_windows(np.add, 0, np.square(x), sliding) / window_counts(sliding)
+        return rounding.activate(np.sqrt(means).clip(*FINITE), self.activation, layer.output)
 
     def lower(self, build: Builder, layer: Layer, x: View) -> Value:
         sliding = self.sliding(layer)
         means = lower_windows(build, "sum", x * x, sliding) / uniform(window_counts(sliding))
-        return clamped(apply("sqrt", means), self.activation, layer.output)
+        return apply("sqrt", means).clamp(*np.clip(rounding.bounds(self.activation), *FINITE))
 
 
 @dataclass(eq=False, repr=False)

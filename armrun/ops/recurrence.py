@@ -9,7 +9,7 @@ import numpy as np
 
 from armrun.compiler.builder import Builder
 from armrun.compiler.primitives import Geometry
-from armrun.compiler.values import FLOAT32, INT8, Value, View, apply, constant
+from armrun.compiler.values import FLOAT32, INT8, Value, View, apply, constant, where
 from armrun.errors import Error, Unsupported, require
 from armrun.graph import Array, Shape, Tensor
 from armrun.ops import rounding
@@ -34,11 +34,18 @@ def by_time(x: Any, time_major: bool) -> Any:
 
 
 def squash(x: Array, activation: str) -> Array:
-    return np.tanh(x) if activation == "tanh" else np.clip(x, *rounding.bounds(activation))
+    """Here LiteRT's ReLUs take NaN to their lower bound."""
+    if activation in ("tanh", "none"):
+        return np.tanh(x) if activation == "tanh" else x
+    low, high = rounding.bounds(activation)
+    return np.fmax(x, low).clip(None, high)
 
 
 def lower_squash(x: Value, activation: str) -> Value:
-    return apply("tanh", x) if activation == "tanh" else x.clamp(*rounding.bounds(activation))
+    if activation in ("tanh", "none"):
+        return apply("tanh", x) if activation == "tanh" else x
+    low, high = rounding.bounds(activation)
+    return where(x > low, x.clamp(low, high), low)
 
 
 def real_values(values: Array, tensor: Tensor) -> Array:

@@ -42,7 +42,7 @@ class Reducer(Operator):
     keep_dims: bool = False
 
     kind: ClassVar[str] = "max"
-    function: ClassVar[Any] = np.maximum
+    function: ClassVar[Any] = np.fmax
     types: ClassVar[tuple[Any, ...]] = NUMBERS
     keeps_quantization = True
 
@@ -80,7 +80,7 @@ def identity(kind: str, dtype: DType) -> Any:
 
 @operator("REDUCE_MIN", "ReducerOptions")
 class ReduceMin(Reducer):
-    kind, function = "min", np.minimum
+    kind, function = "min", np.fmin
 
 
 @operator("REDUCE_ANY", "ReducerOptions")
@@ -178,7 +178,7 @@ class ReduceProd(Reducer):
 
 @operator("ARG_MAX", "ArgMaxOptions")
 class ArgMax(Operator):
-    """The first of equal extremes wins."""
+    """The first of equal extremes wins. NaN loses to every finite number."""
 
     output_type: str = option("int64", "OutputType", choices=TYPE_NAMES)
 
@@ -195,6 +195,7 @@ class ArgMax(Operator):
         return replaced(x.shape, at)
 
     def reference(self, layer: Layer, x: Array, axis: Array) -> Array:
+        x = np.where(x == x, x, x.dtype.type(identity(self.kind[3:], x.dtype)))
         return np.asarray(getattr(np, self.kind)(x, axis.item()), self.output_type)
 
     def lower(self, build: Builder, layer: Layer, x: View, axis: View) -> Value:

@@ -16,6 +16,8 @@ BOUNDS = {
     "relu_n1_to_1": (-1.0, 1.0),
     "relu6": (0.0, 6.0),
 }
+# Some of LiteRT's float kernels clamp to this even without an activation.
+FINITE = float(np.finfo(np.float32).min), float(np.finfo(np.float32).max)
 
 
 def away(x: Any) -> Array:
@@ -129,11 +131,12 @@ def dequantize(x: Array, tensor: Tensor) -> Array:
 
 
 def quantize(x: Any, tensor: Tensor) -> Array:
-    """Real values as a tensor stores them."""
+    """Real values as a tensor stores them. NaN counts as 0."""
     if not tensor.is_quantized:
         return np.asarray(x).astype(tensor.dtype)
     scales, zero_points = along_axis(tensor)
-    return saturate(away(np.asarray(x, np.float32) / scales) + zero_points, tensor.dtype)
+    steps = np.nan_to_num(np.asarray(x, np.float32) / scales)
+    return saturate(away(steps) + zero_points, tensor.dtype)
 
 
 def quantize_rows(x: Array, symmetric: bool) -> tuple[Array, Array]:

@@ -148,12 +148,12 @@ class UnsortedSegmentProd(UnsortedSegmentSum):
 
 @operator("UNSORTED_SEGMENT_MAX", "UnsortedSegmentMaxOptions")
 class UnsortedSegmentMax(UnsortedSegmentSum):
-    kind, function = "max", np.maximum
+    kind, function = "max", np.fmax
 
 
 @operator("UNSORTED_SEGMENT_MIN", "UnsortedSegmentMinOptions")
 class UnsortedSegmentMin(UnsortedSegmentSum):
-    kind, function = "min", np.minimum
+    kind, function = "min", np.fmin
 
 
 @operator("SEGMENT_SUM", "SegmentSumOptions")

@@ -173,10 +173,8 @@ def _static(tensor: Tensor, statics: dict[Tensor, Tensor]) -> Tensor:
 def placeholder(tensor: Tensor, shape: Shape | None = None) -> Tensor:
     """A copy that has no values."""
     shape = tensor.shape if shape is None else shape
-    signature = tensor.shape_signature
-    return Tensor(
-        tensor.name, shape, tensor.dtype, tensor.quantization, None, signature, False, tensor.index
-    )
+    kept = tensor.quantization, None, tensor.shape_signature, False, tensor.index, tensor.sub_byte
+    return Tensor(tensor.name, shape, tensor.dtype, *kept)
 
 
 def bound(tensor: Tensor, array: Array) -> Tensor:

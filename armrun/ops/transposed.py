@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import struct
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -73,7 +75,10 @@ def lower_spread(
     weights: View,
     bias: View | None,
 ) -> View:
-    """One convolution for all phases, and a copy that interleaves them."""
+    """One convolution for all phases, and a copy that interleaves them.
+
+    Zero times NaN is NaN, so float phases that have a tap of padding run apart, without it.
+    """
     if any(axis.dilation > 1 for axis in forward.axes):
         raise Unsupported("a transposed convolution with dilation is not supported")
     filters, axes, crop = phase_filters(build, weights, weighting.weight_zero, forward), [], []
@@ -83,17 +88,45 @@ def lower_spread(
         axes.append(Axis(axis.outputs, outputs, taps, before=taps - 1 - skipped))
         crop.append(slice(start, start + axis.inputs))
     sliding, count = Sliding(tuple(axes)), len(axes)
-    if count == 3:
-        phases = lower_volume(build, weighting, sliding, x, filters, bias)
-    else:
-        phases = weighting.lower(build, x, filters, bias, sliding.geometry, sliding.size)
     batch, channels, strides = x.shape[0], weights.shape[0], [a.stride for a in forward.axes]
-    phases = build.store(phases, weighting.output.dtype)
-    phases = build.reshape(phases, (batch, *sliding.outputs, *strides, channels))
+    shape = (batch, *sliding.outputs, *strides, channels)
+
+    def convolve(sliding: Sliding, filters: View) -> View:
+        if count == 3:
+            sums = lower_volume(build, weighting, sliding, x, filters, bias)
+        else:
+            sums = weighting.lower(build, x, filters, bias, sliding.geometry, sliding.size)
+        return build.store(sums, weighting.output.dtype)
+
     pairs = [axis for first in range(1, count + 1) for axis in (first, first + count)]
     image = [size * stride for size, stride in zip(sliding.outputs, strides)]
-    whole = build.reshape(phases.transpose((0, *pairs, -1)), (batch, *image, channels))
+    if weights.dtype != FLOAT32 or not any(axis.kernel % axis.stride for axis in forward.axes):
+        phases = build.reshape(convolve(sliding, filters), shape).transpose((0, *pairs, -1))
+        return build.reshape(phases, (batch, *image, channels))[(slice(None), *crop)]
+    whole = build.empty((batch, *image, channels), FLOAT32)
+    phases = build.reshape(whole, [shape[axis] for axis in (0, *pairs, -1)])
+    phases = phases.transpose(np.argsort([0, *pairs, 2 * count + 1]).tolist())
+    filters = build.reshape(filters, (*strides, channels, *filters.shape[1:]))
+    for group in itertools.product(*map(phase_groups, forward.axes, axes)):
+        chosen, kept, own = zip(*group)
+        target, part = phases[(..., *chosen, slice(None))], filters[(*chosen, slice(None), *kept)]
+        if part.size:
+            outputs = math.prod(part.shape[: count + 1])
+            part = build.reshape(part, (outputs, *part.shape[count + 1 :]))
+            build.assign(target, build.reshape(convolve(Sliding(own), part), target.shape))
+        else:  # a stride past the kernel's size leaves outputs that only the bias reaches
+            offsets = constant(0, FLOAT32) if bias is None else build.reshape(bias, (channels,))
+            build.assign(target, offsets.clamp(*weighting.limits))
     return whole[(slice(None), *crop)]
+
+
+def phase_groups(forward: Axis, padded: Axis) -> list[tuple[slice, slice, Axis]]:
+    """Phases with equally many real taps: (those phases, those taps, how they slide)."""
+    full = forward.kernel % forward.stride
+    if not full:
+        return [(slice(None), slice(None), padded)]
+    shorter = replace(padded, kernel=padded.kernel - 1, before=padded.before - 1)
+    return [(slice(full), slice(None), padded), (slice(full, None), slice(1, None), shorter)]
 
 
 def forward_sliding(layer: Layer, kernel: Shape, dilation: int | Shape) -> Sliding:
@@ -188,7 +221,7 @@ class TransposeConv3d(VolumeConvolution):
     def weighting(self, layer: Layer) -> Weighting:
         _, weights, x, bias = self.arguments(layer.inputs)
         check_type(weights, check_type(x, FLOAT32))
-        return Weighting(x, weights, bias, layer.output, self.activation)
+        return Weighting(x, weights, bias, layer.output, self.activation, stays_finite=True)
 
     def dtypes(self, layer: Layer) -> object:
         return FLOAT32

@@ -88,14 +88,14 @@ class Log(Unary):
 
 
 def _sign(x: Value) -> Value:
-    return where(x > 0, 1, where(x < 0, -1, 0))
+    return where(x > 0, 1, where(x < 0, -1, abs(x)))
 
 
 _unary = partial(define, Unary)
 
 _unary("NEG", "NegOptions", np.negative, Value.__neg__, plain_types=SIGNED, scaled_types=())
 _unary("SQUARE", "SquareOptions", np.square, lambda x: x * x, plain_types=SIGNED)
-_unary("SIGN", "SignOptions", lambda x: np.nan_to_num(np.sign(x)), _sign, plain_types=SIGNED)
+_unary("SIGN", "SignOptions", np.sign, _sign, plain_types=SIGNED)
 _unary("EXP", "ExpOptions", partial(precisely, np.exp), partial(apply, "exp"), interpolates=True)
 _unary("SIN", None, np.sin, partial(apply, "sin"))
 _unary("COS", "CosOptions", np.cos, partial(apply, "cos"))

@@ -6,9 +6,10 @@ the way back to the output's scale, and the fused activation.
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
 from typing import Any
@@ -19,11 +20,12 @@ from armrun.compiler.builder import Builder
 from armrun.compiler.primitives import Geometry, Pair, Requantization
 from armrun.compiler.values import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Value, View, apply
 from armrun.errors import Unsupported, require
-from armrun.graph import Array, Tensor
+from armrun.graph import Array, Layer, Model, Tensor
 from armrun.ops import requantize, rounding
 from armrun.ops.base import check_type, option
 from armrun.ops.checks import check_scale
 
+ASYMMETRIC = "asymmetric_quantize_inputs"
 Kernel = Callable[..., View]  # (input, weights, the output's type, **fields of `Weighted`)
 
 
@@ -40,8 +42,9 @@ class Weighting:
     output: Tensor
     activation: str = "none"
     bias_type: str = "auto"
-    symmetric: bool = False  # how a hybrid layer quantizes its input
+    symmetric: bool = False  # how the reference and exact mode quantize a hybrid layer's input
     in_double: bool = False  # the reference scales its sums in float64, not in fixed point
+    stays_finite: bool = False  # as LiteRT's kernels for volumes do
 
     @property
     def is_hybrid(self) -> bool:
@@ -52,6 +55,14 @@ class Weighting:
         """Whether the sums have 64 bits."""
         narrow = self.bias.dtype == INT32 if self.bias else self.bias_type == "int32"
         return self.input.dtype == INT16 and not narrow
+
+    @property
+    def limits(self) -> tuple[Any, Any]:
+        """The activation's clamp. It is in stored values."""
+        low, high = rounding.activation_range(self.activation, self.output)
+        if self.stays_finite:
+            return max(low, rounding.FINITE[0]), min(high, rounding.FINITE[1])
+        return low, high
 
     @property
     def weight_zero(self) -> int:
@@ -103,7 +114,7 @@ class Weighting:
             centred = x - np.float64(self.input.zero_point), weights - np.float64(self.weight_zero)
             sums = products(*(each.astype(float, copy=False) for each in centred))
             result = self._reference_steps(sums.astype(np.int64) + offsets)
-        return rounding.activate(result, self.activation, self.output)
+        return np.asarray(np.clip(result, *self.limits)).astype(self.output.dtype)
 
     def _reference_steps(self, sums: Array) -> Array:
         if self.output.dtype == INT32:
@@ -147,13 +158,13 @@ class Weighting:
         if self.is_hybrid:
             count = x.shape[0] if groups is None else groups
             rows = build.reshape(x, (count, x.size // max(count, 1)))
-            values, scales, zeros = build.measure(rows, self.symmetric)
+            values, scales, zeros = build.measure(rows, self.symmetric and build.exact)
             x, weights = build.reshape(values, x.shape), weights.on(weights.buffer, INT8)
             weight_scales = np.resize(self.weights.scales, channels)
             kernel = partial(
                 kernel, input_scales=scales, input_zeros=zeros, weight_scales=weight_scales
             )
-        low, high = rounding.activation_range(self.activation, self.output)
+        low, high = self.limits
         if bias is not None and bias.data is None:
             return (kernel(x, weights, FLOAT32) + bias).clamp(low, high)
         return kernel(x, weights, FLOAT32, bias=bias and bias.data, low=low, high=high)
@@ -175,7 +186,7 @@ class Weighting:
                 np.resize(part, count).astype(np.int32)
                 for part in rounding.split_multiplier(self.ratios())
             )
-        low, high = rounding.activation_range(self.activation, self.output)
+        low, high = self.limits
         stage = Requantization(
             self._float_ratios(count), self.output.zero_point, low, high, multipliers, exponents
         )
@@ -200,6 +211,25 @@ class Weighting:
         else:
             steps = requantize.rescale(sums.astype(INT32), ratios)
         return requantize.finish(steps, self.output, self.activation)
+
+
+def with_default_ranges(model: Model) -> Model:
+    """The model whose reference defines the default mode: its hybrid layers are asymmetric."""
+
+    def is_hybrid(layer: Layer) -> bool:
+        operator = layer.operator
+        if not hasattr(operator, "weighting") or not hasattr(operator, ASYMMETRIC):
+            return False
+        return layer.input(0).dtype.kind == "f" and layer.input(1).dtype.kind != "f"
+
+    layers = [layer for graph in model.graphs for layer in graph.walk()]
+    if not any(map(is_hybrid, layers)):
+        return model
+    tensors = [tensor for layer in layers for tensor in layer.given_inputs + layer.outputs]
+    model = copy.deepcopy(replace(model, content=None), {id(each): each for each in tensors})
+    for layer in filter(is_hybrid, (layer for graph in model.graphs for layer in graph.walk())):
+        setattr(layer.operator, ASYMMETRIC, True)
+    return model
 
 
 def _digits(x: View, zero: int) -> list[tuple[Value, int, int]]:

@@ -115,7 +115,7 @@ class Pooling2d(Operator):
             0 if is_float else layer.input().zero_point
         )
         if self.pool == "max":
-            peaks = fold_windows(np.maximum, -np.inf, values, sliding)
+            peaks = fold_windows(np.fmax, -np.inf, values, sliding)
             pooled, divisors = np.where(window_counts(sliding), peaks, 0), np.ones(1, np.float32)
         else:
             terms = values**2 if self.pool == "l2" else values

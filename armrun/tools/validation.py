@@ -15,6 +15,7 @@ from armrun.errors import Error, Unsupported, require
 from armrun.graph import Array, Model
 from armrun.network import Network
 from armrun.ops import OPERATORS
+from armrun.ops.weighted import with_default_ranges
 from armrun.tools.cases import Case, all_cases
 
 
@@ -98,12 +99,15 @@ class Validation:
 
     def _check(self, case: Case, tallies: Sequence[Tally]) -> None:
         model, inputs = case.model(), case.inputs()
-        expected = _twice(Network(model, self.against, threads=1, exact=True), inputs)
+        usual = expected = _twice(Network(model, self.against, threads=1, exact=True), inputs)
+        if (asymmetric := with_default_ranges(model)) is not model:
+            usual = _twice(Network(asymmetric, "ref"), inputs)  # no LiteRT reference does this
         # Exact mode changes only how quantized values are rounded.
         modes = [True] if self.only_exact else [False, True] if case.is_quantized else [False]
         for tally in tallies:
             try:
-                faults = [_fault(case, model, inputs, expected, tally, exact) for exact in modes]
+                wanted = {True: expected, False: expected if tally.backend == "ref" else usual}
+                faults = [_fault(case, model, inputs, wanted[mode], tally, mode) for mode in modes]
             except Unsupported as error:
                 tally.declined[case.name] = str(error).splitlines()[-1].strip()
                 continue

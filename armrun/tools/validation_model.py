@@ -20,6 +20,7 @@ from armrun.graph import Array, Graph, Layer, Tensor
 from armrun.network import Network
 from armrun.ops.evaluate import State
 from armrun.ops.specialize import placeholder
+from armrun.ops.weighted import with_default_ranges
 from armrun.tools.answers import DETECTOR
 from armrun.tools.deviation import Deviation
 from armrun.tools.tracing import Run
@@ -80,8 +81,9 @@ def check_model(
     """`against` is "ref", "litert", or None for both where LiteRT can run the model."""
     check = ModelCheck()
     shapes = [array.shape for array in feeds[0]]
-    reference = Network(network.model, "ref", signature=network.signature, shapes=shapes)
     is_reference = network.backends[0].name == "ref"
+    model = network.model if network.options.exact else with_default_ranges(network.model)
+    reference = Network(model, "ref", signature=network.signature, shapes=shapes)
     peers = {} if is_reference else {"ref": _outputs(reference, feeds)}
     if not is_reference and network.backends[0].name != "litert":
         check.layers = _check_layers(network, reference, feeds)

@@ -82,10 +82,13 @@ struct Fold {
                                       : Kind == kFoldMin ? highest<Result>()
                                                          : Kind == kFoldProduct;
 
+  // `a` is the total so far. An extreme skips NaN, as LiteRT's do.
   template <typename X>
   static AR_INLINE X join(X a, X b) {
-    if constexpr (kIsExtreme) {
-      return Kind == kFoldMax ? maximum(a, b) : minimum(a, b);
+    if constexpr (kIsExtreme && kIsFloat<T> && sizeof(X) == kVectorBytes) {
+      return Kind == kFoldMax ? max_number(a, b) : min_number(a, b);
+    } else if constexpr (kIsExtreme) {
+      return Kind == kFoldMax ? max(a, b) : min(a, b);
     } else {
       return Kind == kFoldSum ? a + b : a * b;
     }
@@ -167,15 +170,11 @@ struct Fold {
   }
 };
 
-// Where `value` first is, or a NaN if `value` is one. It must be there.
+// Where `value` first is, or the last place if it is nowhere.
 template <typename T>
 AR_INLINE int64_t find(const T* in, int64_t count, T value) {
   constexpr int kCount = kVectorBytes / sizeof(T);
   int64_t i = 0;
-  if (value != value) {
-    while (in[i] == in[i]) ++i;
-    return i;
-  }
   while (i + kCount < count && !any((I32)(load<Vector<T>>(in + i) == value))) i += kCount;
   while (i + 1 < count && in[i] != value) ++i;
   return i;

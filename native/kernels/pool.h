@@ -44,7 +44,7 @@ AR_NOINLINE void pool_with(const PoolParams& params, Frame& frame, Window window
       Fold<Kind, Result>::across(out, line + taps.first * channels, taps.count,
                                  p.x.dilation * channels, width);
       if (Kind == kFoldMax && p.has_fill && !(is_whole && down.count == p.y.size)) {
-        for (int64_t i = 0; i < width; ++i) out[i] = maximum(out[i], Result(p.fill));
+        for (int64_t i = 0; i < width; ++i) out[i] = max(out[i], Result(p.fill));
       }
       x += pixels, out += width;
     }

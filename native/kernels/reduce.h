@@ -9,7 +9,7 @@
 namespace armrun {
 namespace {
 
-// Finds where the first extreme is, as Fold finds the extreme. A NaN beats every number.
+// Finds where the first extreme is, as Fold finds the extreme. NaN counts as the identity.
 template <int Kind, typename T>
 struct Locate {
   using Result = int32_t;
@@ -18,18 +18,19 @@ struct Locate {
 
   template <typename X>
   static AR_INLINE auto beats(X x, X best) {
-    return (best == best) & ((Kind == kFoldMax ? x <= best : x >= best) == 0);
+    return Kind == kFoldMax ? x > best : x < best;
   }
 
   static AR_INLINE int32_t along(const T* in, int64_t count) {
-    return find(in, count, Fold<Kind, T>::along(in, count));
+    const T extreme = Fold<Kind, T>::along(in, count);
+    return extreme == Fold<Kind, T>::kIdentity ? 0 : find(in, count, extreme);
   }
 
   // Indices share their lanes' width, so long columns go in pieces of 128.
   static void across(int32_t* out, const T* in, int64_t count, int64_t stride, int64_t width) {
     for (int64_t i = 0; i < width; i += kCount) {
       const int lanes = min<int64_t>(kCount, width - i), bytes = lanes * sizeof(T);
-      V best = load_part<V>(in + i, bytes);
+      V best = splat<V>(Fold<Kind, T>::kIdentity);
       for (int64_t first = 0; first < count; first += 128) {
         auto index = first ? V{} == V{} : V{} != V{}, step = V{} != V{};
         for (int64_t k = first; k < min(first + 128, count); ++k, step += 1) {

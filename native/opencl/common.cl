@@ -45,6 +45,10 @@
 #define MINIMUM(a, b) ((a) < (b) || IS_NAN(a) ? (a) : (b))
 #define MAXIMUM(a, b) ((a) > (b) || IS_NAN(a) ? (a) : (b))
 
+// These take `x` into a running extreme, and skip NaN.
+#define MIN_NUMBER(best, x) ((x) < (best) ? (x) : (best))
+#define MAX_NUMBER(best, x) ((x) > (best) ? (x) : (best))
+
 // Takes the lowest digit, of this base, off an index.
 INLINE int take(uint* index, uint base) {
   const uint digit = *index % base;

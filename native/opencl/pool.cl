@@ -23,7 +23,7 @@ INLINE void pool(const Step* s) {
     for (int kx = columns.x; kx < columns.y; ++kx) {
       global const INPUT* input = s->input + (row + kx * s->dilation_x) * s->depth + channel;
       const VECTOR(OUTPUT) x = CONVERT(OUTPUT)(LOAD4(INPUT, input, s->is_whole, count));
-      result = s->is_sum ? result + x : MAXIMUM(result, x);
+      result = s->is_sum ? result + x : MAX_NUMBER(result, x);
     }
   }
   STORE4(OUTPUT, output, s->is_whole, count, result)

@@ -5,17 +5,15 @@
 
 #if IS_INDEX
 
-// Whether x comes before `best`. As in NumPy, the first NaN wins.
-INLINE bool beats(const Step* s, LANE x, LANE best) {
-  return (s->is_max ? x > best : x < best) || (IS_NAN(x) && !IS_NAN(best));
-}
+// Whether x comes before `best`. NaN never does.
+INLINE bool beats(const Step* s, LANE x, LANE best) { return s->is_max ? x > best : x < best; }
 
 #else
 
 INLINE LANE combine(const Step* s, LANE a, LANE b) {
   if (s->is_sum) return (WRAPPING)a + b;
   if (s->is_product) return (WRAPPING)a * b;
-  return s->is_max ? MAXIMUM(a, b) : MINIMUM(a, b);
+  return s->is_max ? MAX_NUMBER(a, b) : MIN_NUMBER(a, b);
 }
 
 #endif
@@ -29,7 +27,7 @@ INLINE void reduce(const Step* s) {
   global const INPUT* input = s->input + outer * s->length * s->inner + inner;
 #if IS_INDEX
   int result = 0;
-  LANE best = input[0];
+  LANE best = s->start;
   for (uint i = part; i < s->length; i += PARTS) {
     if (beats(s, input[i * s->inner], best)) best = input[i * s->inner], result = i;
   }
@@ -38,7 +36,7 @@ INLINE void reduce(const Step* s) {
   for (int i = 1; i < PARTS && !part; ++i) {
     const int other = others[i * SPACING];
     const LANE x = input[other * s->inner];
-    if (beats(s, x, best) || (other < result && !beats(s, best, x))) best = x, result = other;
+    if (beats(s, x, best) || (other < result && x == best)) best = x, result = other;
   }
 #endif
 #else

@@ -3,6 +3,8 @@
 
 AR_INLINE F32 minimum(F32 a, F32 b) { return a == a ? min(a, b) : a; }
 AR_INLINE F32 maximum(F32 a, F32 b) { return a == a ? max(a, b) : a; }
+AR_INLINE F32 min_number(F32 a, F32 b) { return min(b, a); }
+AR_INLINE F32 max_number(F32 a, F32 b) { return max(b, a); }
 
 // Adding a whole half would take the float just below a half up to 1.
 AR_INLINE F32 round_away(F32 x) { return truncate(x + with_sign(splat<F32>(0x1.fffffep-2f), x)); }

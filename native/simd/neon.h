@@ -16,6 +16,8 @@ AR_INLINE I32 round_to_int(F32 x) { return vcvtnq_s32_f32(x); }
 
 AR_INLINE F32 minimum(F32 a, F32 b) { return vminq_f32(a, b); }
 AR_INLINE F32 maximum(F32 a, F32 b) { return vmaxq_f32(a, b); }
+AR_INLINE F32 min_number(F32 a, F32 b) { return vminnmq_f32(a, b); }
+AR_INLINE F32 max_number(F32 a, F32 b) { return vmaxnmq_f32(a, b); }
 AR_INLINE F32 square_root(F32 x) { return vsqrtq_f32(x); }
 AR_INLINE F32 round_even(F32 x) { return vrndnq_f32(x); }
 AR_INLINE F32 round_away(F32 x) { return vrndaq_f32(x); }

@@ -188,6 +188,7 @@ AR_INLINE Vector<uint8_t, Size> load_pieces(const char* from, int bytes) {
 //   min(a, b), max(a, b)                         of F32; NaN if b is NaN
 //   round_to_int(x)                              to nearest, halves to even, for |x| < 2^31
 //   minimum(a, b), maximum(a, b)                 of F32; NaN if either is
+//   min_number(a, b), max_number(a, b)           of F32; a if b is NaN. a must not be
 //   round_even, round_away, round_down, round_up, square_root
 //   saturate_to_int(x)                           towards zero; NaN gives 0
 //   high_multiply(a, b), rounding_shift(x, n)    of I32, as in compiler/values.py

@@ -33,8 +33,8 @@ COMBINATIONS = {
     "set": "(b)",
     "sum": "((WRAPPING)(a) + (b))",
     "product": "((WRAPPING)(a) * (b))",
-    "max": "MAXIMUM(a, b)",
-    "min": "MINIMUM(a, b)",
+    "max": "MAX_NUMBER(a, b)",
+    "min": "MIN_NUMBER(a, b)",
 }
 
 

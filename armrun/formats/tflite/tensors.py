@@ -17,7 +17,7 @@ from armrun.formats.tflite.schema import (
     SparsitySlot,
     TensorSlot,
 )
-from armrun.graph import Array, DType, Quantization, Shape, Tensor
+from armrun.graph import SUB_BYTE, Array, DType, Quantization, Shape, Tensor
 
 OPAQUE = np.dtype("V1")  # stands for every type that armrun cannot compute with
 HELD_AS = {"int4": "int8", "resource": "int32"}
@@ -52,6 +52,7 @@ class TensorReader:
         shape = () if stored == "resource" else table.numbers(TensorSlot.SHAPE)
         name = table.text(TensorSlot.NAME) or f"tensor_{index}"
         tensor = Tensor(name, shape, DTYPES.get(stored, OPAQUE), index=index)
+        tensor.sub_byte = stored if stored in SUB_BYTE else None
         try:
             self.fill(tensor, table, stored)
         except Error as error:

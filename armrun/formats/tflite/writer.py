@@ -59,6 +59,15 @@ def entry(name: str, index: int) -> Tree:
     return {EntrySlot.NAME: name, EntrySlot.INDEX: np.uint32(index)}
 
 
+def stored_data(tensor: Tensor) -> Array:
+    """Sub-byte values are packed from each byte's low end."""
+    data = np.asarray(tensor.data, tensor.dtype)
+    if not tensor.sub_byte:
+        return data
+    bytes_, width = data.reshape(-1, 1).view(np.uint8), int(tensor.sub_byte[-1])
+    return np.packbits(np.unpackbits(bytes_, 1, width, "little"), bitorder="little")
+
+
 def describe_code(name: str, origin: str) -> Tree:
     code = schema.CUSTOM_CODE if origin == "custom" else schema.codes("BuiltinOperator")[name]
     return {
@@ -105,7 +114,7 @@ class Writer:
         }
 
     def tensor(self, tensor: Tensor) -> Tree:
-        stored = "resource" if tensor in self.handles else tensor.dtype.name
+        stored = "resource" if tensor in self.handles else tensor.type_name
         if stored not in schema.TYPES:
             raise Error(f"tensor {tensor.name!r} has a type that armrun cannot write")
         table: Tree = {
@@ -116,7 +125,7 @@ class Writer:
             TensorSlot.HAS_RANK: np.True_,
         }
         if tensor.data is not None:
-            table[TensorSlot.BUFFER] = np.uint32(self.buffer(np.asarray(tensor.data, tensor.dtype)))
+            table[TensorSlot.BUFFER] = np.uint32(self.buffer(stored_data(tensor)))
         if tensor.shape_signature:
             table[TensorSlot.SIGNATURE] = np.array(tensor.shape_signature, np.int32)
         if quantization := tensor.quantization:

@@ -18,11 +18,11 @@ from armrun.formats.tflite.tensors import DTYPES, check_quantization
 from armrun.formats.yaml import keys
 from armrun.formats.yaml.document import Mapping
 from armrun.formats.yaml.weights import Archive
-from armrun.graph import Array, DType, Quantization, Shape, Tensor
+from armrun.graph import SUB_BYTE, Array, DType, Quantization, Shape, Tensor
 from armrun.ops.base import Parameter
 
 FLOAT32 = np.dtype(np.float32)
-TYPE_NAMES = tuple(dict.fromkeys(dtype.name for dtype in DTYPES.values()))
+TYPE_NAMES = tuple(name for name, dtype in DTYPES.items() if name in (dtype.name, *SUB_BYTE))
 TYPE_KEYS = ("dtype", "scale", "zero_point", "axis")
 INPUT_KEYS = ("shape", *TYPE_KEYS, "dynamic")
 OUTPUT_KEYS = ("name", "shape", *TYPE_KEYS, "dynamic")
@@ -64,7 +64,7 @@ def is_hollow(array: Array | None) -> bool:
 
 def read_dtype(spec: Mapping, default: Any) -> DType:
     name = keys.get(spec, "dtype", str, None, TYPE_NAMES)
-    return np.dtype(name) if name else default
+    return DTYPES[name] if name else default
 
 
 def read_shape(spec: Mapping) -> Shape:
@@ -224,6 +224,10 @@ class TensorMaker:
         tensor.shape_signature = signature if -1 in signature else None
 
     def set_quantization(self, tensor: Tensor, spec: Mapping) -> None:
+        if (name := keys.get(spec, "dtype", str, None, TYPE_NAMES)) in SUB_BYTE:
+            tensor.sub_byte, (low, high) = name, SUB_BYTE[name]
+            if tensor.data is not None and np.any((tensor.data < low) | (tensor.data > high)):
+                raise spec.error(f"{name} values must be from {low} to {high}", "dtype")
         if spec.get("scale") is None:
             for key in ("zero_point", "axis"):
                 if key in spec:

@@ -136,7 +136,7 @@ class GraphWriter:
         return spec | ({"axis": quantization.axis} if quantization.axis else {})
 
     def input(self, tensor: Tensor) -> dict[str, Any]:
-        spec = {"shape": tensor.shape, "dtype": tensor.dtype.name} | dynamic(tensor)
+        spec = {"shape": tensor.shape, "dtype": tensor.type_name} | dynamic(tensor)
         require(not tensor.is_variable, f"YAML cannot hold {tensor}, both an input and a state")
         return spec | self.scales(tensor, self.names[tensor])
 
@@ -149,7 +149,7 @@ class GraphWriter:
         if "values" not in spec or not tensor.size:
             spec["shape"] = tensor.shape
         if tensor.dtype != FLOAT32:
-            spec["dtype"] = tensor.dtype.name
+            spec["dtype"] = tensor.type_name
         spec |= self.scales(tensor, key)
         if is_own and not tensor.is_variable:  # a reader finds these arrays by the tensor's name
             own = self.prefix + key
@@ -167,7 +167,7 @@ class GraphWriter:
         if tensor in self.names:
             return PREVIOUS if tensor in previous[:1] else self.names[tensor]
         spec = self.constant(tensor, key, is_own)
-        is_bare = spec.keys() - {"dtype"} == {"values"}
+        is_bare = spec.keys() - {"dtype"} == {"values"} and not tensor.sub_byte
         return tensor.data if is_bare and natural_dtype(tensor.values) == tensor.dtype else spec
 
     def layer(self, layer: Layer, previous: list[Tensor]) -> dict[str, Any]:
@@ -223,7 +223,7 @@ class GraphWriter:
         blank = dataclasses.replace(layer, outputs=[Tensor("", (), FLOAT32) for _ in layer.outputs])
         dtypes = itertools.cycle(results(operator.dtypes(blank)) if layer.outputs else [])
         for tensor, dtype in zip(layer.outputs, dtypes):
-            spec = {"dtype": tensor.dtype.name} if tensor.dtype != dtype else {}
+            spec = {"dtype": tensor.type_name} if tensor.sub_byte or tensor.dtype != dtype else {}
             scales = self.scales(tensor, self.names[tensor])
             if data and is_scaled(data) and tensor.dtype == data.dtype:
                 implied = dataclasses.replace(

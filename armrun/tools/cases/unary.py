@@ -10,6 +10,7 @@ every_i8 = partial(i8, values=np.arange(-128, 128))
 every_u8 = partial(u8, values=np.arange(256))
 HALVES = f32(values=[*np.arange(-4, 4.5, 0.5), -0.0, 0.49999997, 8388609, -1e10])
 EXTREMES = f32(values=[-1e4, -100, -20, 0, 20, 100, 1e4])
+OVERSHOOT = f32(values=[np.nan, np.inf, -np.inf, 1e30, -5e9, 3e9, 7e4, -300.7, 256, 127.5, -1.5])
 FUNCTIONS = ("ABS", "NEG", "SQUARE", "SIGN", "EXP", "SIN", "COS")
 ACTIVATIONS = ("ELU", "GELU", "HARD_SWISH", "LOGISTIC", "TANH", "LEAKY_RELU")
 CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1")
@@ -80,6 +81,8 @@ CASES += [
     case("QUANTIZE", f32(values=np.arange(-8, 8, 0.25)), out=i8(scale=0.5), tolerance=0),
     case("QUANTIZE", f32(99, low=-8, high=8), out=i16()),
     case("QUANTIZE", f32(2, 3, 5), out=i8(scale=[0.01, 0.02, 0.1], zero=[1, 2, -3], axis=1)),
+    case("QUANTIZE", OVERSHOOT, out=i8(zero=9), oracle=None),
+    case("QUANTIZE", OVERSHOOT, out=i8(scale=[0.1] * 11, zero=9), oracle=None),
     case("QUANTIZE", every_u8(), out=i8()),
     case("QUANTIZE", every_i8(zero=-128), out=u8(zero=0)),
     case("QUANTIZE", every_i8(zero=4), out=i8(scale=0.07, zero=-9)),
@@ -99,8 +102,8 @@ CASES += [
     *(case("CAST", i32(35), out=kind()) for kind in (i8, u8, i16, i64)),
     case("CAST", f32(values=[-2.9, -0.5, 0, 0.5, 2.9]), out=i32()),
     case("CAST", f32(values=[-2.9, -0.0, 0, 0.5, np.nan]), out=boolean()),
-    case("CAST", f32(values=[-1e30, 1e30, np.nan]), out=i32(), oracle=None),
-    case("CAST", f32(values=[-1e30, 1e30, np.nan]), out=i64(), oracle=None),
+    *(case("CAST", OVERSHOOT, out=kind(scale=None)) for kind in (i8, u8, i16, i32, i64)),
+    *(case("CAST", OVERSHOOT, out=given(np.zeros(0, name))) for name in ("uint16", "uint32")),
     case("CAST", i64(values=[2**32, 2**40 + 5, -1]), out=i32()),
     case("CAST", i64(values=[2**32, 0, -1]), out=boolean()),
     case("CAST", given(np.array([0, 2**32 - 1], np.uint32)), out=f32()),
