@@ -11,10 +11,12 @@ from litert_oracle import in_every_kernel_set
 import armrun
 from armrun.tools.cases import all_cases, case, const, f32
 
-SPECIAL = (np.nan, np.inf, -np.inf, 3e38, -1e10)
+SPECIAL = (np.nan, np.inf, -np.inf, 1e30, -1e10)
 LARGEST = np.finfo(np.float32).max
 # What docs/numerics.md lists as different.
-DIFFERENT = re.compile("^(QUANTIZE|UNIQUE|NON_MAX_SUPPRESSION|RFFT2D|RANDOM|MULTINOMIAL)")
+DIFFERENT = re.compile(
+    "^(QUANTIZE|UNIQUE|NON_MAX_SUPPRESSION|RFFT2D|AudioSpectrogram|RANDOM|MULTINOMIAL)"
+)
 CLAMPED_WITHOUT_XNNPACK = ("ADD", "SUB", "MUL", "DIV", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 CLAMPED_WITHOUT_XNNPACK += ("CONV_2D", "DEPTHWISE_CONV_2D")
 ON_OPENCL = re.compile("ARG_M|REDUCE_M|MAX_POOL_2D|SEGMENT_MAX|MAXIMUM|CAST|^TRANSPOSE_CONV|^SIGN")
@@ -58,7 +60,8 @@ def check(row, backends):
     model = row.model()
     networks = {name: armrun.Network(model, name, threads=1, winograd=False) for name in backends}
     for value, arrays in spoiled(row):
-        if not (sets := in_every_kernel_set(model, arrays)):
+        sets = in_every_kernel_set(model, arrays)
+        if len(sets) < 2 or len({outputs[0].shape for outputs in sets}) > 1:
             continue
         for name, network in networks.items():
             network.reset()

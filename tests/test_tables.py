@@ -44,12 +44,15 @@ def test_a_table_is_the_float_kernel_rounded(name, dtype):
     (wanted,) = in_litert(plain.model(), plain.inputs())
     kept = real > 0.5 if name in POSITIVE else slice(None)
     scale = np.abs(wanted[kept]).max() / (limits.max - middle) * 0.9  # some outputs saturate
-    got = natively(case(name, x, out=KINDS[dtype](scale=scale, zero=middle)))
+    row = case(name, x, out=KINDS[dtype](scale=scale, zero=middle))
+    got = natively(row)
+    if dtype == np.int16 and OPERATORS[name].interpolates:  # far from the float kernel in places
+        (wanted,) = in_litert(row.model(), [x.values.clip(1) if name in POSITIVE else x.values])
+        return np.testing.assert_array_equal(got[kept], wanted[kept])
     steps = np.clip(wanted[kept] / scale + middle, limits.min, limits.max)
-    # LiteRT's own integer forms round down, in fixed point or twice, or interpolate int16.
+    # LiteRT's own integer forms round down, or in fixed point.
     allowed = 0.52 if OPERATORS[name].quantized is Unary.quantized else 1.1
-    is_sampled = dtype == np.int16 and OPERATORS[name].interpolates
-    assert np.abs(got[kept] - steps).max() <= (4 if is_sampled else allowed)
+    assert np.abs(got[kept] - steps).max() <= allowed
 
 
 def with_constant_scalars():
