@@ -81,7 +81,8 @@ def check_in_litert(jobs):
         assert len(sets) == 3, f"LiteRT refuses {model.name}"
         (own,) = armrun.Network(model, "ref").run(*arrays)
         step = model.graphs[0].layers[-1].input().scale
-        np.testing.assert_allclose(own, sets[0][0], 1e-5, 1.01 * step, err_msg=model.name)
+        allowed = 1.01 * step + 1e-5 * np.abs(own).max()  # a layer may have stayed float
+        np.testing.assert_allclose(own, sets[0][0], 0, allowed, err_msg=model.name)
 
 
 @pytest.mark.parametrize("name", LAYERS)

@@ -86,7 +86,7 @@ def test_special_values_follow_litert(operator):
         check(row, ("ref", "neon,ref"))
 
 
-@pytest.mark.parametrize("operator", filter(ON_OPENCL.search, ROWS))
+@pytest.mark.parametrize("operator", list(filter(ON_OPENCL.search, ROWS)))
 def test_special_values_on_opencl(operator):
     try:
         armrun.Network(ROWS[operator][0].model(), "opencl")

@@ -66,7 +66,7 @@ def with_constant_scalars():
                 yield case(name, *operands[::-1], out=make(scale=0.07))
 
 
-@pytest.mark.parametrize("row", with_constant_scalars(), ids=lambda row: row.name)
+@pytest.mark.parametrize("row", list(with_constant_scalars()), ids=lambda row: row.name)
 def test_a_constant_scalar_gives_the_table_of_litert(row):
     model, arrays = row.model(), row.inputs()
     if row.operator == "SQUARED_DIFFERENCE" and arrays[0].dtype == np.uint8:

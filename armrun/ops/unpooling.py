@@ -71,6 +71,7 @@ class ArgmaxPool(Tiled):
             for a in sliding.axes
         )
         taps = np.stack([x[:, row][:, :, column] for column in columns for row in rows])
+        taps = np.fmax(taps, -np.inf)  # NaN is skipped
         return [taps.max(0), taps.argmax(0).astype(np.int32).view(np.float32)]
 
     def lower(self, build: Builder, layer: Layer, x: View) -> list[Value]:
