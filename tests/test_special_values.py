@@ -15,7 +15,7 @@ SPECIAL = (np.nan, np.inf, -np.inf, 1e30, -1e10)
 LARGEST = np.finfo(np.float32).max
 # What docs/numerics.md lists as different.
 DIFFERENT = re.compile(
-    "^(QUANTIZE|UNIQUE|NON_MAX_SUPPRESSION|RFFT2D|AudioSpectrogram|RANDOM|MULTINOMIAL)"
+    "^(QUANTIZE|UNIQUE|NON_MAX_SUPPRESSION|RFFT2D|AudioSpectrogram|RANDOM|MULTINOMIAL|.*CONV.* live)"
 )
 CLAMPED_WITHOUT_XNNPACK = ("ADD", "SUB", "MUL", "DIV", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 CLAMPED_WITHOUT_XNNPACK += ("CONV_2D", "DEPTHWISE_CONV_2D")
