@@ -15,7 +15,8 @@ SPECIAL = (np.nan, np.inf, -np.inf, 1e30, -1e10)
 LARGEST = np.finfo(np.float32).max
 # What docs/numerics.md lists as different.
 DIFFERENT = re.compile(
-    "^(QUANTIZE|UNIQUE|NON_MAX_SUPPRESSION|RFFT2D|AudioSpectrogram|RANDOM|MULTINOMIAL|.*CONV.* live)"
+    "QUANTIZE|UNIQUE|NON_MAX_SUPPRESSION|RFFT2D|AudioSpectrogram|.*CONV.* live"
+    "|RANDOM|MULTINOMIAL"  # and what has no one right answer
 )
 CLAMPED_WITHOUT_XNNPACK = ("ADD", "SUB", "MUL", "DIV", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 CLAMPED_WITHOUT_XNNPACK += ("CONV_2D", "DEPTHWISE_CONV_2D")

@@ -39,7 +39,7 @@ def retyped(case, dtype, convert):
 
 
 def run_twice(model, arrays, backend):
-    network = armrun.Network(model, backend=backend, threads=1)
+    network = armrun.Network(model, backend=backend, threads=1, exact=True)
     return network.run(*arrays) + network.run(*arrays)
 
 
