@@ -11,7 +11,7 @@ from armrun.ops.reshaping import Mover
 from armrun.tools.cases import all_cases, c64, given
 
 # Their float32 tensors stand for bits.
-FIXED_WIDTH = ("BITCAST", "MaxPoolingWithArgmax2D", "MaxUnpooling2D")
+FIXED_WIDTH = ("LSH_PROJECTION", "BITCAST", "MaxPoolingWithArgmax2D", "MaxUnpooling2D")
 
 
 def tensors(model):

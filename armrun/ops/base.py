@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NewType, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ else:
 
 ACTIVATIONS = ("none", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit")
 PADDINGS = ("same", "valid")
+Int64 = NewType("Int64", int)  # an option that needs more than 32 bits
 OPERATORS: dict[str, type[Operator]] = {}
 
 
@@ -112,6 +113,12 @@ class Operator:
             if value is None and name in self.required_inputs:
                 raise Error(f"its input {name!r} is missing")
         return given
+
+
+class Control(Operator):
+    """Hands tensors on, to subgraphs and variables that have their own types."""
+
+    takes_float16 = True
 
 
 Kind = TypeVar("Kind", bound=type[Operator])

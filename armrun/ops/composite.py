@@ -7,7 +7,7 @@ from typing import Any
 
 from armrun.errors import require
 from armrun.graph import Array, Graph, Layer, Shape, Tensor
-from armrun.ops.base import Operator, operator, option
+from armrun.ops.base import Control, operator, option
 from armrun.ops.evaluate import run_graph
 from armrun.ops.specialize import Specializer, placeholder
 
@@ -21,7 +21,7 @@ def _rename(layers: list[Layer], results: list[Tensor], outputs: list[Tensor]) -
 
 
 @operator("STABLEHLO_COMPOSITE", "StableHLOCompositeOptions")
-class Composite(Operator):
+class Composite(Control):
     """Its decomposition is inlined, so constants that go in stay constants."""
 
     composite: str = option("", "Name")  # such as "odml.rms_norm"

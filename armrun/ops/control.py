@@ -19,7 +19,7 @@ from armrun.compiler.values import View, apply
 from armrun.errors import DataDependent, require
 from armrun.graph import Array, Graph, Layer, Shape, Tensor
 from armrun.limits import MAX_UNROLLED_LAYERS
-from armrun.ops.base import Operator, operator, option
+from armrun.ops.base import Control, operator, option
 from armrun.ops.evaluate import run_graph
 from armrun.ops.lowering import lower_call
 from armrun.ops.row_updates import with_row_updates
@@ -49,7 +49,7 @@ def _close(graphs: Sequence[Graph], parameters: list[Tensor]) -> list[Tensor]:
 
 
 @operator("WHILE", "WhileOptions")
-class While(Operator):
+class While(Control):
     """Replaces the values with the body's outputs for as long as the condition holds."""
 
     condition: Graph = option(None, "CondSubgraphIndex")
@@ -138,7 +138,7 @@ class While(Operator):
         raise DataDependent("it has too many turns to unroll")
 
 
-class Choice(Operator):
+class Choice(Control):
     """The outputs of one of several graphs, which all take the values after the first input."""
 
     check_selector: Callable[..., None]

@@ -13,7 +13,7 @@ from armrun.compiler.builder import Builder
 from armrun.compiler.values import View
 from armrun.errors import DataDependent, Error, require
 from armrun.graph import Array, Graph, Layer, Shape, Tensor
-from armrun.ops.base import Operator, operator, option
+from armrun.ops.base import Control, operator, option
 from armrun.ops.evaluate import State, run_graph
 from armrun.ops.specialize import Specializer
 
@@ -39,7 +39,7 @@ def _resource(layer: Layer) -> Resource:
     return handle
 
 
-class Outputless(Operator):
+class Outputless(Control):
     def output_count(self, layer: Layer) -> int:
         return 0
 
@@ -51,7 +51,7 @@ class Outputless(Operator):
 
 
 @operator("VAR_HANDLE", "VarHandleOptions")
-class VarHandle(Operator):
+class VarHandle(Control):
     """Names a variable, which all of a model's graphs share."""
 
     container: str = ""
@@ -72,7 +72,7 @@ class VarHandle(Operator):
 
 
 @operator("READ_VARIABLE")
-class ReadVariable(Operator):
+class ReadVariable(Control):
     """The variable's value at this point. One that was never assigned holds zeros."""
 
     def dtypes(self, layer: Layer) -> Any:

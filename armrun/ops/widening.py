@@ -39,8 +39,7 @@ class Widened(Tensor):
 
 def widened(layer: Layer) -> Layer:
     """The layer as its operator sees it."""
-    # Control operators hand tensors on, to subgraphs and variables that have their own types.
-    if layer.operator.takes_float16 or hasattr(layer.operator, "expand"):
+    if layer.operator.takes_float16:
         return layer
     twins = {t: Widened(t) for t in layer.given_inputs + layer.outputs if t.dtype == FLOAT16}
     if not twins:

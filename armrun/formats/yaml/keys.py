@@ -12,9 +12,11 @@ import numpy as np
 
 from armrun.errors import Error
 from armrun.formats.yaml.document import Mapping, plain_value
+from armrun.ops.base import Int64
 
 NOUNS = {
     int: "a whole number of 32 bits",
+    Int64: "a whole number of 64 bits",
     float: "a number",
     bool: "true or false",
     str: "a name",
@@ -100,7 +102,7 @@ def convert(value: Any, hint: Any) -> Any:
         return convert_tuple(value, typing.get_args(hint))
     if hint is str and type(value) is int:
         return str(value)
-    if hint in (int, float) and isinstance(value, str):  # a number in quotes
+    if hint in (int, Int64, float) and isinstance(value, str):  # a number in quotes
         value = plain_value(value)
     if hint is bool:
         return (
@@ -108,8 +110,9 @@ def convert(value: Any, hint: Any) -> Any:
             if isinstance(value, str)
             else (bool(value) if value in (0, 1) else WRONG)
         )
-    if hint is int:
-        is_whole = type(value) in (int, float) and -(2**31) <= value < 2**31 and value % 1 == 0
+    if hint in (int, Int64):
+        most = 2**31 if hint is int else 2**63
+        is_whole = type(value) in (int, float) and -most <= value < most and value % 1 == 0
         return int(value) if is_whole else WRONG
     if hint is float:
         fits = type(value) in (int, float) and (abs(value) <= LARGEST_FLOAT or abs(value) == np.inf)

@@ -127,7 +127,7 @@ class LayerMaker:
         raise min(errors, key=lambda error: bool(TYPE_COMPLAINT.search(str(error))))
 
     def options(self) -> dict[str, Any]:
-        options = {}
+        options: dict[str, Any] = {}
         for name, (field, hint) in self.form.options.items():
             if name in graph_fields(self.kind):
                 with self.item.at(name):
