@@ -29,7 +29,7 @@ class Entry:
 class Expander:
     def __init__(self, network: Mapping) -> None:
         self.blocks = keys.mappings(network, "blocks")
-        self.types = {keys.folded(name): name for name in (*OPERATORS, MODEL)}
+        self.types = {keys.folded(MODEL): MODEL}
         for name, block in self.blocks.items():
             keys.check_keys(block, BLOCK_KEYS)
             if keys.folded(name) in self.types:
@@ -38,6 +38,8 @@ class Expander:
             for parameter in self.parameters(block):
                 if parameter in COMMON_KEYS:
                     raise block.error(f"a parameter cannot be called {parameter!r}", "parameters")
+        # A block hides an operator of its name, which a later release may have added.
+        self.types = {keys.folded(name): name for name in OPERATORS} | self.types
         self.layers = self.values = 0  # so far
 
     def parameters(self, block: Mapping) -> dict[str, Any]:
