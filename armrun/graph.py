@@ -45,10 +45,11 @@ class Tensor:
     is_variable: bool = False  # keeps its value from one run to the next
     index: int = -1  # its place in the file's subgraph
     sub_byte: str | None = None  # its true type, if that is one of SUB_BYTE
+    is_bfloat16: bool = False  # it holds such values as float32
 
     @property
     def type_name(self) -> str:
-        return self.sub_byte or self.dtype.name
+        return "bfloat16" if self.is_bfloat16 else self.sub_byte or self.dtype.name
 
     @property
     def size(self) -> int:

@@ -122,7 +122,7 @@ def test_either_code_field_names_the_operator(kept):
     assert first_layer(root).operator.name == "MUL"
 
 
-@pytest.mark.parametrize("name", ["string", "bfloat16", "int2", "uint4", "float8_e5m2"])
+@pytest.mark.parametrize("name", ["string", "variant", "float8_e4m3fn", "float8_e5m2"])
 def test_types_that_armrun_lacks_are_named(name):
     root = adder(np.zeros(1, np.int8))
     part(root, GraphSlot.TENSORS, 1)[TensorSlot.TYPE] = np.int8(schema.TYPES.index(name))

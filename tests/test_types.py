@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from litert_oracle import in_litert
 from sketches import model_of
 
 import armrun
+from armrun.backends.opencl import driver
+from armrun.errors import Unsupported
 from armrun.formats.topology import tensors_of
 from armrun.ops import OPERATORS
 from armrun.ops.reshaping import Mover
@@ -72,6 +75,18 @@ def test_float16_is_float32_rounded(case):
         assert_close(expected, rounded, 0.02 if has_state else 0)
 
 
+@pytest.mark.parametrize("name", ["CONV_2D", "MAX_POOL_2D", "SOFTMAX", "RNN", "GATHER"])
+def test_float16_on_opencl(name):
+    """A sample, since each program takes long to build."""
+    try:
+        driver.choose_device(None)
+    except Unsupported as error:
+        pytest.skip(str(error))
+    case = next(each for each in FLOAT_CASES if each.operator == name)
+    model, arrays = retyped(case, np.float16, halved)
+    assert_close(run_twice(model, arrays, "opencl"), run_twice(model, arrays, "ref"), 2e-3)
+
+
 def moves_only(case):
     """LiteRT takes no complex numbers in the two that are left out."""
     return case.operator not in ("SCATTER_ND", "ONE_HOT") and all(
@@ -100,3 +115,13 @@ def test_the_magnitude_of_complex128_runs_on_ref():
 def test_complex_numbers_take_no_activation():
     with pytest.raises(armrun.Error, match="no fused activation"):
         model_of(lambda g: g.layer("MUL", c64(2), c64(2), activation="relu"))
+
+
+@pytest.mark.parametrize("name", ["SIGN", "ATAN2", "BUCKETIZE"])
+def test_float64_falls_back_to_ref(name):
+    x = given(np.array([-1e-300, 0.5 - 1e-12, 0.5, 1e300]))
+    operands = [x, given(np.array([1e-300, 2, -3, 1e300]))] if name == "ATAN2" else [x]
+    options = {"boundaries": (0.0, 0.5)} if name == "BUCKETIZE" else {}
+    model, arrays = model_of(lambda g: g.layer(name, *operands, **options))
+    (found,) = armrun.Network(model).run(*arrays)
+    np.testing.assert_allclose(found, in_litert(model, arrays)[0], 1e-14)

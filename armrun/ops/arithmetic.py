@@ -315,7 +315,14 @@ for _name, _wins in ("maximum", np.greater), ("minimum", np.less):
     _raw(_name.upper(), "MaximumMinimumOptions", _plain, partial(_lower_extreme, name=_name))
 _numeric("FLOOR_DIV", "FloorDivOptions", _floor_divide, _lower_floor_divide)
 _numeric("FLOOR_MOD", "FloorModOptions", lambda a, b: np.mod(a, _nonzero(b)), _lower_floor_mod)
-define(Binary, "ATAN2", "ATan2Options", np.arctan2, partial(apply, "atan2"))
+define(
+    Binary,
+    "ATAN2",
+    "ATan2Options",
+    np.arctan2,
+    partial(apply, "atan2"),
+    plain_types=(*FLOATS, np.float64),
+)
 _bitwise("BITWISE_XOR", "BitwiseXorOptions", np.bitwise_xor, partial(apply, "xor"))
 _bitwise(
     "RIGHT_SHIFT",

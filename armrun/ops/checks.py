@@ -46,6 +46,12 @@ def check_scale(*tensors: Tensor) -> None:
         require(inside, f"the zero point of tensor {tensor.name!r} is outside {tensor.dtype}")
 
 
+def check_symmetric(weights: Tensor) -> None:
+    """Float layers ignore their weights' zero points. LiteRT allows that only for whole bytes."""
+    if weights.sub_byte and weights.quantization and weights.quantization.zero_points.any():
+        raise Error(f"its {weights.sub_byte} weights {weights.name!r} must have zero points of 0")
+
+
 def is_scaled(tensor: Tensor) -> bool:
     """Whether arithmetic heeds its quantization. That of wider integers is ignored."""
     return tensor.is_quantized and tensor.dtype.itemsize <= 2

@@ -110,13 +110,14 @@ class Bucketize(Operator):
         return INT32
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
-        check_type(x, np.float32, np.int32, np.int64)
+        check_type(x, np.float32, np.float64, np.int32, np.int64)
         require(all(map(le, self.boundaries, self.boundaries[1:])), "its boundaries are not sorted")
         return x.shape
 
     def reference(self, layer: Layer, x: Array) -> Array:
         edges = np.array(self.boundaries, np.float32)
-        return np.asarray(np.searchsorted(edges, x.astype(np.float32), "right"), np.int32)
+        values = x if x.dtype.kind == "f" else x.astype(np.float32)
+        return np.asarray(np.searchsorted(edges, values, "right"), np.int32)
 
     def lower(self, build: Builder, layer: Layer, x: View) -> Value:
         edges, value = np.array(self.boundaries, np.float32), x.astype(FLOAT32)

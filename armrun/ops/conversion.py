@@ -158,6 +158,7 @@ class Bitcast(Conversion):
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
         for tensor in (x, layer.output):
             check_type(tensor, *FLOATS, *INTEGERS, np.uint64, np.float64, *COMPLEX)
+            require(tensor.type_name == tensor.dtype.name, f"it cannot take {tensor.type_name}")
         old, new = x.dtype.itemsize, layer.output.dtype.itemsize
         if old >= new:
             return x.shape if old == new else (*x.shape, old // new)

@@ -12,7 +12,7 @@ from armrun.errors import Error, located, require
 from armrun.graph import SUB_BYTE, Array, Graph, Layer, Tensor
 from armrun.limits import check_shape
 from armrun.ops.base import results
-from armrun.ops.widening import widened
+from armrun.ops.widening import round_to_bfloat16, widened
 
 Watch = Callable[[Layer, list[Any], list[Array]], None]  # a layer, its inputs and its outputs
 
@@ -73,6 +73,8 @@ def run_layer(layer: Layer, arrays: Sequence[Array | None]) -> list[Array]:
         require(fits, f"it gave {list(output.shape)} for {tensor}")
         if tensor.sub_byte:
             outputs[place] = np.asarray(output.clip(*SUB_BYTE[tensor.sub_byte]))
+        elif tensor.is_bfloat16:
+            outputs[place] = round_to_bfloat16(output)
     if any(tensor.is_variable for tensor in layer.given_inputs):
         return [output.copy() for output in outputs]  # they could be views of the variable
     return outputs

@@ -12,7 +12,7 @@ from armrun.compiler.values import FLOAT32, INT8, INT32, INT64, Value, View, app
 from armrun.errors import Error, require
 from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ops.base import Operator, Parameter, check_rank, check_type, operator, option
-from armrun.ops.checks import INDEX_TYPES, TYPE_NAMES, check_axis, check_shape
+from armrun.ops.checks import INDEX_TYPES, TYPE_NAMES, check_axis, check_shape, check_symmetric
 from armrun.ops.elementwise import INTEGERS
 from armrun.ops.reshaping import Mover
 
@@ -107,6 +107,7 @@ class EmbeddingLookup(Operator):
     def shapes(self, layer: Layer, ids: Tensor, table: Tensor) -> Shape:
         check_type(ids, *INDEX_TYPES)
         require(table.rank >= 2, "its table must have rank 2 or more")
+        check_symmetric(table)
         if self._is_hybrid(layer) and table.scales.size > 1:
             assert table.quantization
             by_row = table.quantization.axis == 0 and table.scales.size == table.shape[0]

@@ -13,7 +13,7 @@ from armrun.compiler.values import FLOAT32, INT32, Value, View, constant
 from armrun.errors import Error, located
 from armrun.graph import SUB_BYTE, Graph, Layer, Tensor
 from armrun.ops.base import results
-from armrun.ops.widening import widened
+from armrun.ops.widening import lower_to_bfloat16, widened
 
 
 @dataclass
@@ -81,6 +81,8 @@ def lower_layers(
                 view = build.store(value, tensor.dtype)
                 if tensor.sub_byte:
                     view = build.store(view.clamp(*SUB_BYTE[tensor.sub_byte]), tensor.dtype)
+                elif tensor.is_bfloat16:
+                    view = lower_to_bfloat16(build, view)
                 if view.buffer in states:  # a later layer may change the variable under it
                     view = build.copy(view)
                 assert view.shape == tensor.shape, f"{layer} gave {view.shape} for {tensor}"

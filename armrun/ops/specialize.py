@@ -174,7 +174,7 @@ def placeholder(tensor: Tensor, shape: Shape | None = None) -> Tensor:
     """A copy that has no values."""
     shape = tensor.shape if shape is None else shape
     kept = tensor.quantization, None, tensor.shape_signature, False, tensor.index, tensor.sub_byte
-    return Tensor(tensor.name, shape, tensor.dtype, *kept)
+    return Tensor(tensor.name, shape, tensor.dtype, *kept, tensor.is_bfloat16)
 
 
 def bound(tensor: Tensor, array: Array) -> Tensor:

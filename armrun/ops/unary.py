@@ -95,7 +95,7 @@ _unary = partial(define, Unary)
 
 _unary("NEG", "NegOptions", np.negative, Value.__neg__, plain_types=SIGNED, scaled_types=())
 _unary("SQUARE", "SquareOptions", np.square, lambda x: x * x, plain_types=SIGNED)
-_unary("SIGN", "SignOptions", np.sign, _sign, plain_types=SIGNED)
+_unary("SIGN", "SignOptions", np.sign, _sign, plain_types=(*SIGNED, np.float64))
 _unary("EXP", "ExpOptions", partial(precisely, np.exp), partial(apply, "exp"), interpolates=True)
 _unary("SIN", None, np.sin, partial(apply, "sin"))
 _unary("COS", "CosOptions", np.cos, partial(apply, "cos"))

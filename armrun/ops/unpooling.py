@@ -100,7 +100,7 @@ class Unpool(Tiled):
     def reference(self, layer: Layer, x: Array, indices: Array) -> Array:
         height, width = self.window
         across, down = np.divmod(in_range(indices.view(np.int32), height * width), height)
-        image, row, column, channel = np.indices(x.shape, sparse=True)
+        image, row, column, channel = np.ix_(*map(np.arange, x.shape))
         result = np.zeros(layer.output.shape, np.float32)
         result[image, row * height + down, column * width + across, channel] = x
         return result

@@ -23,7 +23,7 @@ from armrun.errors import Unsupported, require
 from armrun.graph import Array, Layer, Model, Tensor
 from armrun.ops import requantize, rounding
 from armrun.ops.base import check_type, option
-from armrun.ops.checks import check_scale
+from armrun.ops.checks import check_scale, check_symmetric
 
 ASYMMETRIC = "asymmetric_quantize_inputs"
 Kernel = Callable[..., View]  # (input, weights, the output's type, **fields of `Weighted`)
@@ -72,6 +72,8 @@ class Weighting:
         x, weights, bias = self.input, self.weights, self.bias
         is_float = check_type(x, FLOAT32, INT8, UINT8, INT16) == FLOAT32
         check_type(weights, *dict.fromkeys((x.dtype, INT8, UINT8)))
+        if is_float:
+            check_symmetric(weights)
         require(channels and all(weights.shape[-2:]), f"its weights {weights} are empty")
         check_type(self.output, *([FLOAT32] if is_float else [INT8, UINT8, INT16, INT32]))
         if not is_float and self.output.dtype != INT32:

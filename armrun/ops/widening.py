@@ -1,6 +1,7 @@
-"""float16 tensors are computed in float32, and each layer's results are rounded back.
+"""16-bit floats are computed in float32, and each layer's results are rounded back.
 
-An operator meets a twin of such a layer whose tensors are float32, so it needs no code for float16.
+An operator needs no code for them. It meets a twin of a float16 layer, whose tensors are float32.
+A bfloat16 tensor is held as float32 anyway, since NumPy has no such type.
 """
 
 from __future__ import annotations
@@ -10,7 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from armrun.compiler.values import FLOAT32
+from armrun.compiler.builder import Builder
+from armrun.compiler.values import FLOAT32, INT32, View, where
 from armrun.graph import Array, Layer, Tensor
 
 FLOAT16 = np.dtype(np.float16)
@@ -46,3 +48,17 @@ def widened(layer: Layer) -> Layer:
         return layer
     inputs = [tensor and twins.get(tensor, tensor) for tensor in layer.inputs]
     return replace(layer, inputs=inputs, outputs=[twins.get(t, t) for t in layer.outputs])
+
+
+def round_to_bfloat16(x: Array) -> Array:
+    """To 8 significant bits, halves to even."""
+    with np.errstate(all="ignore"):
+        step = np.ldexp(1.0, np.maximum(np.frexp(x)[1], np.finfo(FLOAT32).minexp + 1) - 8)
+        return np.asarray(np.rint(x / step) * step, FLOAT32)
+
+
+def lower_to_bfloat16(build: Builder, x: View) -> View:
+    bits = build.bitcast(x, INT32)
+    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) & -0x10000
+    is_nan = (bits & 0x7FFFFFFF) > 0x7F800000  # rounding could carry it into another value
+    return build.reshape(build.bitcast(where(is_nan, 0x7FC00000, rounded), FLOAT32), x.shape)

@@ -20,8 +20,9 @@ from armrun.formats.tflite.schema import (
 from armrun.graph import SUB_BYTE, Array, DType, Quantization, Shape, Tensor
 
 OPAQUE = np.dtype("V1")  # stands for every type that armrun cannot compute with
-HELD_AS = {"int4": "int8", "resource": "int32"}
-LACKING = ("string", "variant", "bfloat16", *TYPES[TYPES.index("int2") :])
+HELD_AS = {"int4": "i1", "int2": "i1", "uint4": "u1", "bfloat16": "f4", "resource": "i4"}
+LACKING = ("string", "variant", *TYPES[TYPES.index("float8_e4m3fn") :])
+NARROW_BITS = {"int4": 4, "int2": 2, "uint4": 4, "bfloat16": 16}
 DTYPES = {name: np.dtype(HELD_AS.get(name, name)) for name in TYPES if name not in LACKING}
 ZERO_POINT_RANGES = {"int8": (-128, 127), "uint8": (0, 255), "int16": (-32768, 32767)}
 INDEX_CODES = {1: "i", 2: "H", 3: "B"}
@@ -53,6 +54,7 @@ class TensorReader:
         name = table.text(TensorSlot.NAME) or f"tensor_{index}"
         tensor = Tensor(name, shape, DTYPES.get(stored, OPAQUE), index=index)
         tensor.sub_byte = stored if stored in SUB_BYTE else None
+        tensor.is_bfloat16 = stored == "bfloat16"
         try:
             self.fill(tensor, table, stored)
         except Error as error:
@@ -87,12 +89,12 @@ class TensorReader:
 
     def data(self, tensor: Tensor, raw: Array, stored: str, sparsity: Table | None) -> Array:
         dtype = tensor.dtype
-        if sparsity or stored in ("int4", "bool") or raw.ctypes.data % dtype.alignment:
+        if sparsity or stored in (*NARROW_BITS, "bool") or raw.ctypes.data % dtype.alignment:
             self.copied_bytes += tensor.nbytes
             limits.check_memory(self.copied_bytes)
         if sparsity is None:
             return decode(raw, stored, dtype, tensor.size).reshape(tensor.shape)
-        places = sparse_places(sparsity, tensor.shape, 2 * raw.size)
+        places = sparse_places(sparsity, tensor.shape, 4 * raw.size)
         dense = np.zeros(tensor.size, dtype)
         dense[places] = decode(raw, stored, dtype, places.size)
         return dense.reshape(tensor.shape)
@@ -100,13 +102,16 @@ class TensorReader:
 
 def decode(raw: Array, stored: str, dtype: DType, count: int) -> Array:
     """The first values of a buffer; in place, unless they are packed or misaligned."""
-    size_bytes = (count + 1) // 2 if stored == "int4" else count * dtype.itemsize
+    bits = NARROW_BITS.get(stored, 8 * dtype.itemsize)
+    size_bytes = (count * bits + 7) // 8
     if raw.size < size_bytes:
         raise Damaged(f"{count} values need {size_bytes} bytes, and {raw.size} are stored")
     raw = raw[:size_bytes]
-    if stored == "int4":
-        pairs = raw.view(np.int8)
-        return np.stack([pairs << 4 >> 4, pairs >> 4], axis=1).ravel()[:count]
+    if bits < 8:  # from each byte's low end; the shift right extends a sign
+        parts = [raw.view(dtype) << left >> (8 - bits) for left in range(8 - bits, -1, -bits)]
+        return np.stack(parts, axis=1).ravel()[:count]
+    if stored == "bfloat16":
+        return (raw.view(np.uint16).astype(np.uint32) << 16).view(dtype)
     values = raw != 0 if stored == "bool" else raw.view(dtype)
     return values if values.flags.aligned else values.copy()
 

@@ -62,6 +62,8 @@ def entry(name: str, index: int) -> Tree:
 def stored_data(tensor: Tensor) -> Array:
     """Sub-byte values are packed from each byte's low end."""
     data = np.asarray(tensor.data, tensor.dtype)
+    if tensor.is_bfloat16:
+        return (data.view(np.uint32) >> 16).astype(np.uint16)
     if not tensor.sub_byte:
         return data
     bytes_, width = data.reshape(-1, 1).view(np.uint8), int(tensor.sub_byte[-1])

@@ -120,6 +120,7 @@ class GraphWriter:
         return key
 
     def scales(self, tensor: Tensor, key: str) -> dict[str, Any]:
+        require(not tensor.is_bfloat16, f"YAML cannot hold {tensor.name!r}, which is bfloat16")
         if not (quantization := tensor.quantization):
             return {}
 
