@@ -120,3 +120,16 @@ def test_validate_reaches_past_the_range_of_int4(tmp_path, monkeypatch):
     assert CliRunner().invoke(main, ["validate", str(path)]).exit_code == 0
     monkeypatch.setitem(SUB_BYTE, "int4", (-128, 127))
     assert CliRunner().invoke(main, ["validate", str(path)]).exit_code == 1
+
+
+def test_int4_constants_are_written_packed(tmp_path):
+    pytest.importorskip("ai_edge_litert")
+    path, values = tmp_path / "model.yaml", [-8, 7, -1, 0, 3]
+    path.write_text(f"""
+inputs: {{x: {{shape: [5]}}}}
+tensors: {{steps: {{dtype: int4, scale: 1, values: {values}}}}}
+layers: [{{type: dequantize, inputs: [steps]}}, {{type: add, inputs: [x, previous]}}]""")
+    assert armrun.load(path, "litert").run(np.zeros(5, np.float32))[0].tolist() == values
+    path.write_text(path.read_text().replace("-8", "-9"))
+    with pytest.raises(armrun.Error, match="int4 values must be from -8 to 7"):
+        armrun.load(path)
