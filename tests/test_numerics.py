@@ -96,6 +96,8 @@ layers: [%s, {type: cast, dtype: float32}]"""
     [
         ("{type: quantize, dtype: int4, scale: 2, zero_point: 1}", [-8, -4, 0, 2, 6, 7]),
         ("{type: cast, dtype: int4}", [-8, -8, -2, 2, 7, 7]),
+        ("{type: cast, dtype: int2}", [-2, -2, -2, 1, 1, 1]),
+        ("{type: cast, dtype: uint4}", [0, 0, 0, 2, 10, 15]),
         ("{type: cast, dtype: int8}, {type: cast, dtype: int4}", [-8, -8, -2, 2, 7, 7]),
         (
             "{type: quantize, dtype: int8, scale: 1}, {type: relu, dtype: int4, scale: 1}",

@@ -16,6 +16,7 @@ LARGEST = np.finfo(np.float32).max
 # What docs/numerics.md lists as different.
 DIFFERENT = re.compile(
     "QUANTIZE|UNIQUE|NON_MAX_SUPPRESSION|RFFT2D|AudioSpectrogram|.*CONV.* live"
+    "|.*REDUCE_WINDOW.*(MAXIMUM|MINIMUM|=max|=min)"
     "|RANDOM|MULTINOMIAL"  # and what has no one right answer
 )
 CLAMPED_WITHOUT_XNNPACK = ("ADD", "SUB", "MUL", "DIV", "FULLY_CONNECTED", "TRANSPOSE_CONV")
@@ -116,3 +117,11 @@ def test_the_index_of_nothing_but_nan_is_0(name, backend):
     for shape in (40, 1), (40, 19):
         row = case(name, f32(values=np.full(shape, np.nan)), 0)
         assert not armrun.Network(row.model(), backend).run(*row.inputs())[0].any()
+
+
+@pytest.mark.parametrize("backend", ["ref", "neon"])
+def test_the_extreme_of_a_window_skips_nan(backend):
+    x = f32(values=[[np.nan, 1, 3], [5, np.nan, 2], [1, 4, np.nan]])
+    row = case("REDUCE_WINDOW", x, 0.0, *np.int64([[1, 3], [1, 1], [1, 1]]), function="max")
+    (y,) = armrun.Network(row.model(), backend).run(*row.inputs())
+    assert y.ravel().tolist() == [3, 5, 4]

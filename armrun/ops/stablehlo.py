@@ -17,8 +17,8 @@ from armrun.ops.checks import broadcast, check_same_type
 COMBINERS: dict[str, tuple[Any, str, tuple[str, ...]]] = {
     "sum": (np.add, "add", ("STABLEHLO_ADD", "ADD")),
     "product": (np.multiply, "multiply", ("STABLEHLO_MULTIPLY", "MUL")),
-    "min": (np.minimum, "minimum", ("STABLEHLO_MINIMUM", "MINIMUM")),
-    "max": (np.maximum, "maximum", ("STABLEHLO_MAXIMUM", "MAXIMUM")),
+    "min": (np.fmin, "minimum", ("STABLEHLO_MINIMUM", "MINIMUM")),
+    "max": (np.fmax, "maximum", ("STABLEHLO_MAXIMUM", "MAXIMUM")),
     "all": (np.logical_and, "and", ("STABLEHLO_AND", "LOGICAL_AND")),
     "any": (np.logical_or, "or", ("LOGICAL_OR",)),
 }

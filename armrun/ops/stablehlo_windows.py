@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from armrun.compiler.builder import Builder
-from armrun.compiler.values import Value, View, apply
+from armrun.compiler.values import Value, View, apply, where
 from armrun.errors import require
 from armrun.graph import Array, Graph, Layer, Shape, Tensor
 from armrun.limits import check_shape
@@ -102,6 +102,13 @@ class Dilate(Mover):
         return _spaced_view(build, x, value, self.spacing(layer), layer.output.shape)
 
 
+def _combined(instruction: str, a: Value, b: Value) -> Value:
+    """Extremes skip NaN."""
+    if a.dtype.kind != "f" or instruction not in ("minimum", "maximum"):
+        return apply(instruction, a, b)
+    return where((b > a if instruction == "maximum" else b < a) | apply("not_equal", a, a), b, a)
+
+
 class Windows(Operator):
     """Combines `initial` and each window's stored values. Padding holds `initial` too."""
 
@@ -150,8 +157,8 @@ class Windows(Operator):
             if size > 1:
                 x = build.assign(build.empty(shape, x.lane, mutable=True), x)
                 with build.repeat(size - 1) as turn:
-                    build.assign(x, apply(instruction, x, turn(taps[1:])))
-        return as_type(apply(instruction, x, build.reshape(initial, ())), initial.dtype)
+                    build.assign(x, _combined(instruction, x, turn(taps[1:])))
+        return as_type(_combined(instruction, x, build.reshape(initial, ())), initial.dtype)
 
 
 @operator("STABLEHLO_REDUCE_WINDOW", "StablehloReduceWindowOptions")
