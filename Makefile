@@ -2,7 +2,7 @@
 #
 #   make bench       build, then time the built-in suite
 #   make test        build, then run the tests
-#   make native      build armrun/libarmrun.so
+#   make native      build the native libraries, into armrun/lib
 #   make lint        ruff, mypy and clang-format
 #   make sanitize    the kernel tests under AddressSanitizer and UBSan
 #   make numpy1-test the kernel tests under NumPy 1, which tflite-runtime needs
@@ -37,8 +37,7 @@ test: native tools
 native: $(RUNTIME)
 	$(BIN)/cmake -S native -B build/native -G Ninja -DCMAKE_BUILD_TYPE=Release --log-level=WARNING
 	$(BIN)/cmake --build build/native
-	@# A rename leaves alone any process that has the old library mapped.
-	cp build/native/libarmrun.so armrun/new.so && mv armrun/new.so armrun/libarmrun.so
+	$(BIN)/cmake --install build/native --component python --prefix . >/dev/null
 
 tools: $(TOOLS)
 
@@ -46,16 +45,17 @@ lint: tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	find native -name '*.h' -o -name '*.cpp' | xargs $(BIN)/clang-format --dry-run --Werror
+	find native examples -name '*.h' -o -name '*.c*' ! -name '*.cl' ! -name '*.in' | xargs $(BIN)/clang-format --dry-run --Werror
 
 # Python is not built with the sanitizer, so its runtime is preloaded, and with it the C++ runtime
 # whose exceptions it intercepts. Python leaks by design. A report goes straight to descriptor 2.
 sanitize: tools
 	$(BIN)/cmake -S native -B build/sanitize -G Ninja -DARMRUN_SANITIZE=ON --log-level=WARNING
 	$(BIN)/cmake --build build/sanitize
+	$(BIN)/cmake --install build/sanitize --component python --prefix build/sanitize >/dev/null
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
-	  ARMRUN_LIBRARY="$(CURDIR)/build/sanitize/libarmrun.so" \
+	  ARMRUN_LIBRARY="$(CURDIR)/build/sanitize/armrun/lib/_core.so" \
 	  $(BIN)/python -m pytest --capture=sys $(KERNEL_TESTS)
 
 # NumPy 1 gives other types than NumPy 2 where an array meets a scalar.
@@ -84,7 +84,7 @@ $(ARM_TESTS): arm-test-%: arm-setup
 	CPU=$* scripts/arm-python -P -m pytest $(KERNEL_TESTS)
 
 clean:
-	rm -rf build dist armrun/libarmrun.so
+	rm -rf build dist armrun/include armrun/lib
 
 ifdef RUNTIME
 $(RUNTIME): pyproject.toml

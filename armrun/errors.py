@@ -13,6 +13,10 @@ class Unsupported(Error):
     """A backend cannot run a well-formed layer. The next backend in the list may."""
 
 
+class WrongShapes(Error):
+    """A graph cannot run on inputs of these shapes, on any backend."""
+
+
 class DataDependent(Error):
     """A shape follows values that are known only at run time."""
 

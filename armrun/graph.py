@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -119,6 +119,11 @@ class Layer:
         return self.outputs[0]
 
     @property
+    def key(self) -> tuple[int, str, str]:
+        """The same for the copies of a layer that an unrolled loop or a new shape makes."""
+        return self.index, self.name, self.operator.name
+
+    @property
     def given_inputs(self) -> list[Tensor]:
         return [tensor for tensor in self.inputs if tensor is not None]
 
@@ -193,3 +198,21 @@ class Model:
     metadata: dict[str, bytes] = field(default_factory=dict)
     description: str = ""
     content: Any = None  # the bytes of the .tflite file that it was read from, if any
+    compiled: Any = None  # the `CompiledFile` that it is the source of, if any
+
+    def entry_point(self, signature: str | None) -> tuple[Graph, list[Tensor], list[Tensor]]:
+        """A signature's graph, or the first, with its inputs and outputs as callers name them."""
+        graph, input_names, output_names = self.graphs[0], {}, {}
+        if signature is not None:
+            if signature not in self.signatures:
+                known = ", ".join(self.signatures) or "none"
+                raise Error(f"it has no signature {signature!r}; it has {known}")
+            chosen = self.signatures[signature]
+            graph = chosen.graph
+            input_names = {tensor: name for name, tensor in chosen.inputs.items()}
+            output_names = {tensor: name for name, tensor in chosen.outputs.items()}
+        inputs, outputs = (
+            [replace(x, name=names.get(x, x.name), data=None, is_variable=False) for x in tensors]
+            for tensors, names in ((graph.inputs, input_names), (graph.outputs, output_names))
+        )
+        return graph, inputs, outputs

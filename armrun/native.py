@@ -15,17 +15,23 @@ REBUILD = "reinstall armrun, or run `make native` in a checkout"
 FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "armrun_declarations": (ctypes.c_char_p, []),
     "armrun_features": (ctypes.c_char_p, []),
-    "armrun_levels": (ctypes.c_char_p, []),
+    "armrun_isas": (ctypes.c_char_p, []),
+    "armrun_layout": (ctypes.c_char_p, []),
     "armrun_traits": (ctypes.c_void_p, [ctypes.c_char_p]),
-    "armrun_kernel": (ctypes.c_void_p, [ctypes.c_char_p, ctypes.c_char_p]),
+    "armrun_checksum": (ctypes.c_uint64, [ctypes.c_void_p, ctypes.c_uint64]),
+    "armrun_link": (ctypes.c_char_p, [ctypes.c_void_p, ctypes.c_void_p]),
 }
+
+
+def core_path() -> Path:
+    """What Python loads. The C library lies beside it, and its header in ../include."""
+    return Path(os.environ.get("ARMRUN_LIBRARY") or Path(__file__).parent / "lib" / "_core.so")
 
 
 @cache
 def library() -> ctypes.CDLL:
-    path = os.environ.get("ARMRUN_LIBRARY") or Path(__file__).with_name("libarmrun.so")
     try:
-        loaded = ctypes.CDLL(str(path))
+        loaded = ctypes.CDLL(str(core_path()))
         for name, (result, arguments) in FUNCTIONS.items():
             function = getattr(loaded, name)
             function.restype, function.argtypes = result, arguments
@@ -34,7 +40,7 @@ def library() -> ctypes.CDLL:
     return loaded
 
 
-def _stale(name: str) -> Error:
+def stale(name: str) -> Error:
     return Error(f"the native library is out of date: it lacks {name}; {REBUILD}")
 
 
@@ -51,14 +57,14 @@ def enum(name: str) -> int:
     for body in _declared("enum").values():
         if name in (names := re.findall(r"\w+", body)):
             return names.index(name)
-    raise _stale(name)
+    raise stale(name)
 
 
 @cache
 def struct(name: str) -> Any:
     """The ctypes class of a struct. Setting a field that it lacks is an error."""
     if name not in _declared("struct"):
-        raise _stale(name)
+        raise stale(name)
     fields: list[tuple[str, Any]] = []
     for declaration in _declared("struct")[name].split(";")[:-1]:
         kind, names = declaration.replace("const ", "").split(None, 1)
@@ -79,17 +85,31 @@ def make(name: str, /, **fields: Any) -> Any:
     try:
         return struct(name)(**fields)
     except AttributeError as error:
-        raise _stale(f"a field of {name} ({error})") from None
+        raise stale(f"a field of {name} ({error})") from None
 
 
 @cache
-def kernel(level: str, name: str) -> int:
-    address: int | None = library().armrun_kernel(level.encode(), name.encode())
-    if not address:
-        raise _stale(f"the kernel {name}")
-    return address
+def pointer_offsets(kind: Any) -> tuple[int, ...]:
+    """Where a struct's pointers lie, with those of the structs and arrays inside it."""
+    if issubclass(kind, ctypes.Structure):
+        parts = [(getattr(kind, name).offset, part) for name, part, *_ in kind._fields_]
+    elif issubclass(kind, ctypes.Array):
+        parts = [(i * ctypes.sizeof(kind._type_), kind._type_) for i in range(kind._length_)]
+    else:
+        return (0,) if kind is ctypes.c_void_p else ()
+    return tuple(start + offset for start, part in parts for offset in pointer_offsets(part))
 
 
 @cache
-def traits(level: str) -> Any:
-    return struct("Traits").from_address(library().armrun_traits(level.encode()))
+def traits(isa: str) -> Any:
+    return struct("Traits").from_address(library().armrun_traits(isa.encode()))
+
+
+def checksum(array: Any) -> int:
+    """XXH64 of a contiguous NumPy array's bytes."""
+    return library().armrun_checksum(array.ctypes.data, array.nbytes)
+
+
+def layout() -> str:
+    """Names this build's kernels and structs."""
+    return library().armrun_layout().decode()

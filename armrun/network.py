@@ -18,13 +18,16 @@ from numpy import ndarray
 
 from armrun import backends, formats, profiler
 from armrun.backends.base import Backend, Event, Options, deliver
-from armrun.backends.placement import Fallback
-from armrun.backends.plans import Plan, Planner, Record, Runner, WrongShapes
-from armrun.errors import Error, located, require
+from armrun.errors import Error, WrongShapes, located, require
+from armrun.formats.compiled import CompiledFile
 from armrun.graph import Array, DType, Graph, Layer, Model, Shape, Tensor
 from armrun.limits import MAX_THREADS
-from armrun.ops.specialize import placeholder
 from armrun.ops.unknown import check_operators
+from armrun.planner.cache import Planner
+from armrun.planner.placement import Fallback
+from armrun.planner.plan import Plan
+from armrun.planner.runner import Record, Runner
+from armrun.planner.saved import settle
 
 Shapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int]]  # in order, or some by name
 # The last run's count of inputs, each one's (position, shape, dtype), and what ran them.
@@ -37,7 +40,7 @@ _recording = profiler.current.get
 def load(
     path: str | Path, backend: str | Sequence[str] = backends.DEFAULT, **options: Any
 ) -> Network:
-    """Reads and compiles a .tflite file, a YAML network or a built-in network by name.
+    """Reads and compiles a .tflite or .armrun file, a YAML network or a built-in network by name.
 
     The options are those of `Network`. If anything falls back, a warning says why.
     """
@@ -45,7 +48,7 @@ def load(
     backends.check_used([backend], options.get("isa"), options.get("device"))
     with profiler.scope("load", model=str(path)):
         with profiler.scope("read"):
-            model = formats.read_model(path)
+            model = formats.open_model(path)
         network = Network(model, backend, **options)
     warn_of_fallbacks(network)
     return network
@@ -75,14 +78,13 @@ class Network:
 
     inputs: list[Tensor]
     outputs: list[Tensor]
-    model: Model
     options: Options
     _names: list[str]
     _runner: Runner
 
     def __init__(
         self,
-        model: Model,
+        model: Model | CompiledFile,
         backend: str | Sequence[str] = backends.DEFAULT,
         *,
         threads: int | None = None,
@@ -94,26 +96,48 @@ class Network:
         fuse: bool = True,
         winograd: bool = True,
     ) -> None:
-        require(isinstance(model, Model), "a Network comes from `armrun.load`")
-        threads = min(backends.default_threads(), MAX_THREADS) if threads is None else threads
-        if not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
+        require(isinstance(model, Model | CompiledFile), "a Network comes from `armrun.load`")
+        count = backends.default_threads() if threads is None else threads
+        if threads is not None and not (isinstance(count, Integral) and 1 <= count <= MAX_THREADS):
             raise Error(f"threads must be a number from 1 to {MAX_THREADS}, not {threads!r}")
         isa = isa or os.environ.get("ARMRUN_ISA") or None
-        require(isinstance(isa, str | None), f"isa is the name of a level, not {isa!r}")
-        self.options = Options(int(threads), bool(exact), isa, device, fuse, winograd)
+        require(isinstance(isa, str | None), f"isa is the name of an instruction set, not {isa!r}")
+        self.options = Options(
+            min(int(count), MAX_THREADS), bool(exact), isa, device, fuse, winograd
+        )
         self._names = backends.parse_names(backend)
-        if self._names == ["litert"] and model.content is None:
+        file, saved = model if isinstance(model, CompiledFile) else model.compiled, None
+        if file and self._names[0] == "neon":
+            self.options, saved = settle(file, self.options, threads and int(threads))
+        elif file and isinstance(model, CompiledFile):
+            model = formats.read_compiled(file)
+        if self._names == ["litert"] and isinstance(model, Model) and model.content is None:
             with located(model.name):
                 model = formats.tflite.read(formats.tflite.write(model), model.name)
-        self.model = model
-        self._runner = Runner(Planner(model, self._names, self.options))
-        self._enter(signature, shapes)
+        self._runner = Runner(Planner(model, self._names, self.options, saved))
+        self.signature, self._steady = signature, UNSTEADY
+        if saved and not shapes and (program := saved.unattached(signature)):
+            # A saved program runs as it is. Its source model is read only if something needs it.
+            self.inputs, self.outputs = program.graph.inputs, program.graph.outputs
+            with located(model.name):
+                instance = program.instantiate({}, self._runner.shared)
+            self._steady = _steady(self.inputs, instance.run)
+        else:
+            self._enter(signature, shapes)
+
+    @property
+    def model(self) -> Model:
+        return self._runner.planner.model
+
+    @property
+    def graph(self) -> Graph:
+        model = self.model
+        return model.graphs[0] if self.signature is None else model.signatures[self.signature].graph
 
     def _enter(self, signature: str | None, shapes: Shapes | None) -> None:
-        self.signature = signature
-        self._steady = UNSTEADY
+        self.signature, self._steady = signature, UNSTEADY
         with located(self.model.name):
-            self.graph, self.inputs, self.outputs = entry_point(self.model, signature)
+            _, self.inputs, self.outputs = self.model.entry_point(signature)
             if self._names != ["litert"]:
                 check_operators(self.graph)
             for tensor, shape in zip(self.inputs, self._complete(shapes)):
@@ -195,8 +219,7 @@ class Network:
                 outputs = self._runner.run(self.graph, arrays, record)
                 if record is None:
                     plan = self._runner.planner.plan(self.graph, [array.shape for array in arrays])
-                    expected = [(at, array.shape, array.dtype) for at, array in enumerate(arrays)]
-                    steady = len(arrays), expected, self._runner.instance(plan).run
+                    steady = _steady(arrays, self._runner.instance(plan).run)
                     self._steady = UNSTEADY if plan.stage.rest else steady
         return outputs
 
@@ -249,7 +272,7 @@ class Network:
         """Each absent backend, and each layer compiled so far that a preferred backend refused."""
         planner = self._runner.planner
         with planner.lock:
-            plans = [plan for kept in planner.plans.values() for plan in kept.values()]
+            plans = list(planner.plans.values())
         found = planner.absent + [fallback for plan in plans for fallback in plan.fallbacks]
         return list({str(fallback): fallback for fallback in found}.values())
 
@@ -286,6 +309,21 @@ class Network:
         other._enter(signature, shapes)
         return other
 
+    def save(self, path: str | Path, shapes: Sequence[Shapes] = ()) -> None:
+        """Writes a .armrun file with every signature, and this one also for each of `shapes`."""
+        from armrun.backends.cpu.backend import CpuBackend
+        from armrun.planner.saving import save
+
+        require(isinstance(path, str | os.PathLike), f"a file is a path, not {type(path).__name__}")
+        backend = self.backends[0]
+        with located(self.model.name):
+            if not isinstance(backend, CpuBackend):
+                raise Error(f"a .armrun file holds programs for the CPU, not for {backend.name}")
+            require(isinstance(shapes, Sequence), "shapes must be a list of what `load` takes")
+            sizes = [tuple(self._complete(each)) for each in (None, *shapes)]
+        with self._runner.planner.lock:
+            save(Path(path), self.model, backend, self.signature, sizes)
+
     def __copy__(self) -> Network:
         twin = object.__new__(Network)
         vars(twin).update(vars(self))
@@ -294,9 +332,13 @@ class Network:
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle is the model and the options, without the state."""
         model = self.model
-        source = model if model.content is None else (bytes(model.content), model.name)
+        source: Any = replace(model, compiled=None)
+        if model.content is not None:
+            source = bytes(model.content), model.name
         options = {**vars(self.options), "signature": self.signature}
-        if any(a.shape != b.shape for a, b in zip(self.inputs, self.graph.inputs)):
+        if model.compiled or any(
+            a.shape != b.shape for a, b in zip(self.inputs, self.graph.inputs)
+        ):
             options["shapes"] = [tensor.shape for tensor in self.inputs]
         return _unpickle, (source, self._names, options)
 
@@ -305,27 +347,13 @@ class Network:
         return f"<Network {self.model.name!r} on {where}: {self.inputs} -> {self.outputs}>"
 
 
+def _steady(inputs: Sequence[Any], run: Any) -> Steady:
+    return len(inputs), [(at, x.shape, x.dtype) for at, x in enumerate(inputs)], run
+
+
 def _unpickle(source: Any, names: list[str], options: dict[str, Any]) -> Network:
     model = source if isinstance(source, Model) else formats.tflite.read(*source)
     return Network(model, names, **options)
-
-
-def entry_point(model: Model, signature: str | None) -> tuple[Graph, list[Tensor], list[Tensor]]:
-    """A signature's graph, or the first, with its inputs and outputs as callers name them."""
-    graph, input_names, output_names = model.graphs[0], {}, {}
-    if signature is not None:
-        if signature not in model.signatures:
-            known = ", ".join(model.signatures) or "none"
-            raise Error(f"it has no signature {signature!r}; it has {known}")
-        chosen = model.signatures[signature]
-        graph = chosen.graph
-        input_names = {tensor: name for name, tensor in chosen.inputs.items()}
-        output_names = {tensor: name for name, tensor in chosen.outputs.items()}
-    inputs, outputs = (
-        [replace(placeholder(tensor), name=names.get(tensor, tensor.name)) for tensor in tensors]
-        for tensors, names in ((graph.inputs, input_names), (graph.outputs, output_names))
-    )
-    return graph, inputs, outputs
 
 
 def check_input_shape(tensor: Tensor, shape: Shape) -> None:

@@ -26,6 +26,7 @@ from armrun.network import Network
 from armrun.ops import OPERATORS
 from armrun.ops.base import results
 from armrun.ops.evaluate import infer
+from armrun.planner import driver
 
 _ids = itertools.count(1)
 
@@ -134,7 +135,9 @@ class Workload:
         names = backends.parse_names(backend)
         require(len(names) == 1, "ask about one backend at a time")
         try:
-            return backends.backend_class(names[0])(Options()).refusal(self._graph.layers[0])
+            return driver.refusal(
+                self._graph.layers[0], backends.backend_class(names[0])(Options())
+            )
         except Unsupported as absence:
             return str(absence)
 

@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
-project(armrun CXX)
+file(STRINGS ../armrun/__init__.py version REGEX "^__version__")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(armrun VERSION ${version} LANGUAGES CXX)
 
 option(ARMRUN_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
@@ -9,7 +11,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # Kernels say where they fuse a multiply and an add, so that integer results are the same on every
-# level. Integers wrap, and tensors are read through whichever type suits.
+# ISA. Integers wrap, and tensors are read through whichever type suits.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno -fwrapv -fno-strict-aliasing)
 if(ARMRUN_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "")
@@ -22,27 +24,39 @@ include_directories(include simd ${CMAKE_CURRENT_BINARY_DIR})
 
 # Python builds its ctypes structs from this text.
 set(declarations "")
-foreach(header plan mix matrix general images)
-  file(READ include/${header}.h text)
+foreach(header include/program include/isa include/file include/mix include/matrix include/general
+               include/images library/armrun)
+  file(READ ${header}.h text)
   string(APPEND declarations "R\"header(${text})header\"\n")
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/${header}.h)
 endforeach()
 file(CONFIGURE OUTPUT declarations.inc CONTENT "@declarations@" @ONLY)
 
-find_package(Threads REQUIRED)
-add_library(armrun MODULE runtime/dispatch.cpp runtime/pool.cpp runtime/run.cpp)
-target_link_libraries(armrun PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# A saved program runs only on the kernels that it was compiled for, which this hash names.
+file(GLOB meaning CONFIGURE_DEPENDS include/* kernels/* simd/* runtime/link.cpp runtime/run.cpp)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${meaning} library/armrun.h)
+set(layout "")
+foreach(source ${meaning})
+  file(MD5 ${source} hash)
+  string(MD5 layout "${layout}${hash}")
+endforeach()
+set_source_files_properties(runtime/dispatch.cpp PROPERTIES COMPILE_DEFINITIONS
+                            AR_LAYOUT="${layout}")
 
-# Builds these families of kernels for one level. Only they get its flags.
-function(add_level level families)
+find_package(Threads REQUIRED)
+add_library(runtime OBJECT runtime/checksum.cpp runtime/dispatch.cpp runtime/link.cpp
+                           runtime/pool.cpp runtime/run.cpp)
+set(engine $<TARGET_OBJECTS:runtime>)
+
+# Builds these families of kernels for one instruction set. Only they get its flags.
+function(add_isa isa families)
   list(TRANSFORM families REPLACE "(.+)" "kernels/\\1.cpp")
-  add_library(${level} OBJECT ${families})
-  target_compile_definitions(${level} PRIVATE AR_LEVEL=${level})
-  target_compile_options(${level} PRIVATE -fno-exceptions ${ARGN})
-  target_link_libraries(armrun PRIVATE ${level})
+  add_library(${isa} OBJECT ${families})
+  target_compile_definitions(${isa} PRIVATE AR_ISA=${isa})
+  target_compile_options(${isa} PRIVATE -fno-exceptions ${ARGN})
+  set(engine ${engine} $<TARGET_OBJECTS:${isa}> PARENT_SCOPE)
 endfunction()
 
-add_level(portable "matrix;general" -DAR_PORTABLE)
+add_isa(portable "matrix;general" -DAR_PORTABLE)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c -mbmi2)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
@@ -50,20 +64,26 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     # gcc 12 warns about the undefined vectors in its own AVX-512 header.
     list(APPEND avx512 -Wno-uninitialized -Wno-maybe-uninitialized)
   endif()
-  add_level(avx2 "matrix;general" ${avx2})
-  add_level(avx512 "matrix;general" ${avx512})
-  add_level(avx512vnni matrix ${avx512} -mavx512vnni)
+  add_isa(avx2 "matrix;general" ${avx2})
+  add_isa(avx512 "matrix;general" ${avx512})
+  add_isa(avx512vnni matrix ${avx512} -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     # gcc's first scheduler hoists loads until the tiles spill.
     set(neon -fno-schedule-insns)
   endif()
-  add_level(neon "matrix;general" ${neon})
-  add_level(dotprod matrix ${neon} -march=armv8.2-a+dotprod)
-  add_level(i8mm matrix ${neon} -march=armv8.2-a+dotprod+i8mm)
+  add_isa(neon "matrix;general" ${neon})
+  add_isa(dotprod matrix ${neon} -march=armv8.2-a+dotprod)
+  add_isa(i8mm matrix ${neon} -march=armv8.2-a+dotprod+i8mm)
 endif()
 
+add_subdirectory(library)
+
+# What Python loads: the same engine with its inner functions, and the OpenCL host.
+add_library(core MODULE ${engine})
+set_target_properties(core PROPERTIES PREFIX "_")
+target_link_libraries(core PRIVATE Threads::Threads)
 add_subdirectory(opencl)
 
-install(TARGETS armrun LIBRARY DESTINATION armrun)
-install(DIRECTORY ../configs DESTINATION armrun)
+install(TARGETS core LIBRARY DESTINATION armrun/lib COMPONENT python EXCLUDE_FROM_ALL)
+install(DIRECTORY ../configs DESTINATION armrun COMPONENT configs EXCLUDE_FROM_ALL)

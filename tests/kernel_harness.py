@@ -2,12 +2,16 @@
 
 import ctypes
 import mmap
-from itertools import pairwise
+from itertools import count, pairwise
 
 import numpy as np
 
 from armrun import native
-from armrun.backends.cpu.binding import ALIGNMENT, Context, bind, round_up
+from armrun.arithmetic import round_up
+from armrun.backends.cpu import backend  # noqa: F401 (it registers every binding)
+from armrun.backends.cpu.binding import Context, bind
+from armrun.backends.cpu.program import Code
+from armrun.backends.cpu.store import ALIGNMENT, Store
 from armrun.compiler.builder import Builder
 from armrun.compiler.values import INT8, UINT8
 
@@ -39,16 +43,30 @@ def windows(launch, pieces, random):
     return found
 
 
-def call(level, launch, slots, window):
-    scratch, filler = fenced(round_up(launch.scratch_bytes, ALIGNMENT))
-    kernel = native.kernel(level, launch.kernel)
-    one = native.make("Call", kernel=kernel, params=ctypes.addressof(launch.params), window=window)
-    stage = native.make("Stage", action=native.enum("kCompute"), tasks=1)
-    tasks = (ctypes.c_int32 * 2)(0, 1)
-    plan = native.make("Plan", stage_count=1, threads=1, scratch=scratch.ctypes.data)
-    plan.stages, plan.tasks = map(ctypes.addressof, (stage, tasks))
-    plan.calls, plan.slots = map(ctypes.addressof, (one, slots))
-    if status := native.library().armrun_run(ctypes.byref(plan)):
+def linked(context, calls):
+    """A program with a stage for each (launch, window), and its slots."""
+    image = context.image
+    structs = [
+        native.make(
+            "Call",
+            kernel=image.kernel(launch.isa or context.isa, launch.kernel),
+            params=image.structs([launch.params]),
+            window=window,
+        )
+        for launch, window in calls
+    ]
+    stages = [native.make("Stage", first_task=i, tasks=1) for i in range(len(calls))]
+    tasks = image.add(np.arange(len(calls) + 1, dtype=np.int32).tobytes())
+    whole = image.finish(stages=image.structs(stages), tasks=tasks, calls=image.structs(structs))
+    return Code(whole, image.constants).linked()
+
+
+def call(image, slots, position, scratch_bytes):
+    scratch, filler = fenced(round_up(scratch_bytes, ALIGNMENT))
+    native.struct("Program").from_buffer(image).stage_count = position + 1
+    execution = native.make("Execution", threads=1, scratch=scratch.ctypes.data, position=position)
+    execution.program, execution.slots = map(ctypes.addressof, (image, slots))
+    if status := native.library().armrun_resume(ctypes.byref(execution)):
         raise Failed(status)
     assert (filler == FILLER).all()
 
@@ -62,24 +80,26 @@ def run(level, make, *arrays):
     views = inputs + outputs + [view for step in build.steps for view in step.writes()]
     memory = {view.buffer: fenced(view.buffer.size_bytes) for view in views}
     first = native.enum("kFirstExternal")
-    context = Context(level, {buffer: (first + i, 0) for i, buffer in enumerate(memory)})
-    slots = (ctypes.c_void_p * (first + len(memory)))()
-    slots[first:] = [own.ctypes.data for own, _ in memory.values()]
+    places = {buffer: (first + i, 0) for i, buffer in enumerate(memory)}
+    context = Context(level, places, len(memory), Store(), 1 << 20)
     launches = [bind(step, context) for step in build.steps]
+    random = np.random.default_rng(0)
+    cuts = [[(x, w) for x in launches for w in windows(x, pieces, random)] for pieces in (1, 3)]
+    image, slots = linked(context, cuts[0] + cuts[1])
+    slots[first : first + len(memory)] = [own.ctypes.data for own, _ in memory.values()]
 
     def elements(view):
-        start, count = view.offset, view.size
-        return memory[view.buffer][0].view(view.dtype)[start : start + count].reshape(view.shape)
+        start, size = view.offset, view.size
+        return memory[view.buffer][0].view(view.dtype)[start : start + size].reshape(view.shape)
 
-    results, random = [], np.random.default_rng(0)
-    for pieces in (1, 3):
+    results, positions = [], count()
+    for calls in cuts:
         for own, _ in memory.values():
             own[:] = FILLER
         for view, array in zip(inputs, arrays):
             elements(view)[...] = array
-        for launch in launches:
-            for window in windows(launch, pieces, random):
-                call(level, launch, slots, window)
+        for launch, _ in calls:
+            call(image, slots, next(positions), launch.scratch_bytes)
         assert all((filler == FILLER).all() for _, filler in memory.values())
         results.append([elements(view).copy() for view in outputs])
     assert [x.tobytes() for x in results[0]] == [x.tobytes() for x in results[1]]

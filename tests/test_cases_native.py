@@ -6,8 +6,8 @@ import pytest
 from random_graphs import random_cases
 
 import armrun
-from armrun.backends import cpu
 from armrun.ops.weighted import with_default_ranges
+from armrun.backends.cpu.target import isas
 from armrun.tools.cases import all_cases
 
 
@@ -25,7 +25,7 @@ def run_twice(model, arrays, **options):
 def check_natively(case):
     model, arrays = case.model(), case.inputs()
     tensors = tensors_of(model)
-    levels = cpu.levels()
+    levels = isas()
     settings = [{"isa": isa, "threads": count} for isa, count in itertools.product(levels, (1, 3))]
     settings.append({"isa": levels[0], "threads": 1, "fuse": False})
     for exact in (False, True) if case.is_quantized else (False,):

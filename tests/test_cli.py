@@ -15,7 +15,7 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
-from armrun.backends.cpu import levels
+from armrun.backends.cpu.target import isas
 from armrun.cli import COMMANDS, main
 from armrun.cli import validate as validate_command
 from armrun.formats import read_model, tflite
@@ -110,7 +110,7 @@ def test_a_photo_gives_labelled_classes_and_says_what_was_assumed():
     result = armrun("infer colours.yaml photos/blue.png --labels labels.txt --top 1")
     assert result.stdout.splitlines()[-1].split() == ["0.999", "2", "[bold]blue"]
     assert "resized from 20x10 to 8x8" in result.stderr and "--normalize" in result.stderr
-    assert f"({levels()[0]})" in result.stderr
+    assert f"({isas()[0]})" in result.stderr
 
 
 def test_random_input_is_said_and_seeded():
@@ -389,7 +389,7 @@ def test_ctrl_c_ends_quietly(monkeypatch):
 
 def test_validate_counts_operators_on_every_level():
     found = document("validate --backend neon --operator softmax --operator ABS")["backends"]
-    assert [(each["level"], each["operators"]) for each in found] == [(x, 2) for x in levels()]
+    assert [(each["level"], each["operators"]) for each in found] == [(x, 2) for x in isas()]
 
 
 def test_validate_says_what_it_had_no_time_for(monkeypatch):
@@ -497,7 +497,7 @@ def test_names_stay_text_in_tables_and_drawings():
 
 
 def test_devices_names_the_level_in_use():
-    assert document("devices")["cpu"]["level"] == levels()[0]
+    assert document("devices")["cpu"]["level"] == isas()[0]
     assert ["in", "use", "portable"] in map(
         str.split, armrun("devices --isa portable").stdout.splitlines()
     )

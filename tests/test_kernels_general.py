@@ -8,11 +8,11 @@ from kernel_harness import Failed, run, sample
 from numpy.testing import assert_allclose, assert_array_equal
 
 from armrun import native
-from armrun.backends.cpu import levels
+from armrun.backends.cpu.target import isas
 from armrun.compiler import primitives as p
 from armrun.ops import rounding
 
-pytestmark = pytest.mark.parametrize("level", levels())
+pytestmark = pytest.mark.parametrize("level", isas())
 
 LANE_TYPES = ["float32", "int32", "int64"]
 

@@ -8,12 +8,12 @@ from kernel_harness import Failed, run, sample
 from numpy.testing import assert_array_equal
 
 from armrun import native
-from armrun.backends.cpu import levels
+from armrun.backends.cpu.target import isas
 from armrun.compiler.values import INSTRUCTIONS, LANES, apply, table, where
 from armrun.ops import rounding
 
 pytestmark = [
-    pytest.mark.parametrize("level", levels()),
+    pytest.mark.parametrize("level", isas()),
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),
 ]
 

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import armrun
-from armrun.backends import cpu
+from armrun.backends import ISAS
 from armrun.backends.base import Options
-from armrun.backends.cpu import bands, schedule
+from armrun.backends.cpu import peak, schedule, target
+from armrun.backends.cpu.target import isas
 from armrun.tools.cases import all_cases, const, f32, graph_case, i8, i16, i32, i64, u8
 
-LEVELS = [os.environ["ARMRUN_ISA"]] if os.environ.get("ARMRUN_ISA") else cpu.levels()
+LEVELS = [os.environ["ARMRUN_ISA"]] if os.environ.get("ARMRUN_ISA") else isas()
 SEEDS = int(os.environ.get("ARMRUN_SEEDS", 24))
 
 
@@ -198,7 +199,7 @@ def test_row_bands_give_the_bytes_of_whole_layers(kind, monkeypatch):
             x = weighted_layer(g, random, kind, name, x, 12, **options)
         return x
 
-    monkeypatch.setattr(bands, "cache_bytes", lambda: 60_000 if kind == "float32" else 15_000)
+    monkeypatch.setattr(target, "cache_bytes", lambda: 60_000 if kind == "float32" else 15_000)
     moved = 0
     for seed in range(SEEDS // 3):
         case = graph_case("CONV_2D", f"chain {seed}", lambda g, seed=seed: draw(g, seed))
@@ -212,11 +213,11 @@ def test_row_bands_give_the_bytes_of_whole_layers(kind, monkeypatch):
 
 
 def test_limits_are_measured():
-    limits = cpu.measure_limits(Options(isa=LEVELS[0]))
+    limits = peak.measure(target.Target.here(Options(isa=LEVELS[0])))
     assert min(vars(limits).values()) > 0
 
 
 def test_a_level_that_the_cpu_lacks_is_refused():
-    absent = next(level for level in cpu.LEVELS if level not in cpu.levels())
+    absent = next(level for level in ISAS if level not in isas())
     with pytest.raises(armrun.Error, match=f"lacks {absent}"):
         run(random_layer("CONV_2D", "float32", 0), isa=absent)

@@ -10,9 +10,9 @@ from sketches import classifier, counter, model_of, recurrent, saved, two_signat
 
 import armrun
 from armrun import Error, Network, backends
-from armrun.backends.plans import PLANS_KEPT
 from armrun.graph import Layer
 from armrun.ops.unknown import Unknown
+from armrun.planner.cache import MIN_PLANS_KEPT
 from armrun.tools.cases import const, f16, f32, i8
 
 BACKENDS = ["neon", "ref", "litert"]
@@ -145,11 +145,12 @@ def test_outputs_that_are_inputs_constants_or_repeats(backend):
     assert (x != 9).all()
 
 
-def test_dynamic_shapes_agree_with_litert_and_few_plans_are_kept():
+def test_dynamic_shapes_agree_with_litert_and_few_plans_are_kept(monkeypatch):
+    monkeypatch.setattr("armrun.planner.cache.KEPT_BYTES", 100_000)
     model, _ = classifier()
     ours, theirs = Network(model, "neon"), Network(model, "litert")
     first = ours.plan()
-    for batch in [*range(1, PLANS_KEPT + 3), 1]:
+    for batch in [*range(1, MIN_PLANS_KEPT + 3), 1]:
         image = noise(batch, 3 + batch, 7, 3)
         close(ours.run(image), theirs.run(image))
         assert ours.plan([image.shape]) is ours.plan([image.shape])

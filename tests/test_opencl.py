@@ -26,12 +26,14 @@ from armrun.backends.base import Options
 from armrun.backends.opencl import cache, counting, driver, program, source, tuning
 from armrun.backends.opencl.schedules import Schedule, signature
 from armrun.cli import main
+from armrun.compiler import memory
 from armrun.compiler.builder import Builder
+from armrun.compiler.primitives import Lowered
 from armrun.compiler.values import apply
 from armrun.errors import Unsupported
 from armrun.graph import Graph, Tensor
 from armrun.ops import rounding
-from armrun.ops.lowering import Lowered
+from armrun.planner.driver import plan_steps
 from armrun.tools.cases import all_cases, const, f32, given, graph_case, i8, i32, u8
 
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt.so")
@@ -107,7 +109,7 @@ def test_softmax_with_a_negative_beta_does_not_overflow():
 def test_a_stored_schedule_is_used_and_keeps_the_bytes(device, schedule):
     case = residual_block(i8)
     backend = opencl.OpenClBackend(Options())
-    conv = backend.lower(Network(case.model(), "ref").plan().graph).steps[0]
+    conv = plan_steps(Network(case.model(), "ref").plan().graph, backend)[0].steps[0]
     tuning.store_schedules(device, {signature(conv): schedule})
     assert Network(case.model(), "opencl").plan().steps[1].kernel == f"conv int8 {schedule}"
     assert fault(case) is None
@@ -135,9 +137,10 @@ def evaluate(name, *arrays):
     inputs = [build.empty(x.shape, x.dtype) for x in arrays]
     output = build.store(apply(name, *inputs))
     backend = opencl.OpenClBackend(Options())
-    backend.lower = lambda graph: Lowered(build.steps, inputs, [output], {}, None)
     graph = Graph("", [], [Tensor("", output.shape, output.dtype)], [])
-    return backend.compile(graph).instantiate({}).run(arrays)[0]
+    lowered = Lowered(graph, build.steps, [x.buffer for x in inputs], [output.buffer], {}, None)
+    arena = memory.plan(lowered.steps, lowered.external)
+    return backend.bind(lowered, arena, lambda _: None).instantiate({}, {}).run(arrays)[0]
 
 
 def test_integers_stand_in_for_float64():
@@ -348,7 +351,7 @@ def test_a_file_of_version_1_opens_and_its_keys_still_name_shapes(monkeypatch):
 
     with limited(name="NVIDIA H100 80GB HBM3", platform="NVIDIA CUDA", driver="580.178.04"):
         backend = opencl.OpenClBackend(Options())
-    steps = backend.lower(Network(model_of(draw)[0], "ref").plan().graph).steps
+    steps = plan_steps(Network(model_of(draw)[0], "ref").plan().graph, backend)[0].steps
     found = [str(backend.schedules[signature(step)]) for step in steps]
     assert found == ["2x1 by 64x1x1", "4x1 by 4x1x64"]
 

@@ -26,15 +26,15 @@ def picky(monkeypatch):
         def refusal(self, layer):
             return "no kernel" if layer.operator.name in self.refused else None
 
-        def compile(self, graph):
+        def interpret(self, graph):
             if not self.builds or any(map(self.refusal, graph.layers)):
                 raise Unsupported("the build failed")
-            return super().compile(graph)
+            return super().interpret(graph)
 
     def find(name):
         return Picky if name == "opencl" else backends.backend_class(name)
 
-    monkeypatch.setattr("armrun.backends.plans.backend_class", find)
+    monkeypatch.setattr("armrun.planner.cache.backend_class", find)
     return Picky
 
 

@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -14,6 +15,11 @@ import pytest
 
 import armrun
 from armrun import native
+from armrun.backends.cpu import schedule
+from armrun.backends.cpu.image import Image
+from armrun.backends.cpu.program import Code
+from armrun.backends.waiting import Waiter
+from armrun.data.random import random_inputs
 
 ON_THIS_CPU = """
 import numpy, armrun
@@ -35,13 +41,19 @@ def test_an_older_cpu_meets_no_newer_instruction(cpu, level):
     assert done.stdout.split()[:1] == [level], done.stderr
 
 
+def linked_with(kernel):
+    image = Image(0)
+    image.kernel("portable", kernel)
+    return Code(image.finish(), {}).linked()
+
+
 @pytest.mark.parametrize(
     "use",
     [
         lambda: native.struct("Absent"),
-        lambda: native.make("Plan", absent=1),
+        lambda: native.make("Program", absent=1),
         lambda: native.enum("kAbsent"),
-        lambda: native.kernel("portable", "absent"),
+        lambda: linked_with("absent"),
     ],
 )
 def test_a_library_that_lacks_something_is_called_out_of_date(use):
@@ -60,3 +72,46 @@ def test_workers_sleep_when_there_is_no_work():
     while "S (sleeping)" not in status.read_text():
         assert time.monotonic() < deadline, "the worker still spins"
         time.sleep(0.01)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("name", ["mobilenet_v1_int8", "resnet18", "lstm"])
+def test_long_work_is_cut_into_stages_that_may_pause(name, threads, monkeypatch):
+    def stages(network):
+        image, _ = network.plan().segments[0].program.code.linked()
+        program = native.struct("Program").from_buffer(image)
+        return (native.struct("Stage") * program.stage_count).from_address(program.stages)
+
+    whole = armrun.load(name, threads=threads)
+    monkeypatch.setattr(schedule, "SLICE_CYCLES", 50_000)
+    sliced, inputs = armrun.load(name, threads=threads), random_inputs(whole.graph)
+    pauses = [sum(stage.may_pause for stage in stages(each)) for each in (whole, sliced)]
+    assert pauses[1] > pauses[0] and len(stages(sliced)) > len(stages(whole))
+    np.testing.assert_array_equal(sliced.run(*inputs), whole.run(*inputs))
+
+
+def test_a_run_after_an_interrupted_one_starts_from_the_top(monkeypatch):
+    network = armrun.load("resnet18", threads=1, shapes=[(48, 224, 224, 3)])
+    (images,) = random_inputs(network.graph, shapes={network.inputs[0].name: (48, 224, 224, 3)})
+
+    def interrupt(execution):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(native.library(), "armrun_resume", interrupt)
+        network.run(0 * images)
+    np.testing.assert_allclose(network.run(images)[0][:1], network.run(images[:1])[0], 1e-2, 1e-5)
+
+
+def test_ctrl_c_gets_through_a_call_that_cannot_pause():
+    waiter, release, ended = Waiter(), threading.Event(), []
+
+    def call():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        ended.append(release.wait(30))
+
+    with pytest.raises(KeyboardInterrupt):
+        waiter.run(call)
+    assert not ended
+    release.set()
+    assert waiter.run(lambda: list(ended)) == [True]

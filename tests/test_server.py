@@ -6,6 +6,7 @@ import os
 import pickle
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,7 +17,9 @@ from sketches import classifier, counter, model_of, saved
 
 import armrun
 from armrun import Network
+from armrun.data.random import random_inputs
 from armrun.tools.cases import const, f32
+from armrun.tools.cases.control import accumulate
 
 # Large enough to be split between threads.
 IMAGES = [np.full((1 + n % 3, 96, 96, 3), n, np.float32) for n in range(12)]
@@ -70,30 +73,55 @@ def test_a_pickle_keeps_the_shapes():
     assert pickle.loads(pickle.dumps(network)).outputs[0].shape == (2, 5)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_child_that_is_forked_during_a_run_can_run():
-    network, stop = Network(classifier()[0], threads=2), threading.Event()
-    expected = network.run(IMAGES[2])
+def children_of_a_busy_parent(serve_once, child):
+    """The exit codes of children that are forked while another thread runs a network."""
+    stop = threading.Event()
 
     def serve():
         while not stop.is_set():
-            network.run(IMAGES[2])
-
-    def child():
-        assert_array_equal(network.run(IMAGES[2]), expected)
-        network.run(IMAGES[1])
+            serve_once()
 
     thread = threading.Thread(target=serve)
     thread.start()
-    children = [multiprocessing.get_context("fork").Process(target=child) for _ in range(4)]
+    children = [multiprocessing.get_context("fork").Process(target=child) for _ in range(6)]
     for process in children:
+        time.sleep(0.013)
         process.start()
     stop.set()
     thread.join()
     for process in children:
         process.join(30)
         process.kill()
-    assert [process.exitcode for process in children] == [0] * 4
+    return {process.exitcode for process in children}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("method", [Network.run, Network.profile])
+def test_a_child_that_is_forked_during_a_run_starts_afresh(method, threads):
+    network = armrun.load("mobilenet_v1_int8", threads=threads)
+    (busy,), (other,) = (random_inputs(network.graph, seed) for seed in (0, 1))
+    expected = network.run(other)
+
+    def child():
+        assert_array_equal(network.run(other), expected)
+
+    assert children_of_a_busy_parent(lambda: method(network, busy), child) == {0}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_has_the_state_of_a_whole_run():
+    size = 4 << 20  # so that a run spends its time in writing the state
+    network = Network(model_of(lambda g: accumulate(g, f32(size)))[0], threads=1)
+    ones = np.ones(size, np.float32)
+    (total,) = network.state.values()
+    network.run(ones)
+    total[...] = 0
+
+    def child():
+        assert total.min() == total.max() and network.run(ones)[1][-1] == total[0]
+
+    assert children_of_a_busy_parent(lambda: network.run(ones), child) == {0}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

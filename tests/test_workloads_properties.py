@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import armrun
-from armrun.backends import cpu
+from armrun.backends.cpu.target import isas
 from armrun.tools.cases import case, const, f32, given, i8, u8
 
 ROUNDS = 40
@@ -23,7 +23,7 @@ def reference_and_native(made):
     """The reference's output, once every level has agreed with it."""
     model, arrays = made.model(), made.inputs()
     expected = armrun.Network(model, "ref").run(*arrays)
-    for isa in cpu.levels():
+    for isa in isas():
         outputs = armrun.Network(model, "neon", isa=isa, threads=2).run(*arrays)
         fault = made.mismatch(outputs, expected, exact=True)
         assert fault is None, f"{made.name} on {isa}: {fault}"

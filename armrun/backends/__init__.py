@@ -13,9 +13,10 @@ from armrun.backends.base import Backend
 from armrun.errors import Error, require
 
 DEFAULT = "cpu,ref"
+ISAS = ("neon", "dotprod", "i8mm", "avx2", "avx512", "avx512vnni", "portable")
 # name: module, class and aliases. A module is imported only if its backend is asked for.
 BACKENDS = {
-    "neon": ("cpu", "CpuBackend", ("cpu", "cpuacc")),
+    "neon": ("cpu.backend", "CpuBackend", ("cpu", "cpuacc")),
     "opencl": ("opencl", "OpenClBackend", ("gpu", "gpuacc")),
     "ref": ("ref", "RefBackend", ("cpuref",)),
     "litert": ("litert", "LiteRtBackend", ("tflite",)),

@@ -1,18 +1,26 @@
 """What every backend offers.
 
-A backend compiles a static graph: every shape is known and constants are folded. The program that
-it returns is read-only and shared. Each instance of it has its own working memory.
+A backend makes a program of a static graph: every shape is known and constants are folded. The
+program is read-only and shared. Each instance of it runs with one network's state and memory.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from armrun.graph import Array, Graph, Layer, Tensor
+from armrun.graph import Array, DType, Graph, Layer, Tensor
+
+if TYPE_CHECKING:  # a saved program runs without the compiler
+    from armrun.compiler.memory import Arena
+    from armrun.compiler.primitives import Lowered, Step
+    from armrun.compiler.values import Buffer
+
+Shared = dict[type, Any]  # what the instances of one network have in common, by its class
 
 
 @dataclass(frozen=True)
@@ -91,25 +99,62 @@ class Program(ABC):
     steps: list[StepInfo] = field(default_factory=list)
     memory: Memory = Memory()
 
+    @property
+    def private_bytes(self) -> int:
+        """The memory that it and an instance hold, and share with no other program."""
+        return self.memory.weights_bytes + self.memory.scratch_bytes
+
     @abstractmethod
-    def instantiate(self, state: Mapping[Tensor, Array]) -> Instance:
+    def instantiate(self, state: Mapping[Tensor, Array], shared: Shared) -> Instance:
         """`state` has a C-contiguous array for each variable. Runs update those in place."""
 
 
-class Backend(ABC):
+class Backend:
     name: str
     level: str  # what really runs: an instruction set, a device or a library's version
 
     def __init__(self, options: Options) -> None:
         self.options = options
 
+
+class LayerBackend(Backend, ABC):
+    """Takes the layers as they are."""
+
     @abstractmethod
     def refusal(self, layer: Layer) -> str | None:
         """Why it cannot run this layer of a static graph, or None if it can."""
 
     @abstractmethod
-    def compile(self, graph: Graph) -> Program:
-        """Raises `Unsupported` if there is a layer that it refuses.
+    def interpret(self, graph: Graph) -> Program:
+        """Raises `Unsupported` if there is a layer that it refuses."""
+
+
+class KernelBackend(Backend, ABC):
+    """Takes steps, and gives each a kernel. planner/driver.py calls its methods in this order.
+
+    Each raises `Unsupported` for a step that it cannot run, and leaves its arguments as they are.
+    """
+
+    byte: DType  # the type of 8-bit activations that its kernels take
+    alignment = 64  # this and the next two are options of the memory plan
+    writes_in_place = False
+    held_bytes = 0
+
+    def legalize(self, steps: Sequence[Step]) -> Sequence[Step]:
+        """Before fusion, replaces what it cannot run with what it can."""
+        return steps
+
+    def select(self, steps: Sequence[Step], external: Collection[Buffer]) -> Sequence[Step]:
+        """After fusion, chooses algorithms, and cuts or joins steps to suit its kernels."""
+        return steps
+
+    @abstractmethod
+    def bind(self, lowered: Lowered, arena: Arena, on_packed: Callable[[Step], None]) -> Program:
+        """It may call `on_packed` for each step whose weights it has finished reading.
 
         A layer whose operator `counts_outputs` must be last. Its first output comes back trimmed.
         """
+
+    def check(self, lowered: Lowered, arena: Arena) -> None:
+        """Refuses what `bind` would, at less cost if it can."""
+        self.bind(lowered, arena, lambda _: None)

@@ -16,7 +16,17 @@ from typing import Any
 
 import numpy as np
 
-from armrun.backends.base import Backend, Event, Instance, Options, Program, StepInfo, deliver
+from armrun.backends.base import (
+    Event,
+    Instance,
+    LayerBackend,
+    Options,
+    Program,
+    Shared,
+    StepInfo,
+    deliver,
+)
+from armrun.backends.waiting import Waiter
 from armrun.errors import Error, Unsupported
 from armrun.graph import Array, Graph, Layer, Tensor
 
@@ -31,7 +41,7 @@ def _translated() -> Iterator[None]:
         raise Error(f"LiteRT cannot run it: {' '.join(str(error).split())}") from None
 
 
-class LiteRtBackend(Backend):
+class LiteRtBackend(LayerBackend):
     name = "litert"
 
     def __init__(self, options: Options) -> None:
@@ -46,7 +56,7 @@ class LiteRtBackend(Backend):
     def refusal(self, layer: Layer) -> str | None:
         return "it runs only whole files"
 
-    def compile(self, graph: Graph) -> Program:
+    def interpret(self, graph: Graph) -> Program:
         raise Unsupported("it runs only whole files")
 
     def open(self, content: bytes, subgraph: int, graph: Graph, keep_all: bool) -> Program:
@@ -64,7 +74,11 @@ class LiteRtProgram(Program):
     subgraph: int
     keep_all: bool  # inner tensors can be read, which rules XNNPACK out
 
-    def instantiate(self, state: Mapping[Tensor, Array]) -> Instance:
+    @property
+    def private_bytes(self) -> int:
+        return 2 * len(self.content)  # each instance packs the weights
+
+    def instantiate(self, state: Mapping[Tensor, Array], shared: Shared) -> Instance:
         return LiteRtInstance(self)
 
     def interpreter(self) -> Any:
@@ -85,11 +99,13 @@ class LiteRtInstance(Instance):
         self.program = program
         self.inputs = [tensor.index for tensor in program.graph.inputs]
         self.outputs = [tensor.index for tensor in program.graph.outputs]
+        self.waiter = Waiter()
         self.reset()
 
     def reset(self) -> None:
         """Starts again, because LiteRT's own reset leaves resource variables alone."""
         subgraph = self.program.subgraph
+        self.waiter.finish()
         with _translated():
             self.owner = self.program.interpreter()
             # Its public methods reach other subgraphs only through signatures, and no inner tensor.
@@ -101,6 +117,11 @@ class LiteRtInstance(Instance):
             self.core.AllocateTensors(subgraph)
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
+        if not self.waiter.is_quick:
+            return self.waiter.run(lambda: self._run(inputs, outputs))
+        return self._run(inputs, outputs)
+
+    def _run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None) -> list[Array]:
         core, subgraph = self.core, self.program.subgraph
         try:
             for index, array in zip(self.inputs, inputs):

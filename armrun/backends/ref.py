@@ -8,7 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armrun.backends.base import Backend, Event, Instance, Memory, Program, StepInfo, deliver
+from armrun.backends.base import (
+    Event,
+    Instance,
+    LayerBackend,
+    Memory,
+    Program,
+    Shared,
+    StepInfo,
+    deliver,
+)
 from armrun.graph import Array, Graph, Layer, Tensor
 from armrun.limits import check_memory
 from armrun.ops.evaluate import last_uses, run_graph
@@ -16,14 +25,14 @@ from armrun.ops.evaluate import last_uses, run_graph
 TEMPORARY_BYTES = 32  # for each value of a layer: a reference holds about four 64-bit copies
 
 
-class RefBackend(Backend):
+class RefBackend(LayerBackend):
     name = "ref"
     level = f"numpy {np.__version__}"
 
     def refusal(self, layer: Layer) -> str | None:
         return None
 
-    def compile(self, graph: Graph) -> Program:
+    def interpret(self, graph: Graph) -> Program:
         read = {tensor for layer in graph.walk() for tensor in layer.given_inputs}
         memory = Memory(
             sum(tensor.nbytes for tensor in read if tensor.is_constant),
@@ -52,7 +61,7 @@ def _peak_bytes(graph: Graph) -> int:
 
 
 class RefProgram(Program):
-    def instantiate(self, state: Mapping[Tensor, Array]) -> Instance:
+    def instantiate(self, state: Mapping[Tensor, Array], shared: Shared) -> Instance:
         return RefInstance(self, state)
 
 

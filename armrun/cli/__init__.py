@@ -17,7 +17,18 @@ from armrun import __version__
 from armrun.errors import Error
 from armrun.report.text import printable
 
-COMMANDS = ("infer", "bench", "validate", "inspect", "compare", "convert", "devices", "tune")
+COMMANDS = (
+    "infer",
+    "bench",
+    "validate",
+    "inspect",
+    "compare",
+    "convert",
+    "compile",
+    "config",
+    "devices",
+    "tune",
+)
 INTERRUPTED = 130  # what a shell reports for SIGINT
 PIPE_CLOSED = 141  # and for SIGPIPE
 
@@ -89,7 +100,7 @@ class Commands(click.Group):
 def main() -> None:
     """Run, time and check TFLite models and YAML networks.
 
-    A MODEL is a .tflite file, a .yaml network, or the name of a built-in network.
+    A MODEL is a .tflite or .armrun file, a .yaml network, or the name of a built-in network.
 
     \b
     Examples:

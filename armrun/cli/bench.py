@@ -87,8 +87,7 @@ def _file_option(name: str, description: str) -> Any:
     type=click.IntRange(0, MAX_RUNS),
     help="Untimed inferences after the first.  [default: 0.2 s of them]",
 )
-@click.option("--no-fuse", is_flag=True, help="Give each layer its own steps.")
-@click.option("--no-winograd", is_flag=True, help="Compute float 3x3 convolutions directly.")
+@options("no-fuse", "no-winograd")
 @click.option(
     "--layers",
     type=click.IntRange(0),

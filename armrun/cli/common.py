@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from armrun.backends import DEFAULT, check_used
+from armrun.backends import DEFAULT, ISAS, check_used
 from armrun.cli.unused import note_backend_options, note_model_options
 from armrun.data.files import check_writable
 from armrun.data.random import aliases, input_shapes
@@ -18,10 +18,9 @@ from armrun.errors import located
 from armrun.formats import read_model
 from armrun.graph import Shape
 from armrun.limits import MAX_THREADS
-from armrun.network import Network, entry_point
+from armrun.network import Network
 from armrun.report.text import notice
 
-LEVELS = ("neon", "dotprod", "i8mm", "avx2", "avx512", "avx512vnni", "portable")
 CHECK_FAILED = 1
 BAD_INPUT = 2
 FILE_NAME = click.Path(readable=False)  # checks nothing, but has the shell complete file names
@@ -35,7 +34,7 @@ class OutputPath(click.Path):
         return Path(value)
 
 
-def _parse_shapes(_ctx: Any, _param: Any, values: tuple[str, ...]) -> dict[str, Shape]:
+def parse_shapes(_ctx: Any, _param: Any, values: tuple[str, ...]) -> dict[str, Shape]:
     """Shapes by input name. The name is "" where it was left out."""
     shapes = {}
     for value in values:
@@ -72,10 +71,10 @@ OPTIONS = {
     ),
     "isa": click.option(
         "--isa",
-        type=click.Choice(LEVELS, case_sensitive=False),
-        metavar="LEVEL",
+        type=click.Choice(ISAS, case_sensitive=False),
+        metavar="ISA",
         envvar="ARMRUN_ISA",
-        help=f"Force an instruction set: {', '.join(LEVELS)}.",
+        help=f"Force an instruction set: {', '.join(ISAS)}.",
     ),
     "device": click.option("--device", help="The OpenCL device, as `armrun devices` lists it."),
     "signature": click.option("--signature", metavar="NAME", help="The model's entry point."),
@@ -84,11 +83,15 @@ OPTIONS = {
         "shapes",
         metavar="NAME=1x224x224x3",
         multiple=True,
-        callback=_parse_shapes,
+        callback=parse_shapes,
         help="The shape of a dynamic input. A model's only input needs no NAME=.",
     ),
     "seed": click.option(
         "--seed", type=click.IntRange(0), metavar="N", default=0, help="The seed of random inputs."
+    ),
+    "no-fuse": click.option("--no-fuse", is_flag=True, help="Give each layer its own steps."),
+    "no-winograd": click.option(
+        "--no-winograd", is_flag=True, help="Compute float 3x3 convolutions directly."
     ),
     "json": click.option(
         "--json", "as_json", is_flag=True, help="Print one JSON document in place of the tables."
@@ -101,7 +104,7 @@ def open_network(source: str, shapes: Mapping[str, Shape], **settings: Any) -> N
     check_used([settings["backend"]], settings["isa"], settings["device"])
     model = read_model(source)
     with located(source):
-        graph = entry_point(model, settings["signature"])[0]
+        graph = model.entry_point(settings["signature"])[0]
         sizes = input_shapes(graph, shapes, aliases(model, graph)) if shapes else None
     note_backend_options([settings["backend"]])
     note_model_options(model.name, graph, settings["backend"])
@@ -109,14 +112,14 @@ def open_network(source: str, shapes: Mapping[str, Shape], **settings: Any) -> N
 
 
 def options(*names: str, without: tuple[str, ...] = ()) -> Callable[[Any], Any]:
-    """Adds the named options to a command, or all of them.
+    """Adds the named options to a command, or all but the --no- ones.
 
     They arrive as backend, threads, exact, isa, device and signature, which are also the keywords
     of `armrun.load`, and as shapes, seed and as_json.
     """
 
     def add(command: Any) -> Any:
-        for name in reversed(names or tuple(OPTIONS)):
+        for name in reversed(names or [name for name in OPTIONS if not name.startswith("no-")]):
             if name not in without:
                 command = OPTIONS[name](command)
         return command

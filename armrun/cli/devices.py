@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from armrun.backends import backend_class, cpu, default_threads
+from armrun.backends import backend_class, default_threads
 from armrun.backends.base import Options
+from armrun.backends.cpu.target import Target, isas
 from armrun.backends.opencl.driver import choose_device, devices
 from armrun.cli.common import options
 from armrun.errors import Unsupported
@@ -47,8 +48,8 @@ def describe_cpu(isa: str | None) -> dict[str, Any]:
         "architecture": machine.architecture,
         "threads": default_threads(),
         "features": machine.features,
-        "levels": cpu.levels(),
-        "level": cpu.CpuBackend(Options(isa=isa)).level,
+        "levels": isas(),
+        "level": Target.here(Options(isa=isa)).isa,
     }
 
 

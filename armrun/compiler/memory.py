@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from armrun.arithmetic import round_up
 from armrun.compiler import primitives as p
 from armrun.compiler.flow import Span, enclosing_loops
 from armrun.compiler.values import Buffer, View
@@ -17,7 +18,7 @@ MAX_GAPS_TRIED = 32  # keeps planning linear
 
 
 @dataclass(frozen=True)
-class Plan:
+class Arena:
     offsets: dict[Buffer, int]
     size_bytes: int
 
@@ -28,7 +29,7 @@ def plan(
     alignment: int = 64,
     in_place: bool = False,
     held_bytes: int = 0,
-) -> Plan:
+) -> Arena:
     """Offsets for all buffers but constants and `external`. Those in use together never overlap.
 
     Only with `in_place`, an elementwise step or a softmax may write exactly over an input.
@@ -40,9 +41,9 @@ def plan(
     outside = set(external)
     for buffer, (first, last) in _lifetimes(steps).items():
         if buffer.data is None and buffer not in outside:
-            size = -(-max(buffer.size_bytes, 1) // alignment) * alignment
+            size = round_up(max(buffer.size_bytes, 1), alignment)
             born[first][buffer] = dying[last][buffer] = size
-    arena, offsets = _Arena(held_bytes), dict[Buffer, int]()
+    arena, offsets = _Allocator(held_bytes), dict[Buffer, int]()
     for at, step in enumerate(steps):
         for buffer, size in born[at].items():
             spent = (b for b in dying[at] if in_place and b in offsets and _may_replace(step, b))
@@ -52,7 +53,7 @@ def plan(
         for buffer, size in dying[at].items():
             arena.hold(offsets[buffer], size)
     check_memory(arena.size)
-    return Plan(offsets, arena.size)
+    return Arena(offsets, arena.size)
 
 
 def _may_replace(step: p.Step, buffer: Buffer) -> bool:
@@ -64,7 +65,7 @@ def _may_replace(step: p.Step, buffer: Buffer) -> bool:
     return len(layouts) == 1 and all(view.is_whole for view in views)
 
 
-class _Arena:
+class _Allocator:
     """Hands out the most recently released space that fits, which is likely still in cache."""
 
     def __init__(self, held_bytes: int) -> None:

@@ -7,13 +7,14 @@ otherwise. The builder makes steps, and checks what their kernels rely on.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
-from armrun.compiler.values import FLOAT32, INT32, Value, View, apply
-from armrun.graph import Array, Layer
+from armrun.compiler.values import FLOAT32, INT32, Buffer, Value, View, apply
+from armrun.graph import Array, Graph, Layer, Tensor
 
 Pair = tuple[int, int]
 
@@ -31,6 +32,10 @@ class Step:
 
     def writes(self) -> list[View]:
         return [getattr(self, name) for name in self.written]
+
+    def parts(self) -> Sequence[Step]:
+        """The steps of it that need a kernel."""
+        return [self]
 
     @property
     def multiply_adds(self) -> int:
@@ -345,6 +350,9 @@ class Measure(Step):
 class Control(Step):
     written = ()
 
+    def parts(self) -> Sequence[Step]:
+        return []
+
 
 @dataclass(eq=False, kw_only=True)
 class Label(Control):
@@ -365,6 +373,26 @@ class Repeat(Control):
 
     target: Label
     count: int
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A static graph's steps, and the whole buffers at their edges, which a run's caller owns."""
+
+    graph: Graph
+    steps: Sequence[Step]
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    variables: dict[Tensor, Buffer]
+    count: Buffer | None  # of the last layer, if its operator counts its outputs
+
+    @property
+    def written(self) -> list[Buffer]:
+        return [*self.outputs, *filter(None, [self.count]), *self.variables.values()]
+
+    @property
+    def external(self) -> list[Buffer]:
+        return self.inputs + self.written
 
 
 FLIP = np.arange(256, dtype=np.uint8) ^ 0x80  # the table between int8 and uint8 that keeps order

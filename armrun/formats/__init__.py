@@ -1,25 +1,81 @@
-"""Reads models from files: `.tflite`, YAML, or a built-in network by its name."""
+"""Reads models from files: `.tflite`, `.armrun`, YAML, or a built-in network by its name."""
 
 from __future__ import annotations
 
+import io
+import tempfile
 from pathlib import Path
+from typing import Any
 
+from armrun.data.arrays import write_archive
 from armrun.errors import Error, located
 from armrun.formats import tflite
+from armrun.formats.compiled import CompiledFile, is_compiled
 from armrun.formats.sources import config_names, find, is_yaml, read_bytes
 from armrun.graph import Model
 
-__all__ = ["config_names", "read_model", "tflite"]
+__all__ = ["config_names", "open_model", "read_model", "tflite"]
+
+SOURCE_WEIGHTS = "weights.npz"
 
 
-def read_model(source: str | Path) -> Model:
+def open_model(source: str | Path) -> Model | CompiledFile:
+    """As `read_model`, but a compiled file's source model is left unread."""
     if not isinstance(source, str | Path):
         raise Error(f"a model is a path or a name, not {type(source).__name__}")
     path = find(source)
+    if is_compiled(path):
+        return CompiledFile(path)
     if is_yaml(path):
-        from armrun.formats.yaml import read  # here, so that a .tflite run does not pay for it
-
-        return read(path)
+        return _read_yaml(path)
     content = read_bytes(path, is_tflite=True)
     with located(path):
         return tflite.read(content, path.stem)
+
+
+def read_model(source: str | Path) -> Model:
+    opened = open_model(source)
+    return opened if isinstance(opened, Model) else read_compiled(opened)
+
+
+def read_compiled(file: CompiledFile) -> Model:
+    """Its source model, whose inputs have the first shapes that it was compiled for."""
+    with located(file.name):
+        weights = file.read(file.header.source_weights)
+        model = read_source(file.manifest["source"], file.source, weights, file.name)
+    model.compiled = file
+    for graph, shapes in file.manifest["shapes"].items():
+        for tensor, shape in zip(model.graphs[int(graph)].inputs, shapes[0]):
+            tensor.shape = tuple(shape)
+    return model
+
+
+def source_of(model: Model) -> tuple[str, Any, bytes]:
+    """A model in a stored format: the format's name, its file, and the weights beside that."""
+    if model.content is not None:
+        return "tflite", model.content, b""
+    from armrun.formats.yaml import writer
+
+    (text, arrays), weights = writer.write(model, SOURCE_WEIGHTS), io.BytesIO()
+    write_archive(weights, arrays)
+    return "yaml", text.encode(), weights.getvalue()
+
+
+def read_source(kind: str, content: Any, weights: bytes, name: str) -> Model:
+    """The reverse of `source_of`."""
+    if kind == "tflite":
+        return tflite.read(content, name)
+    if kind != "yaml":
+        raise Error(f"its source model is {kind}, which only a later release reads")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, SOURCE_WEIGHTS).write_bytes(weights)
+        Path(folder, "source.yaml").write_bytes(content)
+        model = _read_yaml(Path(folder, "source.yaml"))
+    model.name = name
+    return model
+
+
+def _read_yaml(path: Path) -> Model:
+    from armrun.formats.yaml import read  # here, so that a .tflite run does not pay for it
+
+    return read(path)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 from pathlib import Path
+from typing import Any
 
 from armrun import limits
 from armrun.errors import Error, located
 from armrun.formats import foreign
 
+SUFFIXES = (".tflite", ".armrun", ".yaml", ".yml")
+MIN_MAPPED_BYTES = 32 << 20
 PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel holds the folder inside the package, and a checkout beside it.
 CONFIGS = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"
@@ -41,14 +45,36 @@ def find(source: str | Path, folder: Path = Path()) -> Path:
     raise Error(f"{source}: no such file or built-in network; those are {', '.join(names)}")
 
 
-def read_bytes(path: Path, is_tflite: bool = False) -> bytes:
-    """A copy, where a memory map would crash the process if the file were cut while in use."""
+class Mapped(mmap.mmap):
+    """A file's bytes, which the system may drop from memory once they are packed."""
+
+    path: Path
+    opened: os.stat_result
+
+
+def read_bytes(path: Path, is_tflite: bool = False) -> Any:
+    """A copy, unless the file is large: a mapping follows a file that is changed while in use."""
     with located(path):
         try:
-            if is_tflite and path.is_file():  # a pipe can be read only once
-                with path.open("rb") as file:
+            with path.open("rb") as file:
+                if is_tflite and file.seekable():  # a pipe can be read only once
                     foreign.check_is_tflite(file, path.name)
-            limits.check_memory(path.stat().st_size)
-            return path.read_bytes()
+                    file.seek(0)
+                opened = os.fstat(file.fileno())
+                limits.check_memory(opened.st_size)
+                if opened.st_size < MIN_MAPPED_BYTES:
+                    return file.read()
+                mapped = Mapped(file.fileno(), 0, access=mmap.ACCESS_READ)
         except OSError as error:
             raise Error(f"cannot read it: {error.strerror}") from None
+    mapped.path, mapped.opened = path.absolute(), opened
+    return mapped
+
+
+def check_unchanged(content: object) -> None:
+    """Refuses a mapped file that was written in place. One that was replaced or removed is safe."""
+    if isinstance(content, Mapped) and content.path.exists():
+        then, now = content.opened, content.path.stat()
+        is_changed = (then.st_size, then.st_mtime_ns) != (now.st_size, now.st_mtime_ns)
+        if is_changed and os.path.samestat(then, now):
+            raise Error("its file was changed while in use; load it again")

@@ -3,28 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from armrun.compiler.builder import Builder
-from armrun.compiler.primitives import Step
-from armrun.compiler.values import FLOAT32, INT32, Value, View, constant
+from armrun.compiler.primitives import Lowered
+from armrun.compiler.values import FLOAT32, INT32, Buffer, Value, View, constant
 from armrun.errors import Error, located
 from armrun.graph import SUB_BYTE, Graph, Layer, Tensor
 from armrun.ops.base import results
 from armrun.ops.widening import lower_to_bfloat16, widened
-
-
-@dataclass
-class Lowered:
-    """Steps, and the whole buffers at their edges, which the caller of a run owns."""
-
-    steps: list[Step]
-    inputs: list[View]
-    outputs: list[View]
-    variables: dict[Tensor, View]
-    count: View | None  # of the last layer, if its operator counts its outputs
 
 
 class Views(dict[Tensor, View]):
@@ -105,8 +93,10 @@ def lower(graph: Graph, build: Builder) -> Lowered:
     views.update(zip(graph.inputs, inputs))
     count = lower_layers(build, graph.layers, views)
 
-    def leaving(view: View) -> View:
-        return build.assign(build.empty(view.shape, view.dtype), view)
+    def leaving(view: View) -> Buffer:
+        return build.assign(build.empty(view.shape, view.dtype), view).buffer
 
     outputs = [leaving(views[tensor]) for tensor in graph.outputs]
-    return Lowered(build.steps, inputs, outputs, views.variables, count and leaving(count))
+    counted = leaving(count) if count else None
+    variables = {tensor: view.buffer for tensor, view in views.variables.items()}
+    return Lowered(graph, build.steps, [x.buffer for x in inputs], outputs, variables, counted)

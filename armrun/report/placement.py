@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from armrun.backends.base import Backend
-from armrun.backends.placement import Fallback
 from armrun.network import Network
+from armrun.planner.placement import Fallback
 
 ARM_LEVELS = ("neon", "dotprod", "i8mm")
 

@@ -16,9 +16,9 @@ from armrun import formats
 from armrun.data.random import aliases, random_inputs
 from armrun.errors import located, require
 from armrun.formats import foreign
-from armrun.formats.sources import find, is_yaml
+from armrun.formats.sources import SUFFIXES, find
 from armrun.graph import Array, Model, Shape
-from armrun.network import Network, entry_point
+from armrun.network import Network
 from armrun.profiler import Profiler, scope
 from armrun.tools.footprint import Footprint, measure_footprint
 from armrun.tools.layer_times import Recording, profile_network
@@ -58,7 +58,7 @@ def find_models(sources: Sequence[str]) -> list[Path]:
     for source in sources:
         if source and Path(source).is_dir():
             inside = sorted(Path(source).iterdir())
-            models = [path for path in inside if path.suffix.lower() == ".tflite" or is_yaml(path)]
+            models = [path for path in inside if path.suffix.lower() in SUFFIXES]
             held = foreign.holder_of([path.name for path in inside])
             but = f", but {held}" if held else ""
             require(models, f"{source}: the folder has no .tflite or .yaml file{but}")
@@ -109,18 +109,23 @@ def measure(
 def _footprints(
     path: Path, model: Model, entrants: list[tuple[str, dict[str, Any]]], arrays: list[Array]
 ) -> list[Footprint]:
-    """LiteRT needs a .tflite file, and load times compare only if all backends read the same."""
+    """LiteRT needs a .tflite file, and load times compare only if all backends read the same.
+
+    A compiled file is the exception, because a short load is its purpose.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        if "litert" in dict(entrants) and model.content is None:
-            path = Path(folder, "model.tflite")
-            path.write_bytes(formats.tflite.write(model))
+        paths = dict.fromkeys(dict(entrants), path)
+        if "litert" in paths and (model.content is None or model.compiled):
+            plain = Path(folder, "model.tflite")
+            plain.write_bytes(model.content or formats.tflite.write(model))
+            paths = paths | {"litert": plain} if model.compiled else dict.fromkeys(paths, plain)
         with located(model.name):
-            return [measure_footprint(path, *entrant, arrays) for entrant in entrants]
+            return [measure_footprint(paths[name], name, own, arrays) for name, own in entrants]
 
 
 def _inputs(model: Model, setup: Setup) -> list[Array]:
     with located(model.name):
-        graph = entry_point(model, setup.options["signature"])[0]
+        graph = model.entry_point(setup.options["signature"])[0]
         own_names = {alias: tensor.name for alias, tensor in aliases(model, graph).items()}
         shapes = {own_names.get(name, name): shape for name, shape in setup.shapes.items()}
         return random_inputs(graph, setup.seed, shapes)

@@ -63,10 +63,11 @@ def _measure(
         _RESET_PEAK.write_text("5")
         before_bytes = _peak_bytes()
     start = time.perf_counter()
+    model: Any
     if described:
         model = dataclasses.replace(described, content=path.read_bytes())
     else:
-        model = formats.read_model(path)
+        model = formats.open_model(path)
     network = Network(model, backend, **options)
     del model
     loaded = time.perf_counter()

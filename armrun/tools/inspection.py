@@ -11,14 +11,14 @@ from typing import Any
 
 from armrun import backends
 from armrun.backends.base import Memory, Options
-from armrun.backends.plans import Planner
 from armrun.data.random import aliases, input_shapes
 from armrun.errors import Error, located
 from armrun.formats import metadata
 from armrun.graph import Graph, Layer, Model, Shape, Tensor, map_graphs
-from armrun.network import Network, entry_point
+from armrun.network import Network
 from armrun.ops.specialize import specialize
 from armrun.ops.unknown import Unknown
+from armrun.planner.cache import Planner
 
 ABSURD_SCALE = 1e12  # calibration gives such a scale only to a tensor that holds a mask
 
@@ -76,7 +76,7 @@ def inspect(model: Model, shapes: Mapping[str, Shape], backend: str, **settings:
         Options(isa=settings["isa"], device=settings["device"]),
     )
     with located(model.name):
-        graph, inputs, outputs = entry_point(model, settings["signature"])
+        graph, inputs, outputs = model.entry_point(settings["signature"])
         sizes = input_shapes(graph, shapes, aliases(model, graph))
     layers = [LayerFacts(layer, layer.outputs) for layer in graph.layers]
     result = Inspection(model, graph, inputs, outputs, layers, warnings=_warnings(graph))

@@ -6,17 +6,19 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cache
 from itertools import groupby, takewhile
 
 import numpy as np
 
 from armrun.backends.base import Event, Options, StepInfo
+from armrun.backends.cpu.peak import Peak, measure
+from armrun.backends.cpu.target import Target
 from armrun.graph import Array, Layer
 from armrun.network import Network
 from armrun.profiler import Span
-from armrun.tools.results import LayerTime, Peak, Profile
+from armrun.tools.results import LayerTime, Profile
 
 SECONDS = 0.3
 MAX_RUNS = 40
@@ -128,13 +130,8 @@ def _record(
     return runs, unprofiled_ns
 
 
-def _layer_key(layer: Layer) -> Hashable:
-    """The same for the copies of a layer that an unrolled loop or a new shape makes."""
-    return layer.index, layer.name, layer.operator.name
-
-
 def _step_key(step: StepInfo) -> Hashable:
-    return _layer_key(step.layer) if step.layer else (step.kernel, step.backend)
+    return step.layer.key if step.layer else (step.kernel, step.backend)
 
 
 def _inference(start_ns: int, events: list[Event], positions: dict[Hashable, int]) -> Inference:
@@ -148,13 +145,13 @@ def _inference(start_ns: int, events: list[Event], positions: dict[Hashable, int
 
 def _rows(layers: list[Layer], runs: list[list[Event]]) -> dict[Hashable, LayerTime]:
     """Rows without times: what runs before any layer, the layers in order, and then the rest."""
-    rows = {_layer_key(layer): _row(StepInfo(layer, "")) for layer in layers}
+    rows: dict[Hashable, LayerTime] = {layer.key: _row(StepInfo(layer, "")) for layer in layers}
     steps: dict[Hashable, list[StepInfo]] = defaultdict(list)
     for step in dict.fromkeys(event.step for events in runs for event in events):
         steps[_step_key(step)].append(step)
         row = rows.setdefault(_step_key(step), _row(step))
         for layer in step.merged:
-            merged = rows.setdefault(_layer_key(layer), _row(StepInfo(layer, "")))
+            merged = rows.setdefault(layer.key, _row(StepInfo(layer, "")))
             merged.backend, merged.merged_into = step.backend, row.index
     for key, own in steps.items():
         own.sort(key=lambda step: (-step.multiply_adds, -step.bytes_moved))
@@ -181,7 +178,7 @@ def _count_work(rows: dict[Hashable, LayerTime], layers: list[Layer], events: li
             rows[_step_key(step)].bytes_moved += int(step.bytes_moved)
         counted.add(step)
     for layer in layers:
-        if (row := rows[_layer_key(layer)]).multiply_adds:
+        if (row := rows[layer.key]).multiply_adds:
             row.multiply_adds = max(row.multiply_adds, int(layer.operator.multiply_adds(layer)))
 
 
@@ -203,9 +200,7 @@ def _row(step: StepInfo) -> LayerTime:
 
 @cache
 def _peak(threads: int, isa: str | None) -> Peak:
-    from armrun.backends.cpu import measure_limits
-
-    return Peak(*astuple(measure_limits(Options(threads=threads, isa=isa))))
+    return measure(Target.here(Options(threads=threads, isa=isa)))
 
 
 def peak_macs_per_s(peak: Peak, dtype: str) -> float:

@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from armrun import __version__
-from armrun.backends.cpu import features
+from armrun.backends.cpu.target import features
 from armrun.errors import require
 from armrun.tools.results import Benchmark, Machine
 

@@ -15,6 +15,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from armrun.backends.cpu.peak import Peak
 from armrun.errors import Error, located, require
 from armrun.tools.latency import Latency, Ratio, paired_ratio, summarise
 
@@ -34,15 +35,6 @@ class Machine:
     features: list[str]
     governor: str | None
     python: str
-
-
-@dataclass
-class Peak:
-    """The most that the CPU did in a test of nothing else, with the benchmark's threads."""
-
-    float_macs_per_s: float
-    int8_macs_per_s: float
-    bytes_per_s: float
 
 
 @dataclass

@@ -14,6 +14,7 @@ from armrun.compiler.primitives import Weighted
 from armrun.data.random import random_inputs
 from armrun.graph import Graph, Layer
 from armrun.ops.evaluate import State
+from armrun.planner.driver import compile_graph, plan_steps
 
 LEVELS = {"rapid": 4, "normal": 24, "exhaustive": None}  # how many schedules to try for a shape
 RUNS = 7
@@ -41,7 +42,7 @@ def tune(
 
     So each step finds the device's caches as it will in use.
     """
-    device, steps = backend.device, backend.lower(graph).steps
+    device, steps = backend.device, plan_steps(graph, backend)[0].steps
     signatures = [signature(step) for step in steps if isinstance(step, Weighted)]
     shapes = {signature(step): step for step in steps[::-1] if isinstance(step, Weighted)}
     trials = {}
@@ -65,10 +66,10 @@ def tune(
 
 def _time(backend: OpenClBackend, graph: Graph, signatures: list[str]) -> dict[str, float]:
     """The median time of each shape. `signatures` has one for each convolution, in order."""
-    program = backend.compile(graph)
+    program = compile_graph(graph, backend)
     weighted = [info for info in program.steps if info.kernel.startswith(("conv", "depthwise"))]
     keys = dict(zip(weighted, signatures, strict=True))
-    instance, inputs, runs = program.instantiate(State()), random_inputs(graph, 0), []
+    instance, inputs, runs = program.instantiate(State(), {}), random_inputs(graph, 0), []
     for _ in range(RUNS):
         runs.append(Counter[str]())
         for event in instance.profile(inputs)[1]:

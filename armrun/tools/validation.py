@@ -11,6 +11,7 @@ from typing import Any
 
 from armrun.backends import backend_class
 from armrun.backends.base import Options
+from armrun.backends.cpu.target import isas
 from armrun.errors import Error, Unsupported, require
 from armrun.graph import Array, Model
 from armrun.network import Network
@@ -42,9 +43,7 @@ def tallies_for(name: str, isa: str | None, device: str | None, threads: int) ->
     require(name != "litert", "validate compares with litert; name it with --against")
     levels = [isa]
     if name == "neon" and not isa:
-        from armrun.backends.cpu import levels as cpu_levels
-
-        levels = list(cpu_levels())
+        levels = list(isas())
     settings: list[Any] = [{"threads": threads, "isa": each, "device": device} for each in levels]
     return [Tally(name, backend_class(name)(Options(**each)).level, each) for each in settings]
 

@@ -13,7 +13,6 @@ from functools import partial
 
 import numpy as np
 
-from armrun.backends.placement import Chain, place
 from armrun.data.values import step_of, to_real
 from armrun.errors import Error
 from armrun.graph import Array, Graph, Layer, Tensor
@@ -21,6 +20,8 @@ from armrun.network import Network
 from armrun.ops.evaluate import State
 from armrun.ops.specialize import placeholder
 from armrun.ops.weighted import with_default_ranges
+from armrun.planner.driver import place
+from armrun.planner.placement import Chain
 from armrun.tools.answers import DETECTOR
 from armrun.tools.deviation import Deviation
 from armrun.tools.tracing import Run
@@ -127,7 +128,7 @@ def _check_alone(check: LayerCheck, layer: Layer, expected: Run, network: Networ
     alone = dataclasses.replace(layer, inputs=[t and sized.get(t, t) for t in layer.inputs])
     graph = Graph(layer.name, list(sized.values()), layer.outputs, [alone])
     segments, _ = place(graph, network.backends)
-    outputs = Chain(graph, segments, State()).run(arrays)
+    outputs = Chain(graph, segments, State(), {}).run(arrays)
     has_state = any(tensor.is_variable for tensor in layer.given_inputs)
     wanted = expected.repeat(layer) if has_state else [expected.values[t] for t in layer.outputs]
     check.backend = segments[0].backend.name

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "mix.h"
-#include "plan.h"
+#include "program.h"
 
 enum Element { kFloat32, kInt8, kUint8, kInt16, kInt32, kInt64 };
 enum Folding { kFoldSum, kFoldProduct, kFoldMax, kFoldMin, kFoldArgmax, kFoldArgmin, kFoldSet };
@@ -37,7 +37,7 @@ struct MapView {
 };
 
 // The address bases[base] + offset + step * position. The views' bases follow these two.
-enum MapBase { kBaseZero, kBaseScratch, kBaseViews };
+enum MapBase { kBaseImage, kBaseScratch, kBaseViews };
 struct MapOperand {
   int64_t offset, step;
   int32_t base, is_scalar;

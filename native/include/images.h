@@ -1,7 +1,7 @@
 // Parameters of the image kernels. compiler/images.py states their arithmetic.
 #pragma once
 
-#include "plan.h"
+#include "program.h"
 
 // Takes some of the 16 bytes at `source` in a plane's row to `target` in its line.
 struct WeaveRun {

@@ -5,7 +5,7 @@
 // parameters say so. Python has checked every extent; the kernel checks indices that are data.
 #pragma once
 
-#include "plan.h"
+#include "program.h"
 
 namespace armrun {
 
@@ -49,4 +49,4 @@ void erased(const void* params, Frame& frame, Window window) {
 #define AR_JOIN_(a, b) a##_##b
 #define AR_JOIN(a, b) AR_JOIN_(a, b)
 // The name of what this object exports, such as avx2_matrix.
-#define AR_EXPORTED(family) AR_JOIN(AR_LEVEL, family)
+#define AR_EXPORTED(family) AR_JOIN(AR_ISA, family)

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "mix.h"
-#include "plan.h"
+#include "program.h"
 
 // What becomes of the sums.
-enum Ending {
+enum OutputStage {
   kFloats,
   kBytes,       // no scaled sum can leave int32
   kPlainBytes,  // kBytes under the further conditions of this level's `requantize_plain`
@@ -30,7 +30,7 @@ struct Epilogue {
   float* offsets;  // added after scaling: a hybrid layer's bias, or see `requantize_plain`
   float* slopes;
   uint8_t* table;
-  int32_t ending, activation;
+  int32_t output_stage, activation;
   int32_t scales_per_pixel;  // else per image
   int32_t zero_point, low, high;
   int32_t clamps_first, clamps_last;
@@ -105,6 +105,6 @@ struct Move {
 };
 
 struct Peak {
-  int64_t bytes;          // of scratch
-  int64_t* work_per_row;  // the kernel says how many multiply-adds or bytes a row is
+  int64_t bytes;     // of scratch
+  Ref work_per_row;  // the kernel says how many multiply-adds or bytes a row is, as an int64
 };

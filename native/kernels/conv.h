@@ -4,17 +4,11 @@
 // copied to scratch with it, so that the tiles know nothing of borders.
 #pragma once
 
-#include "epilogue.h"
+#include "formats.h"
 #include "staging.h"
 
 namespace armrun {
 namespace {
-
-template <typename Product>
-constexpr bool kOfBytes = __is_same(Product, ByteProduct);
-
-template <typename Product>
-constexpr int kUsualEnding = kOfBytes<Product> ? kAnyEnding : kFloats;
 
 // One block of channels over one chunk of pixels.
 struct Block {
@@ -68,14 +62,14 @@ AR_INLINE void accumulate(Sum (&tiles)[Blocks][Rows][Cols], const char* const (&
 }
 
 // Computes `tiles` tiles of Rows pixels from `pixel` on, in this block and Blocks - 1 after it.
-template <typename Product, int Ending, int Rows, int Cols, int Blocks = 1>
+template <typename Product, int Kind, int Rows, int Cols, int Blocks = 1>
 AR_NOINLINE void conv_tiles(const Block& block, intptr_t pixel, int tiles) {
   using Sum = typename Product::Sum;
   constexpr int kHeld = Product::kPairsRows ? Rows + Rows % 2 : Rows;
   const Conv& conv = block.conv;
   const Sum* bias =
       opaque((const Sum*)(static_cast<const int32_t*>(conv.out.bias) + block.channel));
-  const auto finish = finisher<Ending, Cols>(block.target);
+  const auto finish = finisher<Kind, Cols>(block.target);
   const Runs runs = {conv.runs, conv.runs + conv.run_count, conv.run_bytes, conv.block_bytes};
   const intptr_t channel = block.channel;
   do {
@@ -105,7 +99,7 @@ AR_NOINLINE void conv_tiles(const Block& block, intptr_t pixel, int tiles) {
     AR_UNROLL for (int b = 0; b < Blocks; ++b) {
       Sum tile[Rows][Cols];
       AR_EACH(r, c) tile[r][c] = held[b][r][c];
-      if constexpr (kOfBytes<Product> && Ending != kHybrid) {
+      if constexpr (Product::kSumsIntegers && Kind != kHybrid) {
         if (block.terms)
           AR_EACH(r, c) tile[r][c] += block.terms[pixel + r];
       }
@@ -117,21 +111,21 @@ AR_NOINLINE void conv_tiles(const Block& block, intptr_t pixel, int tiles) {
 // One tile of fewer than all rows.
 template <typename Product, int Cols, int Rows = Product::rows(Cols) - 1>
 AR_INLINE void short_tile(int rows, const Block& block, int pixel) {
-  if (rows == Rows) return conv_tiles<Product, kUsualEnding<Product>, Rows, Cols>(block, pixel, 1);
+  if (rows == Rows) return conv_tiles<Product, Product::kUsualStage, Rows, Cols>(block, pixel, 1);
   if constexpr (Rows > 1) short_tile<Product, Cols, Rows - 1>(rows, block, pixel);
 }
 
 template <typename Product, int Cols>
 AR_INLINE void full_tiles(const Block& block, int tiles) {
   constexpr int kRows = Product::rows(Cols);
-  if constexpr (kOfBytes<Product>) {
-    const auto quickly = [&](auto ending) {
-      conv_tiles<Product, ending.value, kRows, Cols>(block, 0, tiles);
+  if constexpr (Product::kSumsIntegers) {
+    const auto quickly = [&](auto kind) {
+      conv_tiles<Product, kind.value, kRows, Cols>(block, 0, tiles);
     };
-    if (block.count == Cols * kLanes && with_quick_ending(block.conv.out, quickly)) return;
-    if (block.conv.out.ending == kHybrid)
+    if (block.count == Cols * kLanes && with_quick_stage(block.conv.out, quickly)) return;
+    if (block.conv.out.output_stage == kHybrid)
       return conv_tiles<Product, kHybrid, kRows, Cols>(block, 0, tiles);
-    conv_tiles<Product, kAnyEnding, kRows, Cols>(block, 0, tiles);
+    conv_tiles<Product, kAnyStage, kRows, Cols>(block, 0, tiles);
   } else {
     conv_tiles<Product, kFloats, kRows, Cols>(block, 0, tiles);
   }
@@ -185,7 +179,7 @@ AR_INLINE void conv_blocks(const Block& all, int pixels, Window window, bool bac
     if (count == 1) {
       conv_block<Product>(block, pixels);
     } else {
-      conv_tiles<Product, kUsualEnding<Product>, 1, kTileVectors, kTogether>(block, 0, 1);
+      conv_tiles<Product, Product::kUsualStage, 1, kTileVectors, kTogether>(block, 0, 1);
     }
   }
 }
@@ -220,13 +214,13 @@ AR_NOINLINE void weight_zero_terms(const Conv& conv, const char* input, int pixe
 
 template <typename Product>
 void conv(const Conv& p, Frame& frame, Window window) {
-  constexpr bool kBytewise = kOfBytes<Product>;
   const Sliding& in = p.image;
   const int width = in.output_width, image_pixels = in.output_height * width;
   const int block_channels = p.block_vectors * kLanes;
   const int first_channel = window.block_begin * block_channels;
   const int channels = min(window.block_end * block_channels, p.outputs) - first_channel;
-  int32_t* terms = kBytewise && p.ones ? (int32_t*)(frame.scratch + p.staged_bytes) : nullptr;
+  int32_t* terms =
+      Product::kSumsIntegers && p.ones ? (int32_t*)(frame.scratch + p.staged_bytes) : nullptr;
   int image = window.row_begin / in.output_height;
   for (int pixel = window.row_begin * width, end = window.row_end * width; pixel < end;) {
     if (pixel == (image + 1) * image_pixels) ++image;
@@ -238,9 +232,9 @@ void conv(const Conv& p, Frame& frame, Window window) {
     if (p.staged_bytes) {
       const int rows = (pixels - 1) / width * in.stride_y + (in.size_y - 1) * in.dilation_y + 1;
       const int zero = target.input_zeros ? *target.input_zeros : in.zero;
-      stage<kBytewise ? 1 : 4, kBytewise && kWidensBytes>(in, input, y * in.stride_y - in.top, rows,
-                                                          x * in.stride_x - in.left, in.span, zero,
-                                                          frame.scratch);
+      stage<Product::kInputBytes, (Product::kStagedBytes > Product::kInputBytes)>(
+          in, input, y * in.stride_y - in.top, rows, x * in.stride_x - in.left, in.span, zero,
+          frame.scratch);
       input = frame.scratch;
     } else {
       input += y * in.stride_y * in.row_step + x * in.stride_x * in.pixel_step;
@@ -248,7 +242,7 @@ void conv(const Conv& p, Frame& frame, Window window) {
     if (terms) weight_zero_terms(p, input, pixels, terms);
     const char* weights = at(frame, p.weights) + image * p.set_bytes;
     conv_blocks<Product>({p, target, input, terms, weights, 0, 0}, pixels, window, frame.turn & 1);
-    if (kBytewise) revisit_bytes(target, pixels, first_channel, channels);
+    if (Product::kSumsIntegers) revisit_bytes(target, pixels, first_channel, channels);
     pixel += pixels;
   }
 }

@@ -67,7 +67,7 @@ struct Pass {
 };
 
 // In each row, `tiles` tiles of Rows folded pixels from `first` on, for the channels in a range.
-template <int Pattern, int Ending, int Rows>
+template <int Pattern, int Kind, int Rows>
 AR_NOINLINE void depthwise_tiles(const Pass& pass, intptr_t first, int tiles, intptr_t begin,
                                  intptr_t end) {
   constexpr int Cols = 4;
@@ -76,7 +76,7 @@ AR_NOINLINE void depthwise_tiles(const Pass& pass, intptr_t first, int tiles, in
   const char *all_weights = static_cast<const char*>(p.weights), *planes = pass.planes;
   const int32_t* all_bias = static_cast<const int32_t*>(p.out.bias);
   for (int row = 0; row < pass.rows; ++row) {
-    const auto finish = finisher<Ending, Cols>(pass.targets[row]);
+    const auto finish = finisher<Kind, Cols>(pass.targets[row]);
     const int32_t* start = p.starts + row * pass.blocks + begin / kVectorBytes;
     for (intptr_t channel = begin; channel < end; channel += kVectorBytes, ++start) {
       const char* weights = all_weights + intptr_t{*start} * kVectorBytes * kWordRows;
@@ -102,27 +102,26 @@ AR_NOINLINE void depthwise_tiles(const Pass& pass, intptr_t first, int tiles, in
 }
 
 // Covers `pixels` with tiles of two neighbouring heights, as tall as can be.
-template <int Pattern, int Ending, int Rows = kDepthwisePixels>
+template <int Pattern, int Kind, int Rows = kDepthwisePixels>
 AR_INLINE void depthwise_pixels(const Pass& pass, int pixels, int begin, int end, int first = 0) {
   const int tiles = (pixels + Rows - 1) / Rows, tall = max(pixels - tiles * (Rows - 1), 0);
-  if (tall) depthwise_tiles<Pattern, Ending, Rows>(pass, first, tall, begin, end);
+  if (tall) depthwise_tiles<Pattern, Kind, Rows>(pass, first, tall, begin, end);
   if constexpr (Rows > 1) {
     const int done = tall * Rows;
     if (done < pixels)
-      depthwise_pixels<Pattern, Ending, Rows - 1>(pass, pixels - done, begin, end, first + done);
+      depthwise_pixels<Pattern, Kind, Rows - 1>(pass, pixels - done, begin, end, first + done);
   }
 }
 
-template <int Ending>
+template <int Kind>
 AR_INLINE void depthwise_blocks(const Pass& pass, int pixels, int end) {
   // With two rows to a word, three taps are too rare to have code of their own.
   if constexpr (kWordRows == 4) {
     const int pattern = pass.params.pattern;
-    if (pattern == kSlidingTaps)
-      return depthwise_pixels<kSlidingTaps, Ending>(pass, pixels, 0, end);
-    if (pattern == kThreeTaps) return depthwise_pixels<kThreeTaps, Ending>(pass, pixels, 0, end);
+    if (pattern == kSlidingTaps) return depthwise_pixels<kSlidingTaps, Kind>(pass, pixels, 0, end);
+    if (pattern == kThreeTaps) return depthwise_pixels<kThreeTaps, Kind>(pass, pixels, 0, end);
   }
-  depthwise_pixels<kAnyTaps, Ending>(pass, pixels, 0, end);
+  depthwise_pixels<kAnyTaps, Kind>(pass, pixels, 0, end);
 }
 
 AR_INLINE void depthwise_pass(const Pass& pass) {
@@ -130,10 +129,10 @@ AR_INLINE void depthwise_pass(const Pass& pass) {
   const int whole = p.image.output_width / p.fold, rest = p.image.output_width % p.fold;
   const int channels = p.fold * p.image.channels;
   int quick = channels & -kVectorBytes;
-  const auto quickly = [&](auto ending) { depthwise_blocks<ending.value>(pass, whole, quick); };
-  if (quick && !with_quick_ending(p.out, quickly)) quick = 0;
-  if (quick < channels) depthwise_pixels<kAnyTaps, kAnyEnding>(pass, whole, quick, channels);
-  if (rest) depthwise_tiles<kAnyTaps, kAnyEnding, 1>(pass, whole, 1, 0, rest * p.image.channels);
+  const auto quickly = [&](auto kind) { depthwise_blocks<kind.value>(pass, whole, quick); };
+  if (quick && !with_quick_stage(p.out, quickly)) quick = 0;
+  if (quick < channels) depthwise_pixels<kAnyTaps, kAnyStage>(pass, whole, quick, channels);
+  if (rest) depthwise_tiles<kAnyTaps, kAnyStage, 1>(pass, whole, 1, 0, rest * p.image.channels);
 }
 
 // Fills one plane with the rows' words. The padding beside them lasts from pass to pass.

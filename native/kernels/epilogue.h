@@ -38,7 +38,7 @@ struct Target {
 AR_INLINE Target target_at(const Epilogue& e, const Frame& frame, int64_t pixel, int image) {
   const int64_t group = e.scales_per_pixel ? pixel : image;
   const char* residual = at(frame, e.residual);
-  const bool hybrid = e.ending == kHybrid;
+  const bool hybrid = e.output_stage == kHybrid;
   return {
       e,
       at(frame, e.output) + pixel * e.output_step,
@@ -122,7 +122,7 @@ AR_INLINE void finish_hybrid(I32 (&sums)[Rows][Cols], const Target& target, Plac
   finish(tile, target, place);
 }
 
-template <int Ending, int Cols>
+template <int Kind, int Cols>
 struct ToBytes {
   const float *scales, *offsets;
   const ByteLimits& limits;
@@ -142,8 +142,8 @@ struct ToBytes {
       sums[v] = tile[min(row + v / (4 / Share), Rows - 1)][c];
       each_scale[v] = by[c], each_offset[v] = offsets + c * kLanes;
     }
-    if (Ending == kPlainBytes) return requantize_plain(sums, each_scale, each_offset);
-    if (Ending == kSmallBytes) return requantize_small(sums, each_scale, bounds);
+    if (Kind == kPlainBytes) return requantize_plain(sums, each_scale, each_offset);
+    if (Kind == kSmallBytes) return requantize_small(sums, each_scale, bounds);
     return requantize(sums, each_scale, bounds);
   }
 
@@ -152,7 +152,7 @@ struct ToBytes {
   AR_INLINE void put(const I32 (&tile)[Rows][Cols], char* to, intptr_t step, Place place) const {
     constexpr int kShare = Whole ? 4 / Cols : 1;
     const ByteLimits bounds = limits;
-    constexpr bool kHasOffsets = Ending == kPlainBytes && kAvoidsConversions;
+    constexpr bool kHasOffsets = Kind == kPlainBytes && kAvoidsConversions;
     const float* own_scales = opaque(scales + place.channel);
     const float* own_offsets = kHasOffsets ? opaque(offsets + place.channel) : own_scales;
     F32 by[Cols];
@@ -175,13 +175,13 @@ struct ToBytes {
   }
 };
 
-// Any ending, for sums that lie in memory.
+// Any output stage, for sums that lie in memory.
 template <int Cols>
 AR_NOINLINE void finish_stored(I32 (*sums)[1][Cols], int rows, const Target& target, Place place) {
   const Epilogue& e = target.params;
   const intptr_t step = target.step, channel = place.channel;
   const auto each_row = [&](auto finish_row) AR_INLINE_LAMBDA {
-    char* to = target.output + place.pixel * step + channel * (e.ending == kSums ? 4 : 1);
+    char* to = target.output + place.pixel * step + channel * (e.output_stage == kSums ? 4 : 1);
     for (int r = 0; r < rows; ++r, to += step, ++place.pixel) finish_row(sums[r], to);
   };
   const auto through = [&](auto scale) AR_INLINE_LAMBDA {
@@ -195,7 +195,7 @@ AR_NOINLINE void finish_stored(I32 (*sums)[1][Cols], int rows, const Target& tar
     each_row([&](auto& row, char* to)
                  AR_INLINE_LAMBDA { to_bytes.template put<false>(row, to, step, place); });
   };
-  switch (e.ending) {
+  switch (e.output_stage) {
     case kPlainBytes:
       return with(ToBytes<kPlainBytes, Cols>(target));
     case kSmallBytes:
@@ -228,16 +228,17 @@ AR_NOINLINE void finish_stored(I32 (*sums)[1][Cols], int rows, const Target& tar
   }
 }
 
-// Where a tile's code is for no ending in particular.
-constexpr int kAnyEnding = -1;
+// Where a tile's code is for no output stage in particular.
+constexpr int kAnyStage = -1;
 
-// Calls `run` with the ending as a constant if tiles can do it in registers, and says if it did.
+// Calls `run` with the output stage as a constant if tiles can do it in registers, and says if it
+// did.
 template <typename Run>
-AR_INLINE bool with_quick_ending(const Epilogue& e, Run run) {
-  if (e.ending == kPlainBytes) return run(Constant<kPlainBytes>{}), true;
-  if (e.ending == kBytes) return run(Constant<kBytes>{}), true;
+AR_INLINE bool with_quick_stage(const Epilogue& e, Run run) {
+  if (e.output_stage == kPlainBytes) return run(Constant<kPlainBytes>{}), true;
+  if (e.output_stage == kBytes) return run(Constant<kBytes>{}), true;
   if constexpr (kAvoidsConversions) {
-    if (e.ending == kSmallBytes) return run(Constant<kSmallBytes>{}), true;
+    if (e.output_stage == kSmallBytes) return run(Constant<kSmallBytes>{}), true;
   }
   return false;
 }
@@ -250,17 +251,17 @@ AR_INLINE void finish_any(I32 (&tile)[Rows][Cols], const Target& target, Place p
 }
 
 // Gives a function of a tile and its place. Any store might change `target`, for all that the
-// compiler knows, so the quick endings copy what they need beforehand.
-template <int Ending, int Cols>
+// compiler knows, so the quick output stages copy what they need beforehand.
+template <int Kind, int Cols>
 AR_INLINE auto finisher(const Target& target) {
-  if constexpr (Ending == kFloats || Ending == kHybrid || Ending == kAnyEnding) {
+  if constexpr (Kind == kFloats || Kind == kHybrid || Kind == kAnyStage) {
     return [&target](auto& tile, Place place) AR_INLINE_LAMBDA {
-      if constexpr (Ending == kFloats) finish(tile, target, place);
-      if constexpr (Ending == kHybrid) finish_hybrid(tile, target, place);
-      if constexpr (Ending == kAnyEnding) finish_any(tile, target, place);
+      if constexpr (Kind == kFloats) finish(tile, target, place);
+      if constexpr (Kind == kHybrid) finish_hybrid(tile, target, place);
+      if constexpr (Kind == kAnyStage) finish_any(tile, target, place);
     };
   } else {
-    const ToBytes<Ending, Cols> to_bytes(target);
+    const ToBytes<Kind, Cols> to_bytes(target);
     char* const output = target.output;
     const intptr_t step = target.step;
     return [=](auto& tile, Place place) AR_INLINE_LAMBDA {

@@ -118,7 +118,7 @@ inline void map(const MapParams& p, Frame& frame, Window window) {
   Machine machine;
   machine.status = kDone;
   MapCursor* cursors = (MapCursor*)frame.scratch;
-  cursors[kBaseZero].base = nullptr, cursors[kBaseScratch].base = frame.scratch;
+  cursors[kBaseImage].base = frame.slots[kImage], cursors[kBaseScratch].base = frame.scratch;
   bool is_first = true;
   for_tiles(p.tiling, window, [&](Patch patch) AR_INLINE_LAMBDA {
     const int64_t last = p.view_count - 1;

@@ -27,7 +27,8 @@ void peak_products(const Peak& p, Frame& frame, Window window) {
   }
   AR_UNROLL for (int i = 1; i < Rows * Cols; ++i) tile[0][0] += tile[i / Cols][i % Cols];
   store(frame.scratch, tile[0][0]);
-  *p.work_per_row = p.bytes / kWeights * kBurst * Rows * Cols * kLanes * Product::kDepth;
+  *at<int64_t>(frame, p.work_per_row) =
+      p.bytes / kWeights * kBurst * Rows * Cols * kLanes * Product::kDepth;
 }
 
 // Each row of the window reads all of scratch.
@@ -43,7 +44,7 @@ void peak_reads(const Peak& p, Frame& frame, Window window) {
   for (intptr_t at = 0; at < p.bytes; at += 4096) {
     store(frame.scratch + at, seen[0] + seen[1] + seen[2] + seen[3]);
   }
-  *p.work_per_row = p.bytes;
+  *at<int64_t>(frame, p.work_per_row) = p.bytes;
 }
 
 }  // namespace

@@ -125,9 +125,9 @@ void winograd(const Winograd& p, Frame& frame, Window window) {
       const char* weights = at(frame, product.weights) + block * product.block_bytes;
       Target target = {product.out, outputs, nullptr, output_bytes, 0, nullptr, nullptr, {}};
       for (int position = 0; position < 36; ++position, target.output += outputs_apart) {
-        conv_block<FloatProduct>({product, target, inputs + position * inputs_apart, nullptr,
-                                  weights + position * input_bytes * padded, 0, padded},
-                                 tiles);
+        conv_block<F32Format>({product, target, inputs + position * inputs_apart, nullptr,
+                               weights + position * input_bytes * padded, 0, padded},
+                              tiles);
       }
       for (int i = 0; i < tiles; ++i) {
         winograd_output(p, frame, corner(tile + i), outputs + i * output_bytes, outputs_apart,

@@ -10,8 +10,8 @@ foreach(kernel ${kernels})
 endforeach()
 configure_file(texts.cpp.in texts.cpp @ONLY)
 
-target_sources(armrun PRIVATE
+target_sources(core PRIVATE
   ${CMAKE_CURRENT_SOURCE_DIR}/host.cpp
   ${CMAKE_CURRENT_SOURCE_DIR}/plan.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/texts.cpp)
-target_link_libraries(armrun PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(core PRIVATE ${CMAKE_DL_LIBS})

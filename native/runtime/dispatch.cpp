@@ -3,7 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "armrun.h"
+#include "internal.h"
+#include "isa_table.h"
 #include "kernel.h"
 
 #if defined(__aarch64__) && defined(__APPLE__)
@@ -12,34 +13,31 @@
 #include <sys/auxv.h>
 #endif
 
-// LEVEL(name, whose general kernels it shares, the features that it needs), best first.
+// ISA(name, whose general kernels it shares, the features that it needs), best first.
 #if defined(__x86_64__)
-#define AR_LEVELS(LEVEL)                                                                 \
-  LEVEL(avx512vnni, avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni") \
-  LEVEL(avx512, avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl")                   \
-  LEVEL(avx2, avx2, "avx2", "fma", "bmi2")
+#define AR_ISAS(ISA)                                                                   \
+  ISA(avx512vnni, avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni") \
+  ISA(avx512, avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl")                   \
+  ISA(avx2, avx2, "avx2", "fma", "bmi2")
 #elif defined(__aarch64__)
-#define AR_LEVELS(LEVEL)               \
-  LEVEL(i8mm, neon, "dotprod", "i8mm") \
-  LEVEL(dotprod, neon, "dotprod")      \
-  LEVEL(neon, neon, "neon")
+#define AR_ISAS(ISA)                 \
+  ISA(i8mm, neon, "dotprod", "i8mm") \
+  ISA(dotprod, neon, "dotprod")      \
+  ISA(neon, neon, "neon")
 #else
-#define AR_LEVELS(LEVEL)
+#define AR_ISAS(ISA)
 #endif
 
 namespace armrun {
 
-#define AR_DECLARE(name, shared, ...)                     \
-  extern const Entry name##_matrix[], shared##_general[]; \
-  extern const Traits name##_traits;
-AR_LEVELS(AR_DECLARE)
+#define AR_DECLARE(name, shared, ...) extern const Entry name##_matrix[], shared##_general[];
+AR_ISAS(AR_DECLARE)
 AR_DECLARE(portable, portable, )
 
 namespace {
 
-struct Level {
+struct Isa {
   const char* name;
-  const Traits* traits;
   const Entry* tables[2];
   std::vector<const char*> needs;
 };
@@ -75,26 +73,24 @@ std::string detect_features() {
   return found;
 }
 
-const std::vector<Level>& levels() {
-  static const std::vector<Level> usable = [] {
-#define AR_DESCRIBE(name, shared, ...) \
-  {#name, &name##_traits, {name##_matrix, shared##_general}, {__VA_ARGS__}},
-    const Level built[] = {AR_LEVELS(AR_DESCRIBE) AR_DESCRIBE(portable, portable, )};
-    std::vector<Level> kept;
-    for (const Level& level : built) {
+const std::vector<Isa>& isas() {
+  static const std::vector<Isa> usable = [] {
+#define AR_DESCRIBE(name, shared, ...) {#name, {name##_matrix, shared##_general}, {__VA_ARGS__}},
+    const Isa built[] = {AR_ISAS(AR_DESCRIBE) AR_DESCRIBE(portable, portable, )};
+    std::vector<Isa> kept;
+    for (const Isa& isa : built) {
       bool runs = true;
-      for (std::string need : level.needs)
-        runs &= !!strstr(armrun_features(), (need + " ").c_str());
-      if (runs) kept.push_back(level);
+      for (std::string need : isa.needs) runs &= !!strstr(armrun_features(), (need + " ").c_str());
+      if (runs) kept.push_back(isa);
     }
     return kept;
   }();
   return usable;
 }
 
-const Level* find(const char* name) {
-  for (const Level& level : levels()) {
-    if (!strcmp(level.name, name)) return &level;
+const Isa* find(const char* name) {
+  for (const Isa& isa : isas()) {
+    if (!strcmp(isa.name, name)) return &isa;
   }
   return nullptr;
 }
@@ -108,27 +104,31 @@ const char* armrun_declarations() {
       ;
 }
 
+const char* armrun_layout() { return AR_LAYOUT; }
+
 const char* armrun_features() {
   static const std::string features = armrun::detect_features();
   return features.c_str();
 }
 
-const char* armrun_levels() {
+const char* armrun_isas() {
   static const std::string names = [] {
     std::string joined;
-    for (const auto& level : armrun::levels()) joined += std::string(level.name) + " ";
+    for (const auto& isa : armrun::isas()) joined += std::string(isa.name) + " ";
     return joined;
   }();
   return names.c_str();
 }
 
-const Traits* armrun_traits(const char* level) {
-  const auto* found = armrun::find(level);
-  return found ? found->traits : nullptr;
+const Traits* armrun_traits(const char* isa) {
+  for (const Traits* traits : armrun::kAllTraits) {
+    if (!strcmp(traits->name, isa)) return traits;
+  }
+  return nullptr;
 }
 
-void* armrun_kernel(const char* level, const char* name) {
-  const auto* found = armrun::find(level);
+void* armrun_kernel(const char* isa, const char* name) {
+  const auto* found = armrun::find(isa);
   if (!found) return nullptr;
   for (const armrun::Entry* entry : found->tables) {
     for (; entry->name; ++entry) {

@@ -22,7 +22,7 @@
 //   load_anew(from)                                 a load that is not replaced by a copy
 #pragma once
 
-#include "plan.h"
+#include "program.h"
 #include "vector.h"
 
 namespace armrun {

@@ -9,11 +9,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 
 from armrun import native
-from armrun.backends.cpu.binding import Launch, Piece, round_up
+from armrun.arithmetic import ceil_divide, round_up
+from armrun.backends.cpu.binding import Launch, Piece
 from armrun.compiler.primitives import Conv, Depthwise, Step, Weighted
 from armrun.compiler.values import Buffer, View
 from armrun.limits import MAX_TENSOR_BYTES
@@ -28,6 +27,10 @@ class Chain(Step):
     """Steps that each feed only the next. To the memory plan they are one."""
 
     steps: list[Weighted]
+    band_height: int  # in the last step's rows
+
+    def parts(self) -> Sequence[Step]:
+        return self.steps
 
     def reads(self) -> list[View]:
         views = (view for step in self.steps for view in step.reads())
@@ -37,23 +40,14 @@ class Chain(Step):
         return self.steps[-1].writes()
 
 
-@cache
-def cache_bytes() -> int:
-    """The size of a core's second-level cache. Many Arm boards do not say."""
-    try:
-        return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()[:-2]) << 10
-    except (OSError, ValueError):
-        return 512 << 10
-
-
 def _nbytes(view: View) -> int:
     return view.size * view.dtype.itemsize
 
 
-def streams(step: Weighted) -> bool:
+def streams(step: Weighted, cache_bytes: int) -> bool:
     """Whether a step's input and output pass through the cache and do not stay in it."""
     is_banded = step.input.buffer is BAND_INPUT or step.output.buffer is BAND_OUTPUT
-    return not is_banded and _nbytes(step.input) + _nbytes(step.output) > cache_bytes()
+    return not is_banded and _nbytes(step.input) + _nbytes(step.output) > cache_bytes
 
 
 def rows_read(step: Weighted, rows: range) -> range:
@@ -64,10 +58,10 @@ def rows_read(step: Weighted, rows: range) -> range:
     return range(min(max(first, 0), height), min(max(stop, 0), height))
 
 
-def _band_height(steps: Sequence[Weighted]) -> int:
+def _band_height(steps: Sequence[Weighted], cache_bytes: int) -> int:
     """How many of the last step's rows make a band that fits, or 0 if too few would."""
     _, height, width, _ = steps[-1].output.shape
-    room = cache_bytes() // 2 - sum(_nbytes(step.weights) for step in steps)
+    room = cache_bytes // 2 - sum(_nbytes(step.weights) for step in steps)
     per_row, scale, border = _nbytes(steps[-1].output[0, 0]), 1, 0
     for step in reversed(steps):
         row_bytes = _nbytes(step.input[0, 0])
@@ -80,54 +74,58 @@ def _band_height(steps: Sequence[Weighted]) -> int:
     return rows if rows * width >= MIN_BAND_PIXELS and rows * per_row >= border else 0
 
 
-def _feeds(first: Weighted, second: Weighted, uses: Counter[Buffer]) -> bool:
+def _feeds(first: Weighted, second: Weighted, uses: Counter[Buffer], cache_bytes: int) -> bool:
     made, read = first.output, second.input
     return (
         made.buffer is read.buffer
         and uses[made.buffer] == 2
         and (made.shape, made.is_whole, read.is_whole) == (read.shape, True, True)
-        and _nbytes(first.input) + _nbytes(made) + _nbytes(second.output) > 0.6 * cache_bytes()
-        and _nbytes(made) > 0.2 * cache_bytes()
+        and _nbytes(first.input) + _nbytes(made) + _nbytes(second.output) > 0.6 * cache_bytes
+        and _nbytes(made) > 0.2 * cache_bytes
     )
 
 
-def chain(steps: Sequence[Step], external: Collection[Buffer]) -> Iterator[Step]:
+def chain(steps: Sequence[Step], external: Collection[Buffer], cache_bytes: int) -> Iterator[Step]:
     """The same steps, with the runs that would outgrow the cache joined."""
     uses = Counter(view.buffer for step in steps for view in step.reads() + step.writes())
     uses.update(external)
     run: list[Weighted] = []
     for step in steps:
         if not isinstance(step, Weighted) or type(step) not in (Conv, Depthwise):
-            yield from _joined(run)
+            yield from _joined(run, cache_bytes)
             yield step
             run = []
-        elif run and _feeds(run[-1], step, uses) and _band_height([*run, step]):
+        elif (
+            run
+            and _feeds(run[-1], step, uses, cache_bytes)
+            and _band_height([*run, step], cache_bytes)
+        ):
             run.append(step)
         else:
-            yield from _joined(run)
+            yield from _joined(run, cache_bytes)
             run = [step]
-    yield from _joined(run)
+    yield from _joined(run, cache_bytes)
 
 
-def _joined(run: list[Weighted]) -> Iterator[Step]:
+def _joined(run: list[Weighted], cache_bytes: int) -> Iterator[Step]:
     if len(run) < 2:
         yield from run
         return
     for i in range(1, len(run)):
         run[i - 1] = replace(run[i - 1], output=run[i - 1].output.on(BAND_OUTPUT))
         run[i] = replace(run[i], input=run[i].input.on(BAND_INPUT))
-    yield Chain(steps=run)
+    yield Chain(steps=run, band_height=_band_height(run, cache_bytes))
 
 
 def pieces(chain: Chain, launches: dict[Step, Launch], rows: range) -> tuple[list[Piece], int]:
     """The calls that make these rows of the chain's output, counted over all images, and the
     scratch that they need."""
     steps, height = chain.steps, chain.steps[-1].output.shape[1]
-    band, bands = _band_height(steps), []
-    for image in range(rows.start // height, -(-rows.stop // height)):
+    band, bands = chain.band_height, []
+    for image in range(rows.start // height, ceil_divide(rows.stop, height)):
         first, stop = max(rows.start - image * height, 0), min(rows.stop - image * height, height)
-        count, made = -(-(stop - first) // band), [0] * len(steps)
-        even = min(round_up(-(-(stop - first) // count), 2), band)
+        count, made = ceil_divide(stop - first, band), [0] * len(steps)
+        even = min(round_up(ceil_divide(stop - first, count), 2), band)
         for top in range(first, stop, even):
             needed = [range(top, min(top + even, stop))]
             for i in range(len(steps) - 1, 0, -1):

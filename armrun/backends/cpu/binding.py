@@ -1,11 +1,9 @@
-"""The kernel contract as Python sees it: a step bound to a kernel, with its operands' addresses."""
+"""The kernel contract as Python sees it: a step bound to a kernel, with its operands' places."""
 
 from __future__ import annotations
 
-import contextlib
-import math
-import mmap
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import singledispatch
 from typing import Any
@@ -13,15 +11,17 @@ from typing import Any
 import numpy as np
 
 from armrun import native
+from armrun.backends.cpu.image import Image, slot_and_offset
+from armrun.backends.cpu.store import Store
 from armrun.compiler.primitives import Mix, Step
 from armrun.compiler.values import Buffer, View
 from armrun.errors import Unsupported
 from armrun.graph import Array
 
 Window = tuple[int, int, int, int]  # rows from and to, blocks from and to
-ALIGNMENT = 64
 SLACK_BYTES = 1024  # after the arena and after each thread's scratch
-HUGE_PAGE_BYTES = 2 << 20
+MAX_TABLE_BYTES = 4096  # a larger constant is worth sharing between programs
+UNHASHED = "@"  # starts a key that is an address, and so means nothing to another process
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class Launch:
     scratch_bytes: int = 0  # for each thread
     min_rows: int = 1  # a shorter window would spend its time on fetching weights
     detail: str = ""  # what a profile adds to the kernel's name
-    level: str = ""  # if it is not the backend's
+    isa: str = ""  # if it is not the backend's
 
 
 @dataclass
@@ -53,59 +53,82 @@ class Piece:
     band_output: int = 0
 
 
-class Store:
-    """Holds a program's constants. Those that it allocates lie one after another, in the order of
-    their use, so that a kernel can prefetch the next layer's."""
-
-    def __init__(self, expected_bytes: int = 0) -> None:
-        self.arrays: dict[int, Array] = {}  # by address
-        self._expected_bytes, self._free = expected_bytes, np.zeros(0, np.uint8)
-
-    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        taken = round_up(size, ALIGNMENT)
-        if taken > self._free.size:
-            self._free = pages(max(taken, self._expected_bytes, 1 << 16))
-        array, self._free = self._free[:size], self._free[taken:]
-        self._expected_bytes -= taken
-        return array.view(dtype).reshape(shape)
-
-
 class Context:
-    """What binding a step needs: the level, and where each buffer lives."""
+    """What binding a step needs: the target, where each buffer lives, and where constants go."""
 
     def __init__(
-        self, level: str, places: Mapping[Buffer, tuple[int, int]], store: Store | None = None
+        self,
+        isa: str,
+        places: Mapping[Buffer, tuple[int, int]],
+        externals: int,
+        store: Store,
+        cache_bytes: int,
     ) -> None:
-        self.level = level
-        self.traits = native.traits(level)
-        self.places = places  # the slot and the offset of all but the constants
-        self.store = store or Store()
+        self.isa, self.traits, self.cache_bytes = isa, native.traits(isa), cache_bytes
+        self.places = dict(places)  # the slot and the offset of each buffer
+        self.image, self.store = Image(externals), store
+        self._digests: dict[Buffer, str] = {}
 
     def ref(self, view: View | None) -> Any:
         """The `Ref` of a view's first element."""
         if view is None:
-            return native.make("Ref")
-        data = view.buffer.data
-        slot, start = self.places[view.buffer] if data is None else (0, self.keep(data) or 0)
+            return native.struct("Ref")()
+        if view.buffer not in self.places:
+            self.places[view.buffer] = slot_and_offset(self.keep(view.buffer.data) or 0)
+        slot, start = self.places[view.buffer]
         item = view.dtype.itemsize
         return native.struct("Ref")(start + view.offset * item, view.walk * item, slot)
 
     def keep(self, array: Array | None) -> int | None:
-        """The address of a contiguous copy, or of the array itself, that lives with the program."""
+        """A pointer to these values: in the image if they are few, and else where they are."""
         if array is None:
             return None
-        array = np.ascontiguousarray(array)
-        address: int = array.ctypes.data
-        kept = self.store.arrays
-        if address not in kept or kept[address].nbytes < array.nbytes:
-            kept[address] = array
-        return address
+        if array.nbytes <= MAX_TABLE_BYTES:
+            return self.image.add(array.tobytes())
+        whole = np.ascontiguousarray(array)
+        # Hashing a table of a mapped file would read all of it, and a run may need few rows.
+        is_mapped = not whole.flags.writeable
+        key = f"{UNHASHED}{whole.ctypes.data}+{whole.nbytes}" if is_mapped else _digest(whole)
+        return self.stored(key, lambda: whole)
+
+    def share(self, array: Array) -> int:
+        """A pointer to a copy that lies beside the layer's packed weights."""
+        whole = np.ascontiguousarray(array)
+
+        def place() -> Array:
+            stored = self.store.zeros(whole.shape, whole.dtype)
+            stored[...] = whole
+            return stored
+
+        return self.stored(_digest(whole), place)
+
+    def stored(self, key: str, make: Callable[[], Array]) -> int:
+        """A pointer to the store's entry, which is made only if no program has it yet."""
+        array = self.store.entries.get(key)
+        if array is None:
+            array = self.store.entries[key] = make()
+        return self.image.constant(key, array)
+
+    def source_key(self, view: View) -> str:
+        """Names a constant view by its values."""
+        if view.buffer not in self._digests:
+            assert view.buffer.data is not None
+            self._digests[view.buffer] = _digest(view.buffer.data)
+        steps = [stride * (size > 1) for size, stride in zip(view.shape, view.strides)]
+        return f"{self._digests[view.buffer]} {view.dtype.char}{view.shape}{steps}{view.offset}"
 
     def has_slack(self, view: View) -> bool:
         """Whether a kernel may read SLACK_BYTES past its end: true of armrun's own memory."""
-        slot = self.places.get(view.buffer, (0, 0))[0]
-        return 0 < slot < native.enum("kFirstExternal")
+        return 0 < self.places.get(view.buffer, (0, 0))[0] < native.enum("kImage")
+
+
+def _digest(array: Array) -> str:
+    return f"{native.checksum(array):x}+{array.nbytes}"
+
+
+def ref_to(pointer: int) -> Any:
+    slot, offset = slot_and_offset(pointer)
+    return native.struct("Ref")(offset, 0, slot)
 
 
 @singledispatch
@@ -115,31 +138,10 @@ def bind(step: Step, context: Context) -> Launch:
 
 
 def bind_portable(step: Step, context: Context) -> Launch:
-    """For the rare step that a level's own kernel cannot do."""
-    return replace(bind(step, Context("portable", context.places, context.store)), level="portable")
-
-
-def pages(size_bytes: int) -> Array:
-    """Aligned zeros. Many come in huge pages, which spare the TLB and fill the cache evenly."""
-    huge = size_bytes >= HUGE_PAGE_BYTES // 4 and hasattr(mmap, "MADV_HUGEPAGE")
-    if not huge:
-        memory = np.zeros(size_bytes + ALIGNMENT, np.uint8)
-        start = -memory.ctypes.data % ALIGNMENT
-        return memory[start : start + size_bytes]
-    mapped = round_up(size_bytes, HUGE_PAGE_BYTES) + HUGE_PAGE_BYTES
-    try:
-        mapping = mmap.mmap(-1, mapped, mmap.MAP_PRIVATE)
-    except OSError:
-        raise MemoryError from None
-    with contextlib.suppress(OSError):  # a kernel without huge pages
-        mapping.madvise(mmap.MADV_HUGEPAGE)
-    memory = np.frombuffer(mapping, np.uint8)
-    start = -memory.ctypes.data % HUGE_PAGE_BYTES
-    return memory[start : start + size_bytes]
-
-
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
+    """For the rare step that an ISA's own kernel cannot do."""
+    portable = copy.copy(context)
+    portable.isa, portable.traits = "portable", native.traits("portable")
+    return replace(bind(step, portable), isa="portable")
 
 
 def mix_params(mix: Mix | None) -> Any:

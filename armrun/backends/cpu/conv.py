@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from armrun import native
+from armrun.arithmetic import ceil_divide, round_up
 from armrun.backends.cpu import weighted
-from armrun.backends.cpu.binding import Context, Launch, Store, bind, bind_portable, round_up
+from armrun.backends.cpu.binding import Context, Launch, bind, bind_portable, ref_to
+from armrun.backends.cpu.gemm import GemmFormat, format_of
 from armrun.compiler.primitives import Conv, Copy, Geometry, Step
 from armrun.compiler.values import FLOAT32, INT8, INT32, Buffer, View
 from armrun.graph import Array
@@ -27,12 +29,13 @@ class PackedConv(Conv):
     """Earlier steps have packed its weights. Their view gives the shape, and where they start."""
 
 
-def prepare(step: Conv, traits: Any) -> Iterator[Step]:
+def prepare(step: Conv, isa: str) -> Iterator[Step]:
     """The steps that do this convolution in the forms that the kernel takes."""
+    gemm = format_of(step, isa)
     for part in _ungrouped(step):
         if part.weights.data is None:
-            yield from _packed_at_run_time(part, traits)
-        elif part.weights.shape[0] > 1 and part.input.dtype != FLOAT32:
+            yield from _packed_at_run_time(part, gemm)
+        elif part.weights.shape[0] > 1 and gemm.is_integer:
             yield from _image_by_image(part)
         else:
             yield part
@@ -71,11 +74,11 @@ def _image_by_image(step: Conv) -> Iterator[Conv]:
         yield replace(step, **own)
 
 
-def _block_vectors(step: Conv, traits: Any) -> int:
+def _block_vectors(step: Conv, gemm: GemmFormat) -> int:
     """The width of the blocks of channels. Equal blocks beat wide ones and a narrow last."""
-    vectors = -(-step.weights.shape[1] // traits.lanes)
-    vector_bytes = math.prod(step.weights.shape[2:]) * traits.lanes * step.weights.dtype.itemsize
-    widest = traits.tile_vectors
+    vectors = -(-step.weights.shape[1] // gemm.lanes)
+    vector_bytes = math.prod(step.weights.shape[2:]) * gemm.lanes * step.weights.dtype.itemsize
+    widest = gemm.tile_vectors
     if step.output.size == step.output.shape[3]:  # one pixel takes several full blocks at once
         return min(widest, vectors)
     if widest * vector_bytes > MAX_BLOCK_BYTES and step.output.size > 8 * step.output.shape[3]:
@@ -83,21 +86,13 @@ def _block_vectors(step: Conv, traits: Any) -> int:
     return -(-vectors // -(-vectors // widest))
 
 
-def _blocks(outputs: int, block: int, lanes: int) -> Iterator[tuple[int, int, int]]:
-    """(first channel, blocks, their padded width) for the full blocks, and then for the rest."""
-    if outputs >= block:
-        yield 0, outputs // block, block
-    if outputs % block:
-        yield outputs - outputs % block, 1, round_up(outputs % block, lanes)
-
-
-def _packed_at_run_time(step: Conv, traits: Any) -> Iterator[Step]:
+def _packed_at_run_time(step: Conv, gemm: GemmFormat) -> Iterator[Step]:
     weights = step.weights
     sets, outputs, *taps = weights.shape
-    depth, block = math.prod(taps), _block_vectors(step, traits) * traits.lanes
-    per_set = round_up(outputs, traits.lanes) * depth
+    depth, block = math.prod(taps), _block_vectors(step, gemm) * gemm.lanes
+    per_set = round_up(outputs, gemm.lanes) * depth
     packed = View.whole(Buffer(4 * sets * per_set), (sets, per_set), FLOAT32)
-    for first, count, width in _blocks(outputs, block, traits.lanes):
+    for first, count, width in gemm.blocks(outputs, block):
         shape = (sets, count, *taps, min(width, outputs - first))
         set_stride, apart, *strides = weights.strides
         source = weights.restride(
@@ -107,30 +102,6 @@ def _packed_at_run_time(step: Conv, traits: Any) -> Iterator[Step]:
         target = packed.restride(shape, (per_set, block * depth, *inner, 1), first * depth)
         yield Copy(input=source, output=target, layer=step.layer)
     yield PackedConv(**{**vars(step), "weights": packed.restride(weights.shape, [0] * 5)})
-
-
-def pack(
-    store: Store, weights: Array, block: int, lanes: int, depth: int = 1, run: int = 1
-) -> Array:
-    """[sets, outputs, runs, run length] in the order in which tiles read it.
-
-    A step takes `depth` inputs, of which `run` lie together in each channel.
-    """
-    sets, outputs, runs, length = weights.shape
-    steps = -(-length // depth)
-    packed = store.zeros((sets, round_up(outputs, lanes) * runs * steps * depth), weights.dtype)
-    unit = f"u{run * weights.itemsize}"  # NumPy moves whole numbers much faster than short rows
-    for first, count, width in _blocks(outputs, block, lanes):
-        part = weights[:, first : first + count * width]
-        if part.shape[1] % lanes or length % depth or (run > 1 and part.strides[3] != 1):
-            whole = np.zeros((sets, count * width, runs, steps * depth), weights.dtype)
-            whole[:, : part.shape[1], :, :length] = part
-            part = whole
-        source = part.view(unit).reshape(sets, count, -1, lanes, runs, steps, depth // run)
-        source = source.transpose(0, 1, 4, 5, 2, 6, 3)
-        start = first * runs * steps * depth
-        packed[:, start : start + part[0].size].view(unit).reshape(source.shape)[...] = source
-    return packed
 
 
 def _as_one_image(step: Conv) -> Conv:
@@ -201,67 +172,77 @@ def _can_overflow_pairs(packed: Array) -> bool:
     return bool(np.any(halves[:, 0] & halves[:, 1]))
 
 
-@bind.register
-def bind_conv(step: Conv, context: Context) -> Launch:
-    step, traits = _as_one_image(step), context.traits
-    x, geometry, (batch, height, width, outputs) = step.input, step.geometry, step.output.shape
-    sets, _, size_y, size_x, channels = step.weights.shape
-    floats = x.dtype == FLOAT32
-    widens = not floats and traits.widens_bytes
-    item, depth = x.dtype.itemsize << widens, 1 if floats else traits.byte_depth
-    overreads = not floats and (channels % depth or step.weights.dtype != INT8 or step.weight_zero)
-    staged = bool(
-        widens
+def _is_staged(step: Conv, gemm: GemmFormat, context: Context) -> bool:
+    """Whether the kernel needs a copy of the input: to pad it, widen it or read past its end."""
+    x, geometry = step.input, step.geometry
+    sums_inputs = step.weights.dtype != gemm.weights or step.weight_zero
+    overreads = x.shape[3] % gemm.depth or sums_inputs
+    return bool(
+        gemm.widens
         or any(geometry.before)
-        or any(geometry.span(axis, n) > x.shape[axis + 1] for axis, n in enumerate((height, width)))
+        or any(geometry.span(i, step.output.shape[i + 1]) > x.shape[i + 1] for i in (0, 1))
         or (overreads and not context.has_slack(x))
     )
-    joined = geometry.dilation[1] == 1 and (staged or x.strides[2] == channels)  # a row is one run
-    walk = _plan_walk(step, staged, item, joined)
-    length = size_y * size_x * channels // walk.runs.size
-    vectors = _block_vectors(step, traits)
-    block, padded_depth = vectors * traits.lanes, walk.runs.size * round_up(length, depth)
-    params = native.make(
-        "Conv",
-        set_bytes=(sets > 1) * round_up(outputs, traits.lanes) * padded_depth * x.dtype.itemsize,
-        block_bytes=block * padded_depth * x.dtype.itemsize,
-        run_count=walk.runs.size,
-        run_bytes=round_up(length, depth) * item,
-        outputs=outputs,
-        block_vectors=vectors,
-        chunk=walk.chunk,
-        wraps=walk.wraps,
-        staged_bytes=walk.staged_bytes,
-    )
-    weights, shape = step.weights.data, (sets, outputs, walk.runs.size, length)
+
+
+def _pack(step: Conv, weights: Array, gemm: GemmFormat, context: Context) -> tuple[int, Array, int]:
+    """A pointer to these [sets, outputs, runs, run length] weights in packed form, that
+    array, and the vectors in one of its blocks."""
+    sets, outputs, runs, length = weights.shape
+    padding = f"{runs} runs" if length % gemm.depth else "dense"
+    source = f"{context.source_key(step.weights)} {gemm.lanes} {gemm.depth} {gemm.run} {padding}"
+    # The kernel takes blocks of any width, so another shape's packing serves this one too.
+    keys = {vectors: f"{source} {vectors}" for vectors in range(1, gemm.tile_vectors + 1)}
+    known = (vectors for vectors, key in keys.items() if key in context.store.entries)
+    vectors = next(known, None) or _block_vectors(step, gemm)
+
+    def pack() -> Array:
+        packed = context.store.zeros((sets, gemm.packed_size(outputs, runs, length)), gemm.weights)
+        return gemm.pack(weights, vectors * gemm.lanes, packed)
+
+    return context.stored(keys[vectors], pack), context.store.entries[keys[vectors]], vectors
+
+
+@bind.register
+def bind_conv(step: Conv, context: Context) -> Launch:
+    step, gemm = _as_one_image(step), format_of(step, context.isa)
+    x, (batch, height, width, outputs) = step.input, step.output.shape
+    sets, _, size_y, size_x, channels = step.weights.shape
+    staged = _is_staged(step, gemm, context)
+    joined = step.geometry.dilation[1] == 1 and (staged or x.strides[2] == channels)  # in one run
+    walk = _plan_walk(step, staged, gemm.staged_bytes, joined)
+    runs, length = walk.runs.size, size_y * size_x * channels // walk.runs.size
+    params, weights, zero = native.make("Conv"), step.weights.data, 0
     if weights is None:
-        params.weights, params.out = context.ref(step.weights), weighted.epilogue(step, context)
-    elif floats:
-        params.weights.offset = context.keep(
-            pack(context.store, weights.reshape(shape), block, traits.lanes)
-        )
-        params.out = weighted.epilogue(step, context)
+        params.weights, vectors = context.ref(step.weights), _block_vectors(step, gemm)
     else:
         weights, zero = weighted.signed_weights(step, weights)
-        packed = pack(
-            context.store, weights.reshape(shape), block, traits.lanes, depth, traits.byte_run
+        start, packed, vectors = _pack(
+            step, weights.reshape(sets, outputs, runs, length), gemm, context
         )
-        if traits.pairs_overflow and _can_overflow_pairs(packed):
+        if gemm.pairs_overflow and _can_overflow_pairs(packed):
             return bind_portable(step, context)
-        params.weights.offset, params.weight_zero = context.keep(packed), zero
-        params.out = weighted.epilogue(step, context, weights.reshape(outputs, -1), zero)
-        if zero:
-            ones = np.arange(round_up(length, 4 * traits.lanes)) < length
-            params.ones = context.keep(ones.astype(INT8))
+        params.weights, params.weight_zero = ref_to(start), zero
+    rows = weights.reshape(outputs, -1) if gemm.is_integer and weights is not None else None
+    params.out = weighted.epilogue(step, context, rows, zero)
+    if zero:
+        ones = np.arange(round_up(length, 4 * gemm.lanes)) < length
+        params.ones = context.keep(ones.astype(INT8))
+    block, item = vectors * gemm.lanes, gemm.weights.itemsize
+    params.set_bytes = (sets > 1) * gemm.packed_size(outputs, runs, length) * item
+    params.block_bytes = gemm.packed_size(block, runs, length) * item
+    params.run_count, params.run_bytes = runs, round_up(length, gemm.depth) * gemm.staged_bytes
+    params.outputs, params.block_vectors = outputs, vectors
+    params.chunk, params.wraps, params.staged_bytes = walk.chunk, walk.wraps, walk.staged_bytes
     params.image = weighted.sliding(step, context, walk.span)
     params.runs, params.pixels = context.keep(walk.runs), context.keep(walk.pixels)
-    products = max(batch * height * width, 4) * round_up(outputs, traits.lanes) / traits.lanes
+    products = max(batch * height * width, 4) * ceil_divide(outputs, gemm.lanes)
     return Launch(
-        "conv_f32" if floats else "conv_i8",
+        f"conv_{gemm.name}",
         params,
-        cycles=products * (padded_depth / min(depth, 4) / 2 + 2),
+        cycles=products * (runs * round_up(length, gemm.depth) / min(gemm.depth, 4) / 2 + 2),
         rows=batch * height,
-        blocks=-(-outputs // block),
-        scratch_bytes=walk.staged_bytes + 4 * (walk.chunk + traits.lanes),
-        min_rows=-(-MIN_WINDOW_PIXELS // width) if sets == 1 and outputs > block else 1,
+        blocks=ceil_divide(outputs, block),
+        scratch_bytes=walk.staged_bytes + 4 * (walk.chunk + gemm.lanes),
+        min_rows=ceil_divide(MIN_WINDOW_PIXELS, width) if sets == 1 and outputs > block else 1,
     )

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from armrun import native
+from armrun.arithmetic import round_up
 from armrun.backends.cpu import bands, weighted
-from armrun.backends.cpu.binding import Context, Launch, bind, bind_portable, round_up
+from armrun.backends.cpu.binding import Context, Launch, bind, bind_portable
+from armrun.backends.cpu.gemm import GemmFormat, format_of
 from armrun.compiler.primitives import Depthwise
 from armrun.compiler.values import FLOAT32, INT8, INT16, INT32
 from armrun.graph import Array
@@ -18,28 +20,29 @@ MAX_FOLD = 64
 
 @bind.register
 def bind_depthwise(step: Depthwise, context: Context) -> Launch:
-    (batch, height, width, channels), lanes = step.output.shape, context.traits.lanes
+    gemm = format_of(step, context.isa)
+    (batch, height, width, channels), lanes = step.output.shape, gemm.lanes
     weights, span = step.weights.data, step.geometry.span(1, width)
     assert weights is not None
-    if step.input.dtype != FLOAT32 and _splits_words(context.traits) and channels % lanes:
+    if gemm.is_integer and _splits_words(gemm) and channels % lanes:
         return bind_portable(step, context)
     params = native.make("Depthwise", image=weighted.sliding(step, context, span))
     vectors = step.output.size / lanes
-    if step.input.dtype != FLOAT32:
+    if gemm.is_integer:
         scratch = _pack_bytes(step, context, weights, params)
         cycles = vectors * (weights[..., 0].size / 6 + 2)
         return Launch("depthwise_i8", params, cycles, batch * height, scratch_bytes=scratch)
-    packed = context.store.zeros((*weights.shape[:2], round_up(channels, lanes)), FLOAT32)
+    packed = np.zeros((*weights.shape[:2], round_up(channels, lanes)), FLOAT32)
     packed[..., :channels] = weights
-    params.weights, params.pitch = context.keep(packed), packed.shape[2]
+    params.weights, params.pitch = context.share(packed), packed.shape[2]
     params.out = weighted.epilogue(step, context)
-    params.prefetches = bands.streams(step)
+    params.prefetches = bands.streams(step, context.cache_bytes)
     return Launch("depthwise_f32", params, vectors * (weights[..., 0].size + 2), batch * height)
 
 
-def _splits_words(traits: Any) -> bool:
+def _splits_words(gemm: GemmFormat) -> bool:
     """Plain NEON keeps a word in both halves of a vector, so a pixel must start on a vector."""
-    return traits.byte_run < 4 and not traits.widens_bytes
+    return gemm.run < 4 and not gemm.widens
 
 
 def _fold(step: Depthwise, lanes: int) -> int:
@@ -59,9 +62,9 @@ def _fold(step: Depthwise, lanes: int) -> int:
 
 def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) -> int:
     """Fills in the 8-bit parameters, and returns the scratch that the planes need."""
-    traits, geometry = context.traits, step.geometry
+    gemm, geometry = format_of(step, context.isa), step.geometry
     size_y, size_x, channels = weights.shape
-    lanes, slots = traits.lanes, 2 if traits.widens_bytes else 4
+    lanes, slots = gemm.lanes, 2 if gemm.widens else 4
     block, fold = 4 * lanes, _fold(step, lanes)
     blocks = -(-fold * channels // block)
     weights, zero = weighted.signed_weights(step, weights)
@@ -85,7 +88,7 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
     # A weight that is too far from its zero point for int8 takes a second tap, or a third.
     parts: list[Array] = []
     while not parts or rest.any():
-        parts.append(np.maximum(np.minimum(rest, 127), -128 + traits.pairs_overflow))
+        parts.append(np.maximum(np.minimum(rest, 127), -128 + gemm.pairs_overflow))
         rest = rest - parts[-1]
     taps = np.concatenate(parts, axis=2).astype(INT8)
     used = np.asarray(taps.any(axis=(3, 4, 5)))
@@ -94,10 +97,8 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
         slides = size_x == 3 and fold == geometry.stride[1] == geometry.dilation[1] == 1
         params.pattern = native.enum("kSlidingTaps" if slides else "kThreeTaps")
     taps = taps[used]
-    if _splits_words(traits):
+    if _splits_words(gemm):
         taps = taps.reshape(-1, 4, lanes, 2, 2).swapaxes(2, 3)
-    packed = context.store.zeros(taps.shape, INT8)
-    packed[...] = taps
 
     column_bytes = 4 * channels * geometry.dilation[1]
     places = np.arange(planes)[:, None] * plane_bytes + np.arange(size_x) * column_bytes
@@ -108,7 +109,7 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
     zeros = np.full(step.input.shape[2] * channels, step.input_zero & 255, np.uint8)
 
     params.pass_rows, params.planes, params.plane_bytes = pass_rows, planes, plane_bytes
-    params.fold, params.weights, params.zeros = fold, context.keep(packed), context.keep(zeros)
+    params.fold, params.weights, params.zeros = fold, context.share(taps), context.keep(zeros)
     params.starts = context.keep(np.append(0, used.sum(axis=2).cumsum()).astype(INT32))
     params.taps, params.rows = (context.keep(each.astype(INT32)) for each in (places, rows))
     params.columns = context.keep(4 * columns.astype(INT32))

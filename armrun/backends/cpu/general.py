@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from armrun import native
+from armrun.arithmetic import ceil_divide, round_up
 from armrun.backends.cpu import images, maps  # noqa: F401 (they register their bindings)
-from armrun.backends.cpu.binding import ALIGNMENT, Context, Launch, bind, mix_params, round_up
-from armrun.backends.cpu.tiling import Planes, parts
+from armrun.backends.cpu.binding import Context, Launch, bind, mix_params
+from armrun.backends.cpu.store import ALIGNMENT
+from armrun.backends.cpu.tiling import Planes
 from armrun.compiler import primitives as p
 from armrun.compiler.values import INT32, UINT8, View
 from armrun.errors import Unsupported
@@ -56,8 +58,8 @@ def bind_copy(step: p.Copy, context: Context) -> Launch:
     room = max(COPY_TILE_BYTES // item, 1)
     transposes = planes.strides[0][-2] == item < abs(planes.strides[0][-1])
     least = min(rows, max(64 // item, 16)) if transposes else 1
-    planes.tile_columns = min(columns, round_up(parts(room, least), 16))
-    planes.tile_rows = round_up(parts(room, planes.tile_columns), least)
+    planes.tile_columns = min(columns, round_up(ceil_divide(room, least), 16))
+    planes.tile_rows = round_up(ceil_divide(room, planes.tile_columns), least)
     params = native.struct("CopyParams")(
         planes.tiling(context),
         planes.strided(0, step.input, item, context),
@@ -77,7 +79,7 @@ def bind_blend(step: p.Blend, context: Context) -> Launch:
     mix = mix_params(step.mix)
     params = _params("Blend", step, context, mix=mix, count=count, part=part, period=period)
     cycles, scratch = 16 * _vectors(step.output, context), part if period < part else 0
-    return Launch("blend", params, cycles, parts(count, part), scratch_bytes=scratch)
+    return Launch("blend", params, cycles, ceil_divide(count, part), scratch_bytes=scratch)
 
 
 @bind.register
@@ -86,7 +88,7 @@ def bind_lookup(step: p.Lookup, context: Context) -> Launch:
     table = None if flips else context.keep(step.table)
     params = _params("Lookup", step, context, table=table, count=count, part=BYTE_PART)
     cycles = _vectors(step.output, context) * (2 if flips else 10)
-    return Launch("lookup", params, cycles, parts(count, BYTE_PART), detail="flip" * flips)
+    return Launch("lookup", params, cycles, ceil_divide(count, BYTE_PART), detail="flip" * flips)
 
 
 @bind.register
@@ -123,8 +125,8 @@ def bind_reduce(step: p.Reduce, context: Context) -> Launch:
         "reduce",
         params,
         _vectors(step.input, context) * (8 if params.transposes else 2) + outer,
-        parts(outer, params.outer_part),
-        parts(inner, params.inner_part),
+        ceil_divide(outer, params.outer_part),
+        ceil_divide(inner, params.inner_part),
         scratch_bytes=params.transposes * SHORT_ROW_PART * count * step.input.dtype.itemsize,
         detail=step.kind,
     )
@@ -148,7 +150,7 @@ def bind_softmax(step: p.Softmax, context: Context) -> Launch:
         14 * _vectors(step.input, context),
         params.transposes * params.part * count * 4,
     )
-    return Launch("softmax", params, cycles, parts(rows, params.part), scratch_bytes=scratch)
+    return Launch("softmax", params, cycles, ceil_divide(rows, params.part), scratch_bytes=scratch)
 
 
 @bind.register
@@ -182,11 +184,11 @@ def bind_resize(step: p.Resize, context: Context) -> Launch:
 def bind_gather(step: p.Gather, context: Context) -> Launch:
     batch, outer, choices, inner = step.input.shape
     picks, item = step.indices.shape[1], inner * step.input.dtype.itemsize
-    count, part = batch * outer * picks, parts(BYTE_PART, item)
+    count, part = batch * outer * picks, ceil_divide(BYTE_PART, item)
     params = _params("Gather", step, context, outer=outer, choices=choices, picks=picks)
     params.item_bytes, params.count, params.part = item, count, part
     cycles = 2 * (count + _vectors(step.output, context))
-    return Launch("gather", params, cycles, parts(count, part))
+    return Launch("gather", params, cycles, ceil_divide(count, part))
 
 
 @bind.register

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from armrun import native
-from armrun.backends.cpu.binding import ALIGNMENT, Context, Launch, bind, round_up
+from armrun.arithmetic import round_up
+from armrun.backends.cpu.binding import Context, Launch, bind
+from armrun.backends.cpu.store import ALIGNMENT
 from armrun.compiler.images import Filter, Warp, Weave
 from armrun.graph import Array
 

@@ -11,7 +11,10 @@ from typing import Any
 import numpy as np
 
 from armrun import native
-from armrun.backends.cpu.binding import ALIGNMENT, Context, Launch, bind, round_up
+from armrun.arithmetic import round_up
+from armrun.backends.cpu.binding import Context, Launch, bind
+from armrun.backends.cpu.image import slot_and_offset
+from armrun.backends.cpu.store import ALIGNMENT
 from armrun.backends.cpu.tiling import Planes
 from armrun.compiler.primitives import Map
 from armrun.compiler.values import (
@@ -24,7 +27,7 @@ from armrun.compiler.values import (
     Value,
     View,
 )
-from armrun.graph import DType
+from armrun.graph import Array, DType
 
 CHUNK_VECTORS = 8
 STAGED_TILE = 1024  # elements: a few staged views then stay in the first-level cache
@@ -65,12 +68,15 @@ class Assembler:
         self._emit("finish")
 
     def _emit(self, name: str, *operands: Any) -> None:
-        run = native.kernel(self.context.level, name)
+        run = self.context.image.kernel(self.context.isa, name)
         self.program.append(native.struct("MapInstruction")(run, *operands))
 
     def _number(self, value: float, dtype: DType) -> Any:
-        address = self.context.keep(np.array([value], dtype))
-        return native.struct("MapOperand")(address, 0, native.enum("kBaseZero"), True)
+        return self._in_image(np.array([value], dtype), is_scalar=True)
+
+    def _in_image(self, values: Array, is_scalar: bool = False) -> Any:
+        _, offset = slot_and_offset(self.context.image.add(values.tobytes()))
+        return native.struct("MapOperand")(offset, 0, native.enum("kBaseImage"), is_scalar)
 
     def _in_memory(self, node: Value) -> bool:
         """Whether an instruction can take it as it is."""
@@ -126,7 +132,7 @@ class Assembler:
 
     def _apply(self, node: Expression, name: str, lane: DType, places: list[Any]) -> None:
         if node.table is not None:
-            entries = native.struct("MapOperand")(self.context.keep(node.table))
+            entries = self._in_image(node.table)
             last = self._number(node.table.size - 1, INT32)
             self._emit(f"table {_bits(node.table.dtype)}", entries, last)
         elif name == "convert":
@@ -173,10 +179,6 @@ def _reach(planes: Planes, index: int, item: int, is_output: bool) -> str:
     return "Direct" if is_dense and (is_line or row == planes.tile_columns * item) else "Staged"
 
 
-def _kept(structs: list[Any], context: Context) -> int | None:
-    return context.keep(np.frombuffer(b"".join(map(bytes, structs)), np.int64))
-
-
 @bind.register
 def bind_map(step: Map, context: Context) -> Launch:
     nodes = list(step.value.nodes())
@@ -206,9 +208,9 @@ def bind_map(step: Map, context: Context) -> Launch:
     assembler.assemble(nodes, places[-1], step.output.dtype)
     params = native.struct("MapParams")(
         planes.tiling(context),
-        _kept(described, context),
+        context.image.structs(described),
         len(views),
-        _kept(assembler.program, context),
+        context.image.structs(assembler.program),
     )
     cost = sum(CYCLES.get(node.name, 1) for node in nodes if isinstance(node, Expression))
     cycles = (cost + len(views)) * step.output.size / context.traits.lanes

@@ -9,41 +9,45 @@ import numpy as np
 
 from armrun import native
 from armrun.backends.cpu.binding import Context, Launch
-from armrun.backends.cpu.program import CpuProgram
+from armrun.backends.cpu.program import Code, CpuProgram
 from armrun.backends.cpu.schedule import lay_out
+from armrun.backends.cpu.store import Store
+from armrun.backends.cpu.target import Target
 from armrun.compiler.primitives import Step
-from armrun.graph import Graph
+from armrun.graph import Graph, Tensor
 
 L1_BYTES, L2_BYTES = 16 << 10, 256 << 10
 SECONDS = 0.03
 
 
 @dataclass(frozen=True)
-class Limits:
+class Peak:
     float_macs_per_s: float
     int8_macs_per_s: float
     bytes_per_s: float  # from the second-level cache, where a layer mostly finds its input
 
 
-def measure(level: str, threads: int) -> Limits:
-    return Limits(
-        _best_rate("peak_f32", L1_BYTES, 256, level, threads),
-        _best_rate("peak_i8", L1_BYTES, 256, level, threads),
-        _best_rate("peak_reads", L2_BYTES, 64, level, threads),
+def measure(target: Target) -> Peak:
+    return Peak(
+        _best_rate("peak_f32", L1_BYTES, 256, target),
+        _best_rate("peak_i8", L1_BYTES, 256, target),
+        _best_rate("peak_reads", L2_BYTES, 64, target),
     )
 
 
-def _best_rate(kernel: str, size_bytes: int, rows: int, level: str, threads: int) -> float:
-    work = np.zeros(1, np.int64)
-    params = native.make("Peak", bytes=size_bytes, work_per_row=work.ctypes.data)
-    launch, step = Launch(kernel, params, 1e9, rows * threads, scratch_bytes=size_bytes), Step()
+def _best_rate(kernel: str, size_bytes: int, rows: int, target: Target) -> float:
+    threads, step = target.threads, Step()
+    output = native.make("Ref", slot=native.enum("kFirstExternal"))
+    params = native.make("Peak", bytes=size_bytes, work_per_row=output)
+    launch = Launch(kernel, params, 1e6 * threads, rows * threads, scratch_bytes=size_bytes)
+    context = Context(target.isa, {}, 1, Store(), target.cache_bytes)
     instance = CpuProgram(
-        Graph(kernel, [], [], []),
-        schedule=lay_out([step], {step: launch}, Context(level, {}), threads),
+        Graph(kernel, [], [Tensor("work per row", (), np.dtype(np.int64))], []),
+        code=Code(lay_out([step], {step: launch}, context, threads, 0), {}),
         threads=threads,
-    ).instantiate({})
+    ).instantiate({}, {})
     marks = [time.perf_counter()]
     while len(marks) < 4 or marks[-1] - marks[0] < SECONDS:
-        instance.run([])
+        (work,) = instance.run([])
         marks.append(time.perf_counter())
-    return float(work[0] * launch.rows / np.diff(marks).min())
+    return float(work * launch.rows / np.diff(marks).min())

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from armrun import native
-from armrun.backends.base import Event, Instance, Program
-from armrun.backends.cpu.binding import SLACK_BYTES, pages, round_up
-from armrun.backends.cpu.schedule import Schedule
+from armrun.backends.base import Event, Instance, Memory, Program, Shared
+from armrun.backends.cpu.store import pages
 from armrun.errors import Error
 from armrun.graph import Array, DType, Shape, Tensor
 
@@ -24,27 +23,83 @@ _copy = np.ndarray.copy
 FAILURES = {"kBadIndex": "an index is out of range", "kDivisionByZero": "it divides by zero"}
 
 
+class Code:
+    """A program as data, whether it was just compiled or comes from a file."""
+
+    def __init__(self, image: bytes, constants: Mapping[str, Array] | None = None) -> None:
+        self.image = image  # see native/include/program.h
+        if constants is not None:
+            self.constants = constants  # by their keys in the weight store, in their slots' order
+        self.header = native.struct("Program").from_buffer_copy(image)
+        self._linked: tuple[Any, Any] | None = None
+
+    def memory(self, threads: int) -> Memory:
+        return Memory(
+            weights_bytes=sum(array.nbytes for array in self.constants.values()) + len(self.image),
+            scratch_bytes=self.header.arena_bytes + threads * self.header.scratch_bytes,
+        )
+
+    def linked(self) -> tuple[Any, Any]:
+        """A copy of the image that can run here, and the slots of it and of its constants."""
+        if self._linked is None:
+            image = (ctypes.c_uint64 * (len(self.image) // 8)).from_buffer_copy(self.image)
+            slots = (ctypes.c_void_p * self.header.slot_count)()
+            slots[self.header.first_constant :] = self.addresses()
+            if missing := native.library().armrun_link(image, slots):
+                raise native.stale(f"the kernel {missing.decode()}")
+            self._linked = image, slots
+        return self._linked
+
+    def addresses(self) -> list[Any]:
+        return [array.ctypes.data for array in self.constants.values()]
+
+
 @dataclass(eq=False, kw_only=True)
 class CpuProgram(Program):
     """Its external slots are the inputs, the outputs, the count if any, and the variables."""
 
-    schedule: Schedule
+    code: Code
     threads: int
-    constants: Sequence[Array] = ()
-    arena_bytes: int = 0
     variables: Sequence[Tensor] = ()
     is_counted: bool = False
 
-    def instantiate(self, state: Mapping[Tensor, Array]) -> Instance:
-        return CpuInstance(self, [state[tensor] for tensor in self.variables])
+    @property
+    def private_bytes(self) -> int:
+        return 2 * len(self.code.image)
+
+    def place_of(self, step: int) -> object:
+        """What an error in this step names."""
+        return self.steps[step].layer
+
+    def instantiate(self, state: Mapping[Tensor, Array], shared: Shared) -> Instance:
+        workspace = shared.get(Workspace) or shared.setdefault(Workspace, Workspace())
+        return CpuInstance(self, [state[tensor] for tensor in self.variables], workspace)
+
+
+class Workspace:
+    """One network's arena, scratch and threads. Its programs take turns, so they share them."""
+
+    def __init__(self) -> None:
+        self.memory, self.pool = pages(0), ctypes.c_void_p()
+        self._users: weakref.WeakSet[CpuInstance] = weakref.WeakSet()
+        release = native.library().armrun_release_pool
+        # At exit a daemon thread may still be running a program, and the process ends anyway.
+        weakref.finalize(self, release, ctypes.byref(self.pool)).atexit = False
+
+    def join(self, instance: CpuInstance, size_bytes: int) -> None:
+        if size_bytes > self.memory.size:
+            larger = pages(size_bytes)
+            for user in self._users:
+                user.work_in(larger)
+            self.memory = larger
+        instance.work_in(self.memory)
+        self._users.add(instance)
 
 
 class CpuInstance(Instance):
-    def __init__(self, program: CpuProgram, state: list[Array]) -> None:
-        self._program, schedule, graph = program, program.schedule, program.graph
-        scratch_bytes = round_up(schedule.scratch_bytes + SLACK_BYTES, 4096)
-        arena_bytes = round_up(program.arena_bytes + SLACK_BYTES, 4096)
-        self._memory = pages(arena_bytes + program.threads * scratch_bytes)
+    def __init__(self, program: CpuProgram, state: list[Array], workspace: Workspace) -> None:
+        self._program, self._workspace, graph = program, workspace, program.graph
+        self._image, slots = program.code.linked()
         self._count = np.zeros((), np.int32) if program.is_counted else None
         self._held = ([] if self._count is None else [self._count]) + state
 
@@ -58,9 +113,8 @@ class CpuInstance(Instance):
             for s, d, size in edges
         ]
         addresses: Any = [None if a is None else a.ctypes.data for a in own + self._held]
-        self._slots = (ctypes.c_void_p * (first + len(addresses)))()
-        self._slots[first:] = addresses
-        self._slots[native.enum("kArena")] = self._memory.ctypes.data
+        self._slots = type(slots).from_buffer_copy(slots)
+        self._slots[first : first + len(addresses)] = addresses
         ports: list[tuple[Array | None, int, Shape, DType]] = [
             (array, first + i, *edges[i][:2]) for i, array in enumerate(own)
         ]
@@ -70,20 +124,21 @@ class CpuInstance(Instance):
         self._own_outputs: Any = own[len(graph.inputs) :]
         self._has_one_output = len(graph.outputs) == 1
 
-        self._plan = native.make(
-            "Plan",
-            stages=ctypes.addressof(schedule.stages),
-            stage_count=len(schedule.stages),
-            tasks=ctypes.addressof(schedule.tasks),
-            calls=ctypes.addressof(schedule.calls),
+        self._execution = native.make(
+            "Execution",
+            program=ctypes.addressof(self._image),
             slots=ctypes.addressof(self._slots),
-            scratch=self._memory.ctypes.data + arena_bytes,
-            scratch_bytes=scratch_bytes,
+            pool=ctypes.addressof(workspace.pool),
             threads=program.threads,
         )
-        self._call, self._argument = native.library().armrun_run, ctypes.byref(self._plan)
-        # At exit a daemon thread may still be running the plan, and the process ends anyway.
-        weakref.finalize(self, native.library().armrun_release, self._argument).atexit = False
+        self._call, self._argument = native.library().armrun_run, ctypes.byref(self._execution)
+        header = program.code.header
+        workspace.join(self, header.arena_bytes + program.threads * header.scratch_bytes)
+
+    def work_in(self, memory: Array) -> None:
+        self._memory, start = memory, memory.ctypes.data
+        self._slots[native.enum("kArena")] = start
+        self._execution.scratch = start + self._program.code.header.arena_bytes
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
         if outputs is not None or not self._is_small:
@@ -98,21 +153,18 @@ class CpuInstance(Instance):
         return [*map(_copy, self._own_outputs)]
 
     def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Event]]:
-        plan, events = self._plan, []
-        records = (native.struct("Event") * (len(self._program.schedule.calls) + 4096))()
-        plan.events, plan.event_capacity = ctypes.addressof(records), len(records)
+        run, steps, events = self._execution, self._program.steps, []
+        records = (native.struct("Event") * (self._program.code.header.call_count + 4096))()
+        run.events, run.event_capacity = ctypes.addressof(records), len(records)
+        run.position = run.turn = run.status = run.event_count = 0
 
         def collect() -> None:
-            steps = self._program.steps
-            for each in records[: plan.event_count]:
+            for each in records[: run.event_count]:
                 events.append(Event(steps[each.step], each.thread, each.start_ns, each.end_ns))
-            plan.event_count = 0
+            run.event_count = 0
 
-        try:
-            outputs = self._run(inputs, None, collect)
-            collect()
-        finally:
-            plan.events, plan.event_count = None, 0
+        outputs = self._run(inputs, None, collect)
+        collect()
         return outputs, events
 
     def _run(
@@ -130,7 +182,8 @@ class CpuInstance(Instance):
             results.append(np.empty(shape, dtype) if outputs is None else outputs[index])
             if own is None:
                 slots[slot] = results[-1].ctypes.data
-        if status := self._call(self._argument):
+        start = native.library().armrun_resume if on_pause else self._call
+        if status := start(self._argument):
             self._go_on(status, on_pause)
         for own, result in zip(self._own_outputs, results):
             if own is not None:
@@ -144,13 +197,10 @@ class CpuInstance(Instance):
 
     def _go_on(self, status: int, on_pause: Any) -> None:
         """Resumes a paused run until it ends, and raises if it failed."""
-        try:
-            while status == native.enum("kPaused"):
-                if on_pause:
-                    on_pause()
-                status = self._call(self._argument)
-        finally:
-            self._plan.position = self._plan.turn = 0
+        while status == native.enum("kPaused"):
+            if on_pause:
+                on_pause()
+            status = native.library().armrun_resume(self._argument)
         if status:
             reason = next(text for name, text in FAILURES.items() if status == native.enum(name))
-            raise Error(f"{self._program.steps[self._plan.failed_step].layer}: {reason}")
+            raise Error(f"{self._program.place_of(self._execution.failed_step)}: {reason}")

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-import ctypes
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
+
 from armrun import native
+from armrun.arithmetic import round_up
 from armrun.backends.cpu import bands
-from armrun.backends.cpu.binding import Context, Launch, Piece, Window
+from armrun.backends.cpu.binding import SLACK_BYTES, Context, Launch, Piece, Window
 from armrun.compiler import primitives as p
 
 MIN_TASK_CYCLES = 5_000  # handing a task over, with its data, takes about a microsecond
 SPREAD_GAIN = 4  # after a split step, staying on one thread is what moves data between cores
 SPARE_TASK_CYCLES = 20_000
 TASKS_PER_THREAD = 4  # if they are long, so that fast cores can take over from slow ones
+SLICE_CYCLES = 30_000_000  # between looks at the clock: well under a second on the slowest core
+PAGE_BYTES = 4096
+
+Task = list[Piece]
 
 
 def cuts(size: int, parts: int) -> list[tuple[int, int]]:
@@ -39,77 +45,95 @@ def windows(launch: Launch, tasks: int) -> list[Window]:
     return [(*r, *b) for r in cuts(launch.rows, down) for b in cuts(launch.blocks, across)]
 
 
-def _tasks(
+def _stages(
     step: p.Step, launches: dict[p.Step, Launch], threads: int, follows_split: bool
-) -> tuple[list[list[Piece]], int]:
-    """The calls of each task, and the scratch that a task needs."""
-    if not isinstance(step, bands.Chain):
+) -> tuple[list[list[Task]], int]:
+    """The tasks of each of the step's stages, and the scratch that a task needs.
+
+    It has one stage, unless that would keep Ctrl-C waiting.
+    """
+    cycles = sum(launches[part].cycles for part in step.parts())
+    slices = max(int(cycles / threads / SLICE_CYCLES), 1)
+    if isinstance(step, bands.Chain):
+        # Each task computes the border rows of its own, so there are no more than threads.
+        rows = launches[step.steps[-1]].rows
+        spans = cuts(rows, min(threads * slices, rows))
+        shares = [bands.pieces(step, launches, range(*span)) for span in spans]
+        tasks, scratch = [calls for calls, _ in shares], max(scratch for _, scratch in shares)
+    else:
         launch = launches[step]
-        worth = int(launch.cycles * (SPREAD_GAIN if follows_split else 1) / MIN_TASK_CYCLES)
-        parts = windows(launch, max(min(threads, worth), 1))
-        return [[Piece(step, launch, window)] for window in parts], launch.scratch_bytes
-    # Each task computes the border rows of its own, so there are no more than threads.
-    rows = launches[step.steps[-1]].rows
-    shares = [bands.pieces(step, launches, range(*cut)) for cut in cuts(rows, min(threads, rows))]
-    return [calls for calls, _ in shares], max(scratch for _, scratch in shares)
-
-
-@dataclass
-class Schedule:
-    """The native arrays of stages, tasks and calls. The launches keep their parameters alive."""
-
-    stages: Any
-    tasks: Any
-    calls: Any
-    launches: set[Launch]
-    scratch_bytes: int
+        worth = int(cycles * (SPREAD_GAIN if follows_split else 1) / MIN_TASK_CYCLES)
+        parts = windows(launch, max(min(threads, worth), 1) * slices)
+        tasks, scratch = [[Piece(step, launch, window)] for window in parts], launch.scratch_bytes
+    slices = max(min(slices, len(tasks) // threads), 1)
+    return [tasks[start:stop] for start, stop in cuts(len(tasks), slices)], scratch
 
 
 def lay_out(
-    steps: Sequence[p.Step], launches: dict[p.Step, Launch], context: Context, threads: int
-) -> Schedule:
-    """A call's `step` is its place in `launches`."""
-    numbers = {step: number for number, step in enumerate(launches)}
+    steps: Sequence[p.Step],
+    launches: dict[p.Step, Launch],
+    context: Context,
+    threads: int,
+    arena_bytes: int,
+) -> bytes:
+    """The program's finished image. A call's `step` is its place in `launches`."""
     stages: list[Any] = []
-    tasks: list[list[Piece]] = []
-    landings, jumps, scratch_bytes = {}, [], 0
+    tasks: list[Task] = []
+    landings: dict[p.Step, int] = {}
+    jumps, scratch_bytes = [], 0
     is_serial = False  # consecutive steps that stay on one thread share a task
+    unpaused = in_loop = 0.0  # cycles since a stage that may pause, and since the last label
     for step in steps:
         if isinstance(step, p.Label):
-            landings[step], is_serial = len(stages), False
+            landings[step], is_serial, in_loop = len(stages), False, 0.0
         elif isinstance(step, p.Jump | p.Repeat):
             stages.append(_control(step, context))
             jumps.append((stages[-1], step.target))
-            is_serial = False
+            is_serial, turns = False, step.count if isinstance(step, p.Repeat) else math.inf
+            unpaused += turns * (in_loop + 1) if step.target in landings else 0
+            if unpaused >= SLICE_CYCLES:
+                stages[-1].may_pause, unpaused = True, 0.0
         else:
-            new, scratch = _tasks(step, launches, threads, bool(tasks) and not is_serial)
-            if is_serial and len(new) == 1:
-                tasks[-1] += new[0]
-            else:
-                stages.append(native.make("Stage", first_task=len(tasks), tasks=len(new)))
-                tasks += new
-            is_serial, scratch_bytes = len(new) == 1, max(scratch_bytes, scratch)
+            sliced, scratch = _stages(step, launches, threads, bool(tasks) and not is_serial)
+            scratch_bytes = max(scratch_bytes, scratch)
+            cycles = sum(launches[part].cycles for part in step.parts()) / len(sliced)
+            for new in sliced:
+                if is_serial and len(new) == 1:
+                    tasks[-1] += new[0]
+                else:
+                    stages.append(native.make("Stage", first_task=len(tasks), tasks=len(new)))
+                    tasks += new
+                is_serial, unpaused, in_loop = len(new) == 1, unpaused + cycles, in_loop + cycles
+                if unpaused >= SLICE_CYCLES:
+                    stages[-1].may_pause, unpaused, is_serial = True, 0.0, False
     for jump, label in jumps:
         jump.target = landings[label]
-    pieces = [piece for task in tasks for piece in task]
-    calls = [
-        (
-            native.kernel(piece.launch.level or context.level, piece.launch.kernel),
-            ctypes.addressof(piece.launch.params),
-            piece.window,
-            piece.band_input,
-            piece.band_output,
-            numbers[piece.step],
-        )
-        for piece in pieces
-    ]
-    return Schedule(
-        (native.struct("Stage") * len(stages))(*stages),
-        (ctypes.c_int32 * (len(tasks) + 1))(0, *accumulate(map(len, tasks))),
-        (native.struct("Call") * len(calls))(*calls),
-        {piece.launch for piece in pieces},
-        scratch_bytes,
+    calls = _calls([piece for task in tasks for piece in task], launches, context)
+    return context.image.finish(
+        stages=context.image.structs(stages),
+        stage_count=len(stages),
+        tasks=context.image.add(np.array([0, *accumulate(map(len, tasks))], np.int32).tobytes()),
+        calls=context.image.structs(calls),
+        call_count=len(calls),
+        arena_bytes=round_up(arena_bytes + SLACK_BYTES, PAGE_BYTES),
+        scratch_bytes=round_up(scratch_bytes + SLACK_BYTES, PAGE_BYTES),
     )
+
+
+def _calls(pieces: Task, launches: dict[p.Step, Launch], context: Context) -> list[Any]:
+    numbers, image = {step: number for number, step in enumerate(launches)}, context.image
+    heads = {
+        launch: (
+            image.kernel(launch.isa or context.isa, launch.kernel),
+            image.structs([launch.params]),
+        )
+        for launch in dict.fromkeys(piece.launch for piece in pieces)
+    }
+    call = native.struct("Call")
+    return [
+        call(*heads[x.launch], x.window, x.band_input, x.band_output, numbers[x.step])
+        for x in pieces
+    ]
 
 
 def _control(step: p.Jump | p.Repeat, context: Context) -> Any:

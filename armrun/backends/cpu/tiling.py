@@ -10,12 +10,9 @@ from typing import Any
 import numpy as np
 
 from armrun import native
+from armrun.arithmetic import ceil_divide
 from armrun.backends.cpu.binding import Context
 from armrun.compiler.values import View, collapse
-
-
-def parts(count: int, part: int) -> int:
-    return -(-count // part)
 
 
 @dataclass
@@ -53,7 +50,11 @@ class Planes:
     @property
     def tiles(self) -> int:
         *outer, rows, columns = self.sizes
-        return math.prod(outer) * parts(rows, self.tile_rows) * parts(columns, self.tile_columns)
+        return (
+            math.prod(outer)
+            * ceil_divide(rows, self.tile_rows)
+            * ceil_divide(columns, self.tile_columns)
+        )
 
     def tiling(self, context: Context) -> Any:
         *outer, rows, columns = self.sizes

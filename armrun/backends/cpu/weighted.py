@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from armrun import native
-from armrun.backends.cpu import endings
-from armrun.backends.cpu.binding import Context, mix_params, round_up
+from armrun.arithmetic import round_up
+from armrun.backends.cpu import requantization
+from armrun.backends.cpu.binding import Context, mix_params
 from armrun.compiler.epilogues import UNBOUNDED
 from armrun.compiler.primitives import Weighted
 from armrun.compiler.values import FLOAT32, INT8, INT32, UINT8, View, collapse
@@ -52,7 +53,7 @@ def sliding(step: Weighted, context: Context, span: int) -> Any:
 
 
 def signed_weights(step: Weighted, weights: Array) -> tuple[Array, int]:
-    """8-bit weights as int8, with their zero point."""
+    """The weights with their zero point, as int8 if they are uint8."""
     if weights.dtype == UINT8:
         return (weights ^ 0x80).view(INT8), step.weight_zero - 128
     return weights, step.weight_zero
@@ -68,9 +69,9 @@ def epilogue(
     def per_channel(values: Any, dtype: Any) -> int | None:
         if values is None:
             return None
-        array = context.store.zeros((padded,), dtype)
+        array = np.zeros(padded, dtype)
         array[: channels * fold].reshape(fold, channels)[:] = values
-        return context.keep(array)
+        return context.share(array)
 
     out = native.make(
         "Epilogue",
@@ -91,20 +92,20 @@ def epilogue(
         return out
     sums = weights.sum(axis=1, dtype=INT32).astype(np.int64) - zero * weights.shape[1]
     if step.input_scales is not None:
-        out.ending, out.scales_per_pixel = native.enum("kHybrid"), scales_per_pixel(step)
+        out.output_stage, out.scales_per_pixel = native.enum("kHybrid"), scales_per_pixel(step)
         out.input_scales = context.ref(step.input_scales)
         out.input_zeros = context.ref(step.input_zeros)
         out.bias, out.offsets = per_channel(0, INT32), per_channel(bias, FLOAT32)
         out.scales = per_channel(step.weight_scales, FLOAT32)
         out.weight_sums = per_channel(sums, INT32)
         return out
-    ending = endings.choose(step, context.traits, weights, zero)
+    chosen = requantization.choose(step, context.traits, weights, zero)
     # sum(w * (x - zero)) = sum(w * x) - zero * sum(w). The last term is constant, so it joins the
     # bias and the kernel multiplies raw bytes.
-    out.bias = per_channel(ending.bias - step.input_zero * sums, INT32)
-    out.ending, out.scales = native.enum(ending.name), per_channel(ending.scales, FLOAT32)
-    if ending.name == "kPlainBytes" and context.traits.avoids_conversions:
-        out.offsets = per_channel(np.multiply(ending.scales, -(2.0**23)), FLOAT32)
+    out.bias = per_channel(chosen.bias - step.input_zero * sums, INT32)
+    out.output_stage, out.scales = native.enum(chosen.name), per_channel(chosen.scales, FLOAT32)
+    if chosen.name == "kPlainBytes" and context.traits.avoids_conversions:
+        out.offsets = per_channel(np.multiply(chosen.scales, -(2.0**23)), FLOAT32)
     if stage := step.requantization:
         out.zero_point, out.low, out.high = stage.zero_point, stage.low, stage.high
         out.multipliers = per_channel(stage.multipliers, INT32)

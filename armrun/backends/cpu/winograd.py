@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from armrun import native
+from armrun.arithmetic import round_up
 from armrun.backends.cpu import weighted
-from armrun.backends.cpu.binding import Context, Launch, Store, bind, round_up
-from armrun.backends.cpu.conv import pack
+from armrun.backends.cpu.binding import Context, Launch, bind, ref_to
+from armrun.backends.cpu.gemm import GemmFormat, format_of
+from armrun.backends.cpu.store import Store
 from armrun.compiler.primitives import Conv, Geometry
 from armrun.compiler.values import FLOAT32, INT32
+from armrun.graph import Array
 
 # Takes three weights to their polynomial's values at the six points, over each one's divisor.
 POINTS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
@@ -40,38 +42,48 @@ def _cycles(step: Conv, lanes: int) -> float:
     return (products + down * across * TRANSFORM_CYCLES * (inputs + outputs)) / lanes
 
 
-def pays(step: Conv, traits: Any) -> bool:
+def pays(step: Conv, isa: str) -> bool:
+    lanes = native.traits(isa).lanes
     sets, outputs, _, _, inputs = step.weights.shape
     fits = (
         step.input.dtype == FLOAT32
         and step.geometry == Geometry((3, 3), before=step.geometry.before)
         and step.weights.data is not None
         and sets == step.groups == 1
-        and inputs % traits.lanes == 0
+        and inputs % lanes == 0
         and 144 * inputs * outputs <= MAX_WEIGHTS_BYTES
     )
-    direct = step.multiply_adds / outputs * -(-outputs // traits.lanes) / 2
-    return fits and 1.25 * _cycles(step, traits.lanes) < direct
+    direct = step.multiply_adds / outputs * -(-outputs // lanes) / 2
+    return fits and 1.25 * _cycles(step, lanes) < direct
 
 
-@bind.register
-def bind_winograd(step: WinogradConv, context: Context) -> Launch:
-    lanes, (down, across) = context.traits.lanes, _tiles(step)
-    _, outputs, _, _, inputs = step.weights.shape
-    block = min(context.traits.tile_vectors * lanes, round_up(outputs, lanes))
-    assert step.weights.data is not None
-    direct = pack(Store(), step.weights.data.reshape(1, outputs, 9, inputs), block, lanes)[0]
-    packed, points = context.store.zeros((4 * direct.size,), FLOAT32), POINTS.astype(FLOAT32)
+def _transform(step: Conv, gemm: GemmFormat, block: int, store: Store) -> Array:
+    (_, outputs, _, _, inputs), weights = step.weights.shape, step.weights.data
+    assert weights is not None
+    direct = np.zeros((1, gemm.packed_size(outputs, 9, inputs)), FLOAT32)
+    direct = gemm.pack(weights.reshape(1, outputs, 9, inputs), block, direct)[0]
+    packed, points = store.zeros((4 * direct.size,), FLOAT32), POINTS.astype(FLOAT32)
     for start in range(0, direct.size, 9 * inputs * block):
         taps = direct[start : start + 9 * inputs * block].reshape(3, 3, -1)
         positions = packed[4 * start : 4 * (start + taps.size)].reshape(6, 6, -1)
         np.einsum("jx,ixn->ijn", points, np.einsum("iy,yxn->ixn", points, taps), out=positions)
+    return packed
+
+
+@bind.register
+def bind_winograd(step: WinogradConv, context: Context) -> Launch:
+    gemm, (down, across) = format_of(step, context.isa), _tiles(step)
+    (_, outputs, _, _, inputs), lanes = step.weights.shape, gemm.lanes
+    block = min(gemm.tile_vectors * lanes, round_up(outputs, lanes))
+    key = f"{context.source_key(step.weights)} winograd {lanes} {block}"
+    packed = context.stored(key, lambda: _transform(step, gemm, block, context.store))
     # A chunk's transformed inputs and products stay in L2, unless large weights matter more.
-    chunk = min(down * across, 24 if packed.nbytes <= CACHED_WEIGHTS_BYTES else 60)
-    zeros = context.keep(context.store.zeros((max(inputs, block),), FLOAT32))
+    is_cached = 16 * gemm.packed_size(outputs, 9, inputs) <= CACHED_WEIGHTS_BYTES
+    chunk = min(down * across, 24 if is_cached else 60)
+    zeros = context.share(np.zeros(max(inputs, block), FLOAT32))
     product = native.make(
         "Conv",
-        weights=native.make("Ref", offset=context.keep(packed)),
+        weights=ref_to(packed),
         out=native.make("Epilogue", bias=zeros),
         block_bytes=144 * inputs * block,
         runs=zeros,

@@ -1,36 +1,34 @@
-"""The `opencl` backend: the shared lowering, fusion and memory plan, and a kernel for each step."""
+"""The `opencl` backend: builds a kernel for each step, and uploads its weights."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from ctypes import c_void_p
 from dataclasses import replace
 
 from armrun import profiler
-from armrun.backends.base import Backend, Memory, Options, StepInfo
+from armrun.arithmetic import ceil_divide
+from armrun.backends.base import KernelBackend, Memory, Options, StepInfo
 from armrun.backends.opencl import cache, tuning
 from armrun.backends.opencl.counting import with_counted_loops
 from armrun.backends.opencl.driver import USE_LESS, Device, Handle, choose_device, devices
 from armrun.backends.opencl.kernels import kernel_for
 from armrun.backends.opencl.program import Launch, Loop, OpenClProgram
 from armrun.backends.opencl.schedules import Schedule
-from armrun.backends.opencl.source import Kernel, ceil_divide
-from armrun.compiler import fusion, memory
+from armrun.backends.opencl.source import Kernel
 from armrun.compiler import primitives as p
-from armrun.compiler.builder import Builder
+from armrun.compiler.memory import Arena
 from armrun.compiler.values import INT8, INT32, Buffer, View
 from armrun.errors import Unsupported, located
-from armrun.graph import Graph, Layer
-from armrun.ops.lowering import Lowered, lower
 
 __all__ = ["Device", "OpenClBackend", "devices"]
 
-ALIGNMENT = 256  # a whole number of cache lines on every GPU
 
-
-class OpenClBackend(Backend):
+class OpenClBackend(KernelBackend):
     name = "opencl"
+    byte = INT8
+    alignment = 256  # a whole number of cache lines on every GPU
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
@@ -39,38 +37,23 @@ class OpenClBackend(Backend):
         self.context = cache.context(self.device.index)
         self.schedules: Mapping[str, Schedule] = tuning.stored_schedules(self.device)
 
-    def refusal(self, layer: Layer) -> str | None:
-        graph = Graph("", [], layer.outputs, [layer])
-        graph.inputs = [tensor for tensor in graph.free_tensors() if not tensor.is_variable]
-        try:
-            for step in _work(self.lower(graph).steps):
-                self._kernel(step, self.device).arguments()
-        except Unsupported as error:
-            return str(error)
-        return None
+    def legalize(self, steps: Sequence[p.Step]) -> Sequence[p.Step]:
+        return with_counted_loops(steps)
 
-    def lower(self, graph: Graph) -> Lowered:
-        """The graph's steps after fusion."""
-        lowered = lower(graph, Builder(self.options.exact, INT8, self.options.fuse))
-        inputs = [view.buffer for view in lowered.inputs]
-        outputs = _outputs(lowered) + [view.buffer for view in lowered.variables.values()]
-        steps = with_counted_loops(lowered.steps)
-        lowered.steps = fusion.optimise(steps, inputs, outputs, self.options.fuse)
-        memory.check_extents(lowered.steps)
-        return lowered
+    def check(self, lowered: p.Lowered, arena: Arena) -> None:
+        for step in _work(lowered.steps):
+            self._kernel(step, self.device).arguments()
 
-    def compile(self, graph: Graph) -> OpenClProgram:
-        with profiler.scope("optimise"):
-            lowered = self.lower(graph)
-            inputs, outputs = [view.buffer for view in lowered.inputs], _outputs(lowered)
-            variables = {tensor: view.buffer for tensor, view in lowered.variables.items()}
-            edges = [*inputs, *outputs, *variables.values()]
-            arena = memory.plan(lowered.steps, edges, ALIGNMENT)
+    def bind(
+        self, lowered: p.Lowered, arena: Arena, on_packed: Callable[[p.Step], None]
+    ) -> OpenClProgram:
+        variables = lowered.variables
         with profiler.scope("pack"):
             kernels = {step: self._kernel(step, self.device) for step in _work(lowered.steps)}
             operands = [kernel.operands for kernel in kernels.values()]
             scratch = [each["scratch"].buffer for each in operands if "scratch" in each]
-            used = self._check_memory(kernels, edges + scratch, arena, list(variables.values()))
+            separate = lowered.external + scratch
+            used = self._check_memory(kernels, separate, arena, list(variables.values()))
         with profiler.scope("build"):
             built = {step: self._build(step, kernel) for step, kernel in kernels.items()}
         fallible = [(step, kernel) for step, (kernel, _) in built.items() if kernel.failure]
@@ -80,14 +63,14 @@ class OpenClBackend(Backend):
         constants: dict[Buffer, Handle] = {}
         launches = {step: self._launch(step, *pair, constants) for step, pair in built.items()}
         return OpenClProgram(
-            graph,
+            lowered.graph,
             memory=used,
             device=self.device,
             context=self.context,
             loops=_loops(lowered.steps, launches),
             arena=arena,
-            inputs=inputs,
-            outputs=outputs,
+            inputs=lowered.inputs,
+            outputs=[*lowered.outputs, *filter(None, [lowered.count])],
             variables=variables,
             scratch=scratch,
             flags=flags.buffer,
@@ -110,7 +93,7 @@ class OpenClBackend(Backend):
         self,
         kernels: Mapping[p.Step, Kernel],
         separate: list[Buffer],
-        arena: memory.Plan,
+        arena: Arena,
         variables: list[Buffer],
     ) -> Memory:
         """Refuses a graph that can never fit, before any time goes to building it."""
@@ -144,10 +127,6 @@ class OpenClBackend(Backend):
         info = StepInfo(step.layer, name, tuple(step.merged), step.multiply_adds, step.bytes_moved)
         items = ceil_divide(kernel.items, kernel.group) * kernel.group
         return Launch(program, items, kernel.group, operands, kernel.arguments(), info)
-
-
-def _outputs(lowered: Lowered) -> list[Buffer]:
-    return [view.buffer for view in (*lowered.outputs, lowered.count) if view]
 
 
 def _work(steps: Sequence[p.Step]) -> list[p.Step]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from armrun.arithmetic import ceil_divide
 from armrun.backends.opencl import images, maps, weighted
 from armrun.backends.opencl.driver import Device
 from armrun.backends.opencl.schedules import Schedule, schedule_for
@@ -15,7 +16,6 @@ from armrun.backends.opencl.source import (
     Kernel,
     absent,
     as_bits,
-    ceil_divide,
     is_aligned,
     number,
     plain_group,

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from armrun.backends.base import Event, Instance, Program, StepInfo, deliver
+from armrun.backends.base import Event, Instance, Program, Shared, StepInfo, deliver
 from armrun.backends.opencl.driver import Device, Handle, call
-from armrun.compiler.memory import Plan
+from armrun.backends.waiting import Waiter
+from armrun.compiler.memory import Arena
 from armrun.compiler.values import Buffer
 from armrun.errors import Error
 from armrun.graph import Array, Tensor
@@ -42,7 +43,7 @@ class OpenClProgram(Program):
     device: Device
     context: Handle
     loops: list[Loop]
-    arena: Plan
+    arena: Arena
     inputs: list[Buffer]
     outputs: list[Buffer]  # and last the count, if the last layer has one
     variables: dict[Tensor, Buffer]
@@ -70,7 +71,7 @@ class OpenClProgram(Program):
             places[buffer] = Handle("buffer", self.context, max(buffer.size_bytes, 1), None), 0
         return places
 
-    def instantiate(self, state: Mapping[Tensor, Array]) -> Instance:
+    def instantiate(self, state: Mapping[Tensor, Array], shared: Shared) -> Instance:
         places = self._reserved.pop("first", None) or self._allocate()
         return OpenClInstance(self, places, [state[tensor] for tensor in self.variables])
 
@@ -79,7 +80,7 @@ class OpenClInstance(Instance):
     """State lives in the caller's arrays, and travels with the inputs and outputs."""
 
     def __init__(self, program: OpenClProgram, places: Places, state: list[Array]) -> None:
-        self.program, self.places = program, places
+        self.program, self.places, self.waiter = program, places, Waiter()
         self.flags = np.zeros(len(program.failures), np.int32)
         self.kept = [*state, self.flags]
         self.plan = Handle("plan", program.context)
@@ -141,7 +142,15 @@ class OpenClInstance(Instance):
         events.append(Event(program.overhead, 0, done, max(origin + times[0], done)))
         return results, events
 
+    def reset(self) -> None:
+        self.waiter.finish()
+
     def _execute(self, name: str, inputs: Sequence[Array], *arguments: object) -> list[Array]:
+        if not self.waiter.is_quick:
+            return self.waiter.run(lambda: self._call(name, inputs, *arguments))
+        return self._call(name, inputs, *arguments)
+
+    def _call(self, name: str, inputs: Sequence[Array], *arguments: object) -> list[Array]:
         program = self.program
         results = [np.empty(tensor.shape, tensor.dtype) for tensor in program.graph.outputs]
         counts = [np.empty((), np.int32)] * (len(program.outputs) - len(results))

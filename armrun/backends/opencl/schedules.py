@@ -8,8 +8,9 @@ from dataclasses import astuple, dataclass
 from functools import lru_cache
 from itertools import product
 
+from armrun.arithmetic import ceil_divide
 from armrun.backends.opencl.driver import Device
-from armrun.backends.opencl.source import ceil_divide, is_aligned, plain_group
+from armrun.backends.opencl.source import is_aligned, plain_group
 from armrun.compiler import primitives as p
 from armrun.compiler.values import FLOAT32
 

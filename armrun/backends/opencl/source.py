@@ -152,7 +152,3 @@ def power_below(limit: int) -> int:
 
 def plain_group(device: Device) -> int:
     return power_below(min(device.max_group, PREFERRED_GROUP))
-
-
-def ceil_divide(a: int, b: int) -> int:
-    return -(-a // b)

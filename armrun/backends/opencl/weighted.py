@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from armrun.arithmetic import ceil_divide
 from armrun.backends.opencl.driver import Device
 from armrun.backends.opencl.schedules import Product, Schedule
-from armrun.backends.opencl.source import Kernel, absent, ceil_divide, is_aligned
+from armrun.backends.opencl.source import Kernel, absent, is_aligned
 from armrun.compiler import primitives as p
 from armrun.compiler.values import FLOAT32, INT8, INT16, INT32, UINT8, View, collapse, constant
 from armrun.errors import Unsupported

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import mmap
 import struct
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -33,10 +34,11 @@ from armrun.ops.unknown import Unknown
 Item = TypeVar("Item")
 
 
-def read(content: bytes, name: str) -> Model:
+def read(content: Any, name: str) -> Model:
     """The model's weights are read-only views of `content`."""
-    content = bytes(content)
-    check_is_tflite(io.BytesIO(content))
+    if not isinstance(content, mmap.mmap):  # which was checked before it was mapped
+        content = bytes(content)
+        check_is_tflite(io.BytesIO(content))
     return Reader(Document(content).root()).model(name)
 
 

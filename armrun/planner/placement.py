@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from armrun.backends.base import Backend, Event, Instance, Program, deliver
+from armrun.backends.base import Backend, Event, Instance, Program, Shared, deliver
 from armrun.errors import Unsupported
 from armrun.graph import Array, Graph, Layer, Tensor
 
 Refusals = dict[Layer, dict[str, str]]  # why each backend, by name, did not take a layer
+Compile = Callable[[Graph, Backend], Program]
+Ask = Callable[[Layer, Backend], str | None]  # for the reason of a refusal
 
 
 @dataclass(frozen=True)
@@ -35,33 +37,37 @@ class Segment:
     program: Program
 
 
-def choose(layer: Layer, backends: Sequence[Backend], reasons: dict[str, str]) -> Backend | None:
+def choose(
+    layer: Layer, backends: Sequence[Backend], ask: Ask, reasons: dict[str, str]
+) -> Backend | None:
     """The first backend that takes a layer. The reasons of those before it join `reasons`."""
     for backend in backends:
         if backend.name not in reasons:
-            if (reason := backend.refusal(layer)) is None:
+            if (reason := ask(layer, backend)) is None:
                 return backend
             reasons[backend.name] = reason.removeprefix(f"{layer}: ")
     return None
 
 
-def place(graph: Graph, backends: Sequence[Backend]) -> tuple[list[Segment], list[Fallback]]:
+def place(
+    graph: Graph, backends: Sequence[Backend], compile: Compile, ask: Ask
+) -> tuple[list[Segment], list[Fallback]]:
     """Compiles the graph. Raises `Unsupported` with all the layers that no backend takes."""
     if not graph.layers:
         return [], []
     try:  # asking about each layer costs about as much as compiling, so try without
-        return [_compile(backends[0], graph)], []
+        return [Segment(backends[0], compile(graph, backends[0]))], []
     except Unsupported as error:
         failure = str(error)
     refusals: Refusals = {layer: {} for layer in graph.layers}
-    chosen = _choose_all(backends, refusals)
+    chosen = _choose_all(backends, ask, refusals)
     if all(backend is backends[0] for backend in chosen.values()):
         _refuse(graph, backends[0], failure, refusals)
     while True:
-        segments, chosen = [], _choose_all(backends, refusals)
+        segments, chosen = [], _choose_all(backends, ask, refusals)
         for backend, part in split(graph, chosen):
             try:
-                segments.append(_compile(backend, part))
+                segments.append(Segment(backend, compile(part, backend)))
             except Unsupported as error:
                 _refuse(part, backend, str(error), refusals)
                 break
@@ -73,24 +79,17 @@ def place(graph: Graph, backends: Sequence[Backend]) -> tuple[list[Segment], lis
             ]
 
 
-def _compile(backend: Backend, graph: Graph) -> Segment:
-    program = backend.compile(graph)
-    for step in program.steps:
-        step.backend = backend.name
-    return Segment(backend, program)
-
-
 def _refuse(graph: Graph, backend: Backend, reason: str, refusals: Refusals) -> None:
     """Notes that a backend took these layers and then failed to build them."""
     for layer in graph.layers:
         refusals[layer][backend.name] = reason
 
 
-def _choose_all(backends: Sequence[Backend], refusals: Refusals) -> dict[Layer, Backend]:
+def _choose_all(backends: Sequence[Backend], ask: Ask, refusals: Refusals) -> dict[Layer, Backend]:
     chosen = {}
     left: dict[str, list[Layer]] = {}
     for layer, reasons in refusals.items():
-        if backend := choose(layer, backends, reasons):
+        if backend := choose(layer, backends, ask, reasons):
             chosen[layer] = backend
         else:
             why = "; ".join(f"{name}: {reason}" for name, reason in reasons.items())
@@ -137,10 +136,14 @@ class Chain(Instance):
     """Runs segments in turn, and hands arrays from one to the next."""
 
     def __init__(
-        self, graph: Graph, segments: Sequence[Segment], state: Mapping[Tensor, Array]
+        self,
+        graph: Graph,
+        segments: Sequence[Segment],
+        state: Mapping[Tensor, Array],
+        shared: Shared,
     ) -> None:
         self.graph, self.state = graph, state
-        self.parts = [(s.program.graph, s.program.instantiate(state)) for s in segments]
+        self.parts = [(s.program.graph, s.program.instantiate(state, shared)) for s in segments]
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
         values = dict(zip(self.graph.inputs, inputs))

@@ -17,29 +17,29 @@ MAX_PROVEN_DEPTH = 2048  # beyond it, the epilogue is too small a share to be wo
 PLAIN_BITS, SMALL_BITS = 0x4B000000, 0x4B400000  # the floats 2^23 and 1.5 * 2^23
 
 
-class Ending(NamedTuple):
+class OutputStage(NamedTuple):
     name: str
     bias: Array | int
     scales: Array | float = 0
 
 
-def choose(step: Weighted, traits: Any, weights: Array, zero: int) -> Ending:
+def choose(step: Weighted, traits: Any, weights: Array, zero: int) -> OutputStage:
     """`weights` are int8 [channels, depth] around `zero`."""
     stage = step.requantization
     bias = 0 if step.bias is None else step.bias.astype(np.int64)
     if stage is None:
-        return Ending("kSums", bias)
+        return OutputStage("kSums", bias)
     if stage.multipliers is not None:
-        return Ending("kExactBytes", bias)
+        return OutputStage("kExactBytes", bias)
     scales, depth = np.abs(stage.scales), weights.shape[1]
     if not (scales.max() < 1 or np.all((depth * 2**16 + abs(bias)) * scales < 2**30)):
-        return Ending("kLargeBytes", bias, stage.scales)
+        return OutputStage("kLargeBytes", bias, stage.scales)
     if not traits.avoids_conversions:
-        return Ending("kPlainBytes" if _is_plain(stage) else "kBytes", bias, stage.scales)
+        return OutputStage("kPlainBytes" if _is_plain(stage) else "kBytes", bias, stage.scales)
     proven = None
     if depth <= MAX_PROVEN_DEPTH and stage.high - stage.low == 255:
         proven = _without_conversions(stage, bias, *_extremes(weights, zero, step.input_zero))
-    return proven or Ending("kBytes", bias, stage.scales)
+    return proven or OutputStage("kBytes", bias, stage.scales)
 
 
 def _is_plain(stage: Requantization) -> bool:
@@ -57,7 +57,7 @@ def _extremes(weights: Array, zero: int, input_zero: int) -> tuple[Array, Array]
 
 def _without_conversions(
     stage: Requantization, bias: Array | int, least: Array, most: Array
-) -> Ending | None:
+) -> OutputStage | None:
     def steps(sums: Array) -> Array:
         scaled = np.rint((sums + bias).astype(INT32).astype(FLOAT32) * stage.scales)
         return scaled.clip(stage.low - stage.zero_point, stage.high - stage.zero_point)
@@ -75,5 +75,5 @@ def _without_conversions(
         return None
     fits = (most + bias).max() < 2**23 and reach.max() < 2**30 and scales.min() > 2**-100
     if _is_plain(stage) and fits:
-        return Ending("kPlainBytes", bias + PLAIN_BITS, scales)
-    return Ending("kSmallBytes", bias + SMALL_BITS, scales) if reach.max() < 2**22 else None
+        return OutputStage("kPlainBytes", bias + PLAIN_BITS, scales)
+    return OutputStage("kSmallBytes", bias + SMALL_BITS, scales) if reach.max() < 2**22 else None

@@ -1,0 +1,121 @@
+"""`armrun compile`: saves a model's CPU programs, for this machine or for a board."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from armrun.backends import default_threads, parse_names
+from armrun.backends.base import Options
+from armrun.backends.cpu.backend import CpuBackend
+from armrun.backends.cpu.target import DEFAULT_CACHE_BYTES, Target, cache_bytes, isas
+from armrun.cli.common import FILE_NAME, OutputPath, options, parse_shapes
+from armrun.data.random import aliases, find_input
+from armrun.errors import located, require
+from armrun.formats import read_model
+from armrun.formats.compiled import is_compiled
+from armrun.graph import Graph, Model, Shape
+from armrun.network import check_input_shape
+from armrun.planner.saving import Shapes, save
+from armrun.report.text import bytes_text, plural, print_json, printable
+
+FORMAT_VERSION = 1
+BOARD_THREADS = 4
+
+
+def _parse_each(_ctx: Any, _param: Any, values: tuple[str, ...]) -> list[tuple[str, Shape]]:
+    return [pair for value in values for pair in parse_shapes(None, None, (value,)).items()]
+
+
+def _shape_sets(model: Model, graph: Graph, named: list[tuple[str, Shape]]) -> list[Shapes]:
+    """The n-th shape that is given for each input belongs to the n-th set. One serves them all."""
+    given: dict[int, list[Shape]] = {}
+    for name, shape in named:
+        position = find_input(graph.inputs, name, aliases(model, graph))
+        check_input_shape(graph.inputs[position], shape)
+        given.setdefault(position, []).append(shape)
+    count = max(map(len, given.values()), default=0)
+    is_even = all(len(shapes) in (1, count) for shapes in given.values())
+    require(is_even, f"give each input one --shape, or {count} of them")
+    columns = [given.get(at, [tensor.shape]) for at, tensor in enumerate(graph.inputs)]
+    return [tuple(column[i % len(column)] for column in columns) for i in range(count)]
+
+
+@click.command("compile")
+@click.argument("source", metavar="MODEL", type=FILE_NAME)
+@click.option("-o", "--output", type=OutputPath(), required=True, help="The .armrun file to write.")
+@options("backend", "threads", "exact", "isa", "signature")
+@click.option(
+    "--shape",
+    "named_shapes",
+    metavar="NAME=1x224x224x3",
+    multiple=True,
+    callback=_parse_each,
+    help="The shape of a dynamic input. Repeat it for an input to save several sizes.",
+)
+@click.option(
+    "--cache-kib",
+    type=click.IntRange(16, 1 << 20),
+    metavar="N",
+    help="The size of one core's L2 cache on the target.",
+)
+@options("no-fuse", "no-winograd", "json")
+def command(
+    source: str,
+    output: Path,
+    backend: str,
+    threads: int | None,
+    exact: bool,
+    isa: str | None,
+    signature: str | None,
+    named_shapes: list[tuple[str, Shape]],
+    cache_kib: int | None,
+    no_fuse: bool,
+    no_winograd: bool,
+    as_json: bool,
+) -> None:
+    """Save a compiled model, which loads at once and runs from C.
+
+    The target is this machine. With an --isa that this machine lacks, it is a board with 4 threads
+    and 512 KiB of L2 cache, unless the options say otherwise.
+
+    \b
+    Examples:
+      armrun compile model.tflite -o model.armrun
+      armrun compile model.tflite -o pi5.armrun --isa dotprod --threads 4 --cache-kib 512
+    """
+    require(parse_names(backend)[0] == "neon", "a .armrun file holds programs for the CPU only")
+    require(is_compiled(output), f"{output}: its name must end in .armrun")
+    model = read_model(source)
+    stored = model.compiled.manifest if model.compiled else {}
+    with located(source):
+        shapes = _shape_sets(model, model.entry_point(signature)[0], named_shapes)
+    isa = (isa or isas()[0]).lower()
+    is_here = isa in isas()
+    target = Target.of(
+        isa,
+        threads or (default_threads() if is_here else BOARD_THREADS),
+        cache_kib << 10 if cache_kib else cache_bytes() if is_here else DEFAULT_CACHE_BYTES,
+    )
+    settings = Options(
+        target.threads,
+        exact or stored.get("exact", False),
+        isa,
+        fuse=not no_fuse and stored.get("fuse", True),
+        winograd=not no_winograd and stored.get("winograd", True),
+    )
+    entries = save(output, model, CpuBackend(settings, target), signature, shapes)
+    size_bytes = output.stat().st_size
+    if as_json:
+        listed = [{"signature": each.signature, "shapes": each.shapes} for each in entries]
+        facts = {"isa": isa, "threads": target.threads, "cache_bytes": target.cache_bytes}
+        file = {"file": str(output), "bytes": size_bytes}
+        print_json({"format": FORMAT_VERSION, **file, **facts, "entries": listed})
+    else:
+        programs = plural(len({(each.graph, each.shapes) for each in entries}), "program")
+        click.echo(
+            f"wrote {printable(output)} ({bytes_text(size_bytes)}): {programs} for {isa}, "
+            f"{plural(target.threads, 'thread')} and {bytes_text(target.cache_bytes)} of L2 cache"
+        )

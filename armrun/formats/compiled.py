@@ -1,0 +1,103 @@
+"""The container of a `.armrun` file: its header, its manifest and its source model.
+
+These parts never change, so every later release can compile the model again. planner/saved.py
+reads and writes the programs inside. See native/include/file.h.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import mmap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from armrun import native
+from armrun.errors import Error, located, require
+from armrun.graph import Array
+
+SUFFIX = ".armrun"
+MAGIC = b"\x89ARMRUN\n"
+VERSION = 1
+SOURCE_ALIGNMENT = 1 << 16  # the largest page, so that the source can have a mapping of its own
+Section = tuple[int, int]  # an offset and a size, in bytes
+
+
+def is_compiled(path: Path) -> bool:
+    return path.suffix.lower() == SUFFIX
+
+
+def _checksum(content: Array) -> int:
+    return native.checksum(content[native.struct("FileHeader").version.offset :])
+
+
+class CompiledFile:
+    """A mapped file that has passed its checksum."""
+
+    def __init__(self, path: Path) -> None:
+        self.name = path.stem
+        with located(path):
+            try:
+                with path.open("rb") as file:
+                    self._map(file)
+            except OSError as error:
+                raise Error(f"cannot read it: {error.strerror}") from None
+            self.manifest: dict[str, Any] = json.loads(self.read(self.header.manifest))
+
+    def _map(self, file: Any) -> None:
+        kind = native.struct("FileHeader")
+        start = file.read(ctypes.sizeof(kind))
+        require(start, "the file is empty")
+        is_ours = MAGIC.startswith(start[: len(MAGIC)])
+        require(is_ours, "not a .armrun file; make one with `armrun compile`")
+        self.header = header = kind.from_buffer_copy(start.ljust(ctypes.sizeof(kind), b"\0"))
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self.content = np.frombuffer(mapping, np.uint8)
+        if header.file_bytes != len(mapping) or header.checksum != _checksum(self.content):
+            raise Error("the file is damaged or cut short; get a new copy of it")
+        if header.version != VERSION:
+            raise Error(
+                f"this armrun reads version {VERSION} of the format, not {header.version}; "
+                "a later release may"
+            )
+        # The source comes last. The checksum has just read it, and a run does not need it.
+        mapping.madvise(mmap.MADV_DONTNEED, header.source.offset)
+        self.source = mmap.mmap(
+            file.fileno(), header.source.bytes, access=mmap.ACCESS_READ, offset=header.source.offset
+        )
+
+    def read(self, section: Any) -> bytes:
+        return self.content[section.offset : section.offset + section.bytes].tobytes()
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.content = bytearray(ctypes.sizeof(native.struct("FileHeader")))
+
+    def add(self, data: Any, alignment: int = 8) -> Section:
+        """Appends bytes, a struct or a contiguous array."""
+        self.content += bytes(-len(self.content) % alignment)
+        start = len(self.content)
+        self.content += data.reshape(-1).view(np.uint8).data if hasattr(data, "dtype") else data
+        return start, len(self.content) - start
+
+    def finish(
+        self, manifest: dict[str, Any], source: Any, source_weights: bytes, **fields: Any
+    ) -> bytearray:
+        """The whole file, given the header's fields that describe the programs."""
+        header = native.make(
+            "FileHeader",
+            magic=MAGIC,
+            version=VERSION,
+            manifest=self.add(json.dumps(manifest).encode()),
+            source=self.add(source, SOURCE_ALIGNMENT),
+            source_weights=self.add(source_weights),
+            file_bytes=len(self.content),
+            **fields,
+        )
+        self.content[: ctypes.sizeof(header)] = bytes(header)
+        header.checksum = _checksum(np.frombuffer(self.content, np.uint8))
+        self.content[: ctypes.sizeof(header)] = bytes(header)
+        return self.content

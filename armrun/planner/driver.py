@@ -1,0 +1,123 @@
+"""The compile driver: every stage from a model's graph to a backend's program, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from armrun.backends.base import Backend, KernelBackend, LayerBackend, Program
+from armrun.compiler import fusion, memory
+from armrun.compiler.builder import Builder
+from armrun.compiler.primitives import Lowered, Step, Weighted
+from armrun.errors import Error, Unsupported, WrongShapes
+from armrun.graph import Array, Graph, Layer, Shape
+from armrun.limits import check_memory
+from armrun.ops.lowering import lower
+from armrun.ops.specialize import Folded, Resources, Stage, first_stage
+from armrun.planner import placement
+from armrun.planner.placement import Fallback, Segment
+from armrun.planner.plan import Plan
+from armrun.profiler import scope
+
+
+def compile_plan(
+    graph: Graph,
+    arguments: Sequence[Shape | Array],
+    backends: Sequence[Backend],
+    resources: Resources,
+    every_layer: bool = False,
+) -> Plan:
+    """The plan for inputs of these shapes or values. With `every_layer`, all are outputs."""
+    # 1. Fix the shapes, fold the constants and expand the control flow.
+    stage = specialize(graph, arguments, resources, prune=not every_layer)
+    watched = stage.graph.layers if every_layer else []
+    stage.graph.outputs += [tensor for layer in watched for tensor in layer.outputs]
+    # 2. Give each layer a backend, and take each run of layers through `compile_graph`.
+    with scope("compile"):
+        segments, fallbacks = place(stage.graph, backends)
+    for tensor in stage.folded:
+        tensor.drop()
+    plan = Plan(stage, segments, fallbacks, watched)
+    ends = stage.graph.inputs + stage.graph.outputs
+    check_memory(plan.memory.total_bytes + sum(tensor.nbytes for tensor in ends))
+    return plan
+
+
+def compile_graph(graph: Graph, backend: Backend) -> Program:
+    """One backend's program for a static graph. Raises `Unsupported` if it refuses a layer."""
+    if isinstance(backend, LayerBackend):
+        program = backend.interpret(graph)
+    else:
+        assert isinstance(backend, KernelBackend)
+        with scope("optimise"):
+            lowered, arena = plan_steps(graph, backend)
+        # 7. Pack the weights, and bind each step to a kernel.
+        program = backend.bind(lowered, arena, _releaser(lowered))
+    for step in program.steps:
+        step.backend = backend.name
+    return program
+
+
+def plan_steps(graph: Graph, backend: KernelBackend) -> tuple[Lowered, memory.Arena]:
+    options = backend.options
+    # 3. Have each layer's operator emit steps.
+    lowered = lower(graph, Builder(options.exact, backend.byte, options.fuse))
+    steps = backend.legalize(lowered.steps)
+    # 4. Make fewer and larger steps of them.
+    steps = fusion.optimise(steps, lowered.inputs, lowered.written, options.fuse)
+    memory.check_extents(steps)
+    # 5. Let the backend choose its algorithms.
+    steps = backend.select(steps, lowered.external)
+    # 6. Place the buffers between the steps in one arena.
+    rules = backend.alignment, backend.writes_in_place, backend.held_bytes
+    return replace(lowered, steps=steps), memory.plan(steps, lowered.external, *rules)
+
+
+def specialize(
+    graph: Graph, arguments: Sequence[Shape | Array], resources: Resources, prune: bool = True
+) -> Stage:
+    with scope("optimise"):
+        try:
+            return first_stage(graph, arguments, resources, prune)
+        except Error as error:
+            raise WrongShapes(str(error)) from error.__cause__
+
+
+def place(graph: Graph, backends: Sequence[Backend]) -> tuple[list[Segment], list[Fallback]]:
+    return placement.place(graph, backends, compile_graph, refusal)
+
+
+def refusal(layer: Layer, backend: Backend) -> str | None:
+    """Why a backend cannot run this layer of a static graph, or None if it can."""
+    if isinstance(backend, LayerBackend):
+        return backend.refusal(layer)
+    assert isinstance(backend, KernelBackend)
+    graph = Graph(layer.name, [], layer.outputs, [layer])
+    graph.inputs = [tensor for tensor in graph.free_tensors() if not tensor.is_variable]
+    try:
+        backend.check(*plan_steps(graph, backend))
+    except Unsupported as error:
+        return str(error).removeprefix(f"{layer}: ")
+    return None
+
+
+def _releaser(lowered: Lowered) -> Callable[[Step], None]:
+    """Lets weights that were computed, such as float16 ones widened, go as soon as they are packed.
+
+    So they and their packed copy are never both whole.
+    """
+    for layer in lowered.graph.layers:
+        for tensor in layer.inputs:
+            if isinstance(tensor, Folded):
+                tensor.drop()
+    steps = (part for step in lowered.steps for part in step.parts())
+    last_reader = {view.buffer: step for step in steps for view in step.reads()}
+
+    def release(step: Step) -> None:
+        weights = step.weights.buffer if isinstance(step, Weighted) else None
+        if weights and weights.data is not None and last_reader[weights] is step:
+            weights.data = np.empty(0)
+
+    return release

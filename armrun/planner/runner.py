@@ -1,0 +1,85 @@
+"""Runs plans. Clones share a `Planner`, and each has a `Runner`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+from armrun.backends.base import Event, Instance, Shared
+from armrun.errors import located
+from armrun.graph import Array, Graph, Layer, Tensor
+from armrun.ops.evaluate import State
+from armrun.planner.cache import Planner
+from armrun.planner.locks import Locked
+from armrun.planner.placement import Chain
+from armrun.planner.plan import Plan
+
+
+@dataclass
+class Record:
+    """What an observed run leaves."""
+
+    every_layer: bool = False
+    events: list[Event] = field(default_factory=list)
+    layer_outputs: list[tuple[Layer, list[Array]]] = field(default_factory=list)
+
+
+class Runner(Locked):
+    """One set of variables, and the working memory of each plan. Its caller holds its lock."""
+
+    def __init__(self, planner: Planner) -> None:
+        self.planner, self.state = planner, State()
+        self.shared: Shared = {}
+        self.instances: WeakKeyDictionary[Plan, Instance] = WeakKeyDictionary()
+        super().__init__()
+
+    @property
+    def delays_fork(self) -> bool:
+        return bool(self.state)  # a run without state starts afresh in any case
+
+    def instance(self, plan: Plan) -> Instance:
+        if plan not in self.instances:
+            graph, segments = plan.graph, plan.segments
+            whole = len(segments) == 1 and segments[0].program.graph is graph
+            self.instances[plan] = (
+                segments[0].program.instantiate(self.state, self.shared)
+                if whole
+                else Chain(graph, segments, self.state, self.shared)
+            )
+        return self.instances[plan]
+
+    def run(self, graph: Graph, arrays: Sequence[Array], record: Record | None) -> list[Array]:
+        """Runs any graph, stage by stage, compiling what is new."""
+        deciding: list[bool] = [False] * len(arrays)
+        while True:
+            arguments = [a if decides else a.shape for a, decides in zip(arrays, deciding)]
+            plan = self.planner.plan(graph, arguments, bool(record and record.every_layer))
+            outputs, stage = self._run_plan(plan, arrays, record), plan.stage
+            if stage.rest is None:
+                return outputs
+            if layer := stage.driven:
+                count = len(layer.given_inputs)
+                with located(layer):
+                    outputs[:count] = layer.operator.drive(
+                        layer, lambda inner, given: self.run(inner, given, record), outputs[:count]
+                    )
+            graph, arrays = stage.rest, outputs
+            deciding = [tensor is stage.deciding for tensor in graph.inputs]
+
+    def _run_plan(self, plan: Plan, arrays: Sequence[Array], record: Record | None) -> list[Array]:
+        if record is None:
+            return self.instance(plan).run(arrays)
+        outputs, events = self.instance(plan).profile(arrays)
+        record.events += events
+        own = len(outputs) - sum(len(layer.outputs) for layer in plan.watched)
+        extra = iter(outputs[own:])
+        for layer in plan.watched:
+            record.layer_outputs.append((layer, [next(extra) for _ in layer.outputs]))
+        return outputs[:own]
+
+    def reset(self, variables: Sequence[Tensor]) -> None:
+        for instance in self.instances.values():  # first, as one may still be running
+            instance.reset()
+        for variable in variables:
+            self.state.reset(variable)

@@ -1,0 +1,183 @@
+"""The programs in a `.armrun` file, which planner/saving.py writes.
+
+A program runs from a short summary alone. What a profile needs is read when it is asked for.
+"""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from armrun import native
+from armrun.backends import default_threads
+from armrun.backends.base import Memory, Options, StepInfo
+from armrun.backends.cpu.binding import UNHASHED
+from armrun.backends.cpu.program import Code, CpuProgram
+from armrun.backends.cpu.target import Target, isas
+from armrun.formats.compiled import CompiledFile
+from armrun.graph import Array, Graph, Quantization, Shape, Tensor
+
+VERSION = 1  # of the description. Like the programs, it may change from release to release.
+
+
+def _variables(graph: Graph) -> list[Tensor]:
+    read = [tensor for layer in graph.walk() for tensor in layer.given_inputs] + graph.outputs
+    return [tensor for tensor in dict.fromkeys(read) if tensor.is_variable]
+
+
+def describe_tensor(tensor: Tensor) -> list[Any]:
+    q = tensor.quantization
+    scaling = q and [q.scales.tolist(), q.zero_points.tolist(), q.axis]
+    signature, dtype = tensor.shape_signature, tensor.dtype.name
+    return [tensor.name, tensor.shape, dtype, scaling, signature, tensor.index]
+
+
+def _tensor(
+    name: str, shape: list[int], dtype: str, scaling: Any, signature: Any, index: int
+) -> Tensor:
+    quantization, allowed = scaling and Quantization.of(*scaling), signature and tuple(signature)
+    return Tensor(name, tuple(shape), np.dtype(dtype), quantization, None, allowed, False, index)
+
+
+def describe_program(program: CpuProgram) -> dict[str, Any]:
+    variables = _variables(program.graph)
+    return {
+        "constants": [[key, array.nbytes] for key, array in program.code.constants.items()],
+        "variables": [variables.index(tensor) for tensor in program.variables],
+        "steps": [
+            [
+                step.layer and step.layer.key,
+                step.kernel,
+                [layer.key for layer in step.merged],
+                int(step.multiply_adds),
+                int(step.bytes_moved),
+            ]
+            for step in program.steps
+        ],
+    }
+
+
+def settle(
+    file: CompiledFile, options: Options, threads: int | None
+) -> tuple[Options, Saved | None]:
+    """The options that a file runs with, and its programs if those can serve. Warns if not.
+
+    What it was compiled with holds, unless the caller asks for more.
+    """
+    header, stored, isa = file.header, file.manifest, file.header.isa.decode()
+    is_native = isa in isas() and native.traits(isa).unsigned_bytes == header.unsigned_bytes
+    options = replace(
+        options,
+        threads=threads or min(stored["threads"], default_threads()),
+        isa=options.isa or (isa if is_native else None),
+        exact=options.exact or stored["exact"],
+        fuse=options.fuse and stored["fuse"],
+        winograd=options.winograd and stored["winograd"],
+    )
+    target = Target.here(options)
+    changed = [
+        name for name in ("exact", "fuse", "winograd") if getattr(options, name) != stored[name]
+    ]
+    saved = Saved(file, target.threads) if header.layout.decode() == native.layout() else None
+    if not saved or saved.summary["version"] != VERSION:
+        reason = "another build of armrun compiled it"
+    elif not is_native or target.isa != isa:
+        reason = f"it is compiled for {isa}{'' if is_native else ' on another CPU'}"
+    elif target.threads > stored["threads"]:
+        reason = f"it is compiled for threads={stored['threads']}"
+    elif changed:
+        reason = f"it is compiled with {changed[0]}={stored[changed[0]]}"
+    else:
+        return options, saved
+    advice = "`armrun compile` saves the result"
+    message = f"{file.name}: {reason}, so it is compiled again from its source; {advice}"
+    warnings.warn(message, RuntimeWarning, stacklevel=4)
+    return replace(options, threads=threads or default_threads()), None
+
+
+class Saved:
+    def __init__(self, file: CompiledFile, threads: int) -> None:
+        self.file, self.threads = file, threads
+        summary, _, self._details = file.read(file.header.description).partition(b"\n")
+        self.summary: dict[str, Any] = json.loads(summary)
+        self._codes: dict[int, SavedCode] = {}
+
+    @cached_property
+    def details(self) -> list[dict[str, Any]]:
+        return json.loads(self._details)
+
+    def code(self, number: int) -> SavedCode:
+        if number not in self._codes:
+            self._codes[number] = SavedCode(self, number)
+        return self._codes[number]
+
+    def constants(self) -> dict[str, Array]:
+        """For the weight store, so that a shape that is compiled later packs no second copy."""
+        codes = map(self.code, range(len(self.summary["programs"])))
+        return {k: x for code in codes for k, x in code.constants.items() if k[0] != UNHASHED}
+
+    def unattached(self, signature: str | None) -> CpuProgram | None:
+        """A signature's first program, with a graph that has only its inputs and outputs.
+
+        None if it has state, because variables belong to the source model.
+        """
+        entry = next((e for e in self.summary["entries"] if e["signature"] == signature), None)
+        if entry is None or self.summary["programs"][entry["program"]]["has_state"]:
+            return None
+        inputs, outputs = ([_tensor(*each) for each in entry[x]] for x in ("inputs", "outputs"))
+        graph = Graph(self.file.name, inputs, outputs, [])
+        return Unattached(graph, code=self.code(entry["program"]), threads=self.threads)
+
+    def find(self, graph: int, shapes: Sequence[Shape]) -> int | None:
+        for number, program in enumerate(self.summary["programs"]):
+            if program["graph"] == graph and list(map(tuple, program["shapes"])) == list(shapes):
+                return number
+        return None
+
+    def attached(self, number: int, static: Graph, backend: str) -> CpuProgram:
+        """A program whose steps and variables are those of its source's static graph."""
+        layers = {layer.key: layer for layer in reversed(list(static.walk()))}
+        details, code, variables = self.details[number], self.code(number), _variables(static)
+        steps = []
+        for key, kernel, merged, *work in details["steps"]:
+            others = tuple(layers[k] for k in map(tuple, merged) if k in layers)
+            steps.append(StepInfo(key and layers.get(tuple(key)), kernel, others, *work))
+            steps[-1].backend = backend
+        own = [variables[position] for position in details["variables"]]
+        needs = code.memory(self.threads) + Memory(state_bytes=sum(t.nbytes for t in own))
+        return CpuProgram(static, steps, needs, code=code, threads=self.threads, variables=own)
+
+
+class SavedCode(Code):
+    """Its constants stay where they are in the mapped file."""
+
+    def __init__(self, saved: Saved, number: int) -> None:
+        self.saved, self.number, self._content = saved, number, saved.file.content
+        sections = (saved.summary["programs"][number][name] for name in ("image", "constants"))
+        image, offsets = (self._content[start : start + size] for start, size in sections)
+        self._offsets: list[int] = offsets.view(np.int64).tolist()
+        super().__init__(image.tobytes())
+
+    def addresses(self) -> list[int]:
+        start = self._content.ctypes.data
+        return [start + offset for offset in self._offsets]
+
+    @cached_property
+    def constants(self) -> Mapping[str, Array]:  # type: ignore[override]
+        named = zip(self.saved.details[self.number]["constants"], self._offsets)
+        return {key: self._content[start : start + size] for (key, size), start in named}
+
+
+@dataclass(eq=False, kw_only=True)
+class Unattached(CpuProgram):
+    code: SavedCode
+
+    def place_of(self, step: int) -> object:
+        index, _, kind = self.code.saved.details[self.code.number]["steps"][step][0]
+        return f"layer {index} ({kind})"
