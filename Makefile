@@ -20,8 +20,8 @@ endif
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-KERNEL_TESTS := $(wildcard tests/test_cases_native.py tests/test_kernels*.py \
-                           tests/test_workloads_properties.py)
+KERNEL_TESTS := $(wildcard tests/backends/test_cases_native.py tests/backends/test_kernels*.py \
+                           tests/ops/test_workloads_properties.py)
 ARM_TESTS := arm-test-cortex-a53 arm-test-cortex-a76 arm-test-i8mm
 
 .PHONY: bench test native tools lint sanitize numpy1-test clean
@@ -61,7 +61,7 @@ sanitize: tools
 # NumPy 1 gives other types than NumPy 2 where an array meets a scalar.
 numpy1-test: native tools
 	$(BIN)/python -m pip install --quiet --upgrade --target build/numpy1 'numpy<2'
-	PYTHONPATH="$(CURDIR)/build/numpy1" $(BIN)/python -m pytest tests/test_cases_native.py
+	PYTHONPATH="$(CURDIR)/build/numpy1" $(BIN)/python -m pytest tests/backends/test_cases_native.py
 
 arm-wheel: $(RUNTIME)
 	rm -f dist/*aarch64.whl
@@ -76,8 +76,8 @@ arm-setup: arm-wheel
 arm-test: $(ARM_TESTS)
 
 # Only the matrix kernels differ between the Arm levels, and emulation is slow.
-arm-test-cortex-a76: KERNEL_TESTS := tests/test_cases_native.py tests/test_kernels_matrix.py
-arm-test-i8mm: KERNEL_TESTS := tests/test_kernels_matrix.py
+arm-test-cortex-a76: KERNEL_TESTS := tests/backends/test_cases_native.py tests/backends/test_kernels_matrix.py
+arm-test-i8mm: KERNEL_TESTS := tests/backends/test_kernels_matrix.py
 
 # -P keeps the checkout off the path, so that the tests import the installed wheel.
 $(ARM_TESTS): arm-test-%: arm-setup

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -103,6 +103,34 @@ class Tensor:
         return f"{self.name}: {self.dtype}{list(self.shape)}"
 
 
+def placeholder(tensor: Tensor, shape: Shape | None = None) -> Tensor:
+    """A copy that has no values."""
+    shape = tensor.shape if shape is None else shape
+    kept = tensor.quantization, None, tensor.shape_signature, False, tensor.index, tensor.sub_byte
+    return Tensor(tensor.name, shape, tensor.dtype, *kept, tensor.is_bfloat16)
+
+
+def bound(tensor: Tensor, array: Array) -> Tensor:
+    """A copy that is a constant."""
+    constant = placeholder(tensor, array.shape)
+    constant.data = array
+    return constant
+
+
+class State(dict[Tensor, Array]):
+    """The values of variables. Each gets its first values when it is first asked for."""
+
+    def __missing__(self, variable: Tensor) -> Array:
+        self[variable] = np.empty(variable.shape, variable.dtype)
+        self.reset(variable)
+        return self[variable]
+
+    def reset(self, variable: Tensor) -> None:
+        """In place, because running programs hold the array's address."""
+        zero = variable.zero_point if variable.dtype == np.int8 else 0
+        self[variable][...] = np.array(zero) if variable.data is None else variable.data
+
+
 @dataclass(eq=False, repr=False)
 class Layer:
     """One use of an operator. An optional input that is left out is None."""
@@ -172,6 +200,17 @@ class Graph:
         return [t for t in dict.fromkeys(read) if t not in made and not t.is_constant]
 
 
+def needed(layers: Sequence[Layer], outputs: Sequence[Tensor]) -> list[Layer]:
+    """The layers that lead to the outputs or touch a variable."""
+    wanted, kept = set(outputs), []
+    for layer in reversed(layers):
+        inputs = layer.given_inputs
+        if not wanted.isdisjoint(layer.outputs) or any(tensor.is_variable for tensor in inputs):
+            wanted.update(inputs)
+            kept.append(layer)
+    return kept[::-1]
+
+
 def map_graphs(change: Callable[[Graph], Any], option: Any) -> Any:
     """An option's value, with `change` applied to the graph or graphs that it may hold."""
     if isinstance(option, tuple):
@@ -212,7 +251,7 @@ class Model:
             input_names = {tensor: name for name, tensor in chosen.inputs.items()}
             output_names = {tensor: name for name, tensor in chosen.outputs.items()}
         inputs, outputs = (
-            [replace(x, name=names.get(x, x.name), data=None, is_variable=False) for x in tensors]
+            [replace(placeholder(x), name=names.get(x, x.name)) for x in tensors]
             for tensors, names in ((graph.inputs, input_names), (graph.outputs, output_names))
         )
         return graph, inputs, outputs

@@ -19,7 +19,6 @@ from armrun.formats import sources, tflite
 from armrun.graph import Array, Graph, Tensor
 from armrun.limits import check_shape
 from armrun.network import Network, warn_of_fallbacks
-from armrun.planner.runner import Record
 
 Details = dict[str, Any]
 UNALLOCATED = "call allocate_tensors() first"

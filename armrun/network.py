@@ -22,7 +22,6 @@ from armrun.errors import Error, WrongShapes, located, require
 from armrun.formats.compiled import CompiledFile
 from armrun.graph import Array, DType, Graph, Layer, Model, Shape, Tensor
 from armrun.limits import MAX_THREADS
-from armrun.ops.unknown import check_operators
 from armrun.planner.cache import Planner
 from armrun.planner.placement import Fallback
 from armrun.planner.plan import Plan
@@ -113,7 +112,7 @@ class Network:
             model = formats.read_compiled(file)
         if self._names == ["litert"] and isinstance(model, Model) and model.content is None:
             with located(model.name):
-                model = formats.tflite.read(formats.tflite.write(model), model.name)
+                model = formats.as_tflite(model)
         self._runner = Runner(Planner(model, self._names, self.options, saved))
         self.signature, self._steady = signature, UNSTEADY
         if saved and not shapes and (program := saved.unattached(signature)):
@@ -130,6 +129,11 @@ class Network:
         return self._runner.planner.model
 
     @property
+    def outline(self) -> Model:
+        """The model or, from a compiled file, as little of it as formats/outline.py describes."""
+        return self._runner.planner.outline
+
+    @property
     def graph(self) -> Graph:
         model = self.model
         return model.graphs[0] if self.signature is None else model.signatures[self.signature].graph
@@ -139,6 +143,8 @@ class Network:
         with located(self.model.name):
             _, self.inputs, self.outputs = self.model.entry_point(signature)
             if self._names != ["litert"]:
+                from armrun.ops.unknown import check_operators
+
                 check_operators(self.graph)
             for tensor, shape in zip(self.inputs, self._complete(shapes)):
                 tensor.shape = shape
@@ -334,7 +340,7 @@ class Network:
         model = self.model
         source: Any = replace(model, compiled=None)
         if model.content is not None:
-            source = bytes(model.content), model.name
+            source = "tflite", bytes(model.content), b"", model.name
         options = {**vars(self.options), "signature": self.signature}
         if model.compiled or any(
             a.shape != b.shape for a, b in zip(self.inputs, self.graph.inputs)
@@ -352,7 +358,7 @@ def _steady(inputs: Sequence[Any], run: Any) -> Steady:
 
 
 def _unpickle(source: Any, names: list[str], options: dict[str, Any]) -> Network:
-    model = source if isinstance(source, Model) else formats.tflite.read(*source)
+    model = source if isinstance(source, Model) else formats.read_source(*source)
     return Network(model, names, **options)
 
 

@@ -12,8 +12,8 @@ from functools import partial
 
 import armrun
 from armrun.data.random import random_inputs
-from armrun.tools.benchmark import Schedule, race
-from armrun.tools.latency import paired_ratio, summarise
+from armrun.tools.bench.benchmark import Schedule, race
+from armrun.tools.bench.latency import paired_ratio, summarise
 
 MODELS = ("mobilenet_v2_int8", "resnet18_int8", "keyword_spotter_int8", "lstm_int8")
 

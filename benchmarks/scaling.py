@@ -19,6 +19,7 @@ import numpy as np
 
 import armrun
 from armrun import formats
+from armrun.formats import tflite
 
 
 def convolutions(layers: int) -> str:
@@ -72,7 +73,7 @@ def measure(text: str, repeats: int) -> tuple[float, int]:
     with tempfile.TemporaryDirectory() as folder:
         source, path = Path(folder, "model.yaml"), Path(folder, "model.tflite")
         source.write_text(text)
-        path.write_bytes(formats.tflite.write(formats.read_model(source)))
+        path.write_bytes(tflite.write(formats.read_model(source)))
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             return min(pool.apply(load, [path]) for _ in range(repeats))
 

@@ -24,7 +24,7 @@ include_directories(include simd ${CMAKE_CURRENT_BINARY_DIR})
 
 # Python builds its ctypes structs from this text.
 set(declarations "")
-foreach(header include/program include/isa include/file include/mix include/matrix include/general
+foreach(header include/program include/isa include/file include/mix include/matrix include/tensor
                include/images library/armrun)
   file(READ ${header}.h text)
   string(APPEND declarations "R\"header(${text})header\"\n")
@@ -56,7 +56,7 @@ function(add_isa isa families)
   set(engine ${engine} $<TARGET_OBJECTS:${isa}> PARENT_SCOPE)
 endfunction()
 
-add_isa(portable "matrix;general" -DAR_PORTABLE)
+add_isa(portable "matrix;tensor" -DAR_PORTABLE)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c -mbmi2)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
@@ -64,15 +64,15 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     # gcc 12 warns about the undefined vectors in its own AVX-512 header.
     list(APPEND avx512 -Wno-uninitialized -Wno-maybe-uninitialized)
   endif()
-  add_isa(avx2 "matrix;general" ${avx2})
-  add_isa(avx512 "matrix;general" ${avx512})
+  add_isa(avx2 "matrix;tensor" ${avx2})
+  add_isa(avx512 "matrix;tensor" ${avx512})
   add_isa(avx512vnni matrix ${avx512} -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     # gcc's first scheduler hoists loads until the tiles spill.
     set(neon -fno-schedule-insns)
   endif()
-  add_isa(neon "matrix;general" ${neon})
+  add_isa(neon "matrix;tensor" ${neon})
   add_isa(dotprod matrix ${neon} -march=armv8.2-a+dotprod)
   add_isa(i8mm matrix ${neon} -march=armv8.2-a+dotprod+i8mm)
 endif()

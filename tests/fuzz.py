@@ -30,7 +30,7 @@ from armrun.data.arrays import write_archive
 from armrun.formats import flat
 from armrun.formats.tflite.writer import describe
 from armrun.formats.yaml import writer
-from armrun.tools.cases import all_cases
+from armrun.tools.validate.cases import all_cases
 
 NETWORKS = Path(__file__).with_name("networks")
 CPU_SECONDS_EACH = 10
@@ -128,7 +128,7 @@ class Fuzzer:
                 if rng.random() < 0.7:
                     tflite.write_bytes(damage_tables(rng, model))
                 else:
-                    content = model.content or formats.tflite.write(model)
+                    content = model.content or tflite.write(model)
                     tflite.write_bytes(damage_bytes(rng, content))
                 return [tflite]
         text, arrays = writer.write(model, weights.name)

@@ -8,12 +8,12 @@ import numpy as np
 
 from armrun import native
 from armrun.arithmetic import round_up
-from armrun.backends.cpu import backend  # noqa: F401 (it registers every binding)
+from armrun.backends.cpu import codegen  # noqa: F401 (it registers every binding)
 from armrun.backends.cpu.binding import Context, bind
 from armrun.backends.cpu.program import Code
 from armrun.backends.cpu.store import ALIGNMENT, Store
-from armrun.compiler.builder import Builder
-from armrun.compiler.values import INT8, UINT8
+from armrun.ir.builder import Builder
+from armrun.ir.values import INT8, UINT8
 
 FILLER = 0xA5
 

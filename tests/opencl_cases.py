@@ -12,8 +12,8 @@ from unittest.mock import patch
 from armrun import Network
 from armrun.backends import opencl
 from armrun.errors import Unsupported
-from armrun.ops.weighted import with_default_ranges
-from armrun.tools.cases import all_cases
+from armrun.ops.nn.products import with_default_ranges
+from armrun.tools.validate.cases import all_cases
 
 GPU = {"kind": "GPU", "specialise_from": 0, "compute_units": 8}
 LIMITS = {

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from armrun.tools.cases import const, f32, graph_case, i8, i32, u8
+from armrun.tools.validate.cases import const, f32, graph_case, i8, i32, u8
 
 
 class Grower:

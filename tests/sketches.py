@@ -4,8 +4,8 @@ import numpy as np
 
 from armrun.formats import tflite
 from armrun.graph import Model, Signature
-from armrun.tools.cases import Sketch, const, f32, graph_case, variable
-from armrun.tools.cases.control import accumulate
+from armrun.tools.validate.cases import Sketch, const, f32, graph_case, variable
+from armrun.tools.validate.cases.control import accumulate
 
 
 def model_of(draw):

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from compiling import call, resealed
 from sketches import model_of, saved, two_signatures
-from test_compiled import call, resealed
 
 import armrun
 from armrun import native
 from armrun.data.random import random_inputs
-from armrun.tools.cases import const, f32, i32
+from armrun.tools.validate.cases import const, f32, i32
 
 ROOT = Path(__file__).parent.parent
 COMPILER, RUNNER = (

@@ -16,7 +16,8 @@ from armrun import formats
 from armrun.backends.opencl import devices
 from armrun.cli import bench, main
 from armrun.errors import Error
-from armrun.tools import benchmark
+from armrun.formats import tflite
+from armrun.tools.bench import benchmark
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -55,13 +56,13 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("network.yaml").write_text(NETWORK)
     Path("quantized.yaml").write_text(NETWORK + "quantize: int8\n")
-    Path("model_float.tflite").write_bytes(formats.tflite.write(formats.read_model("network.yaml")))
+    Path("model_float.tflite").write_bytes(tflite.write(formats.read_model("network.yaml")))
     quantized = formats.read_model("quantized.yaml")
     for name in ("model.tflite", "model_int8.tflite"):
-        Path(name).write_bytes(formats.tflite.write(quantized))
+        Path(name).write_bytes(tflite.write(quantized))
     for name, text in OTHERS.items():
         Path(f"{name}.yaml").write_text(text)
-        Path(f"{name}.tflite").write_bytes(formats.tflite.write(formats.read_model(f"{name}.yaml")))
+        Path(f"{name}.tflite").write_bytes(tflite.write(formats.read_model(f"{name}.yaml")))
     arrays = {"audio": np.ones((1, 4), np.float32), "state": np.zeros((1, 4), np.float32)}
     np.savez("both.npz", **arrays)
     for name, array in (arrays | {"style": np.ones(3, np.float32)}).items():

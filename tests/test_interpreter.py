@@ -10,7 +10,7 @@ from sketches import classifier, counter, model_of, recurrent, saved, two_signat
 
 import armrun
 from armrun import interpreter as ours
-from armrun.tools.cases import const, i8
+from armrun.tools.validate.cases import const, i8
 
 theirs = pytest.importorskip("ai_edge_litert.interpreter")
 

@@ -7,7 +7,7 @@ from sketches import model_of, saved
 
 import armrun
 from armrun.ops.widening import round_to_bfloat16
-from armrun.tools.cases import const, f32, given, i8, i32, u8
+from armrun.tools.validate.cases import const, f32, given, i8, i32, u8
 
 SCALES = [0.5, 0.25, 0.1, 1.0, 0.3]
 # Halves between two values, the largest and smallest, and a NaN whose bits all get rounded off.

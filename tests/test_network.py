@@ -13,7 +13,7 @@ from armrun import Error, Network, backends
 from armrun.graph import Layer
 from armrun.ops.unknown import Unknown
 from armrun.planner.cache import MIN_PLANS_KEPT
-from armrun.tools.cases import const, f16, f32, i8
+from armrun.tools.validate.cases import const, f16, f32, i8
 
 BACKENDS = ["neon", "ref", "litert"]
 

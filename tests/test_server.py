@@ -18,8 +18,8 @@ from sketches import classifier, counter, model_of, saved
 import armrun
 from armrun import Network
 from armrun.data.random import random_inputs
-from armrun.tools.cases import const, f32
-from armrun.tools.cases.control import accumulate
+from armrun.tools.validate.cases import const, f32
+from armrun.tools.validate.cases.control import accumulate
 
 # Large enough to be split between threads.
 IMAGES = [np.full((1 + n % 3, 96, 96, 3), n, np.float32) for n in range(12)]

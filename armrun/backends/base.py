@@ -17,8 +17,8 @@ from armrun.graph import Array, DType, Graph, Layer, Tensor
 
 if TYPE_CHECKING:  # a saved program runs without the compiler
     from armrun.compiler.memory import Arena
-    from armrun.compiler.primitives import Lowered, Step
-    from armrun.compiler.values import Buffer
+    from armrun.ir.primitives import Lowered, Step
+    from armrun.ir.values import Buffer
 
 Shared = dict[type, Any]  # what the instances of one network have in common, by its class
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +22,13 @@ from armrun.backends.base import (
 )
 from armrun.graph import Array, Graph, Layer, Tensor
 from armrun.limits import check_memory
-from armrun.ops.evaluate import last_uses, run_graph
 
 TEMPORARY_BYTES = 32  # for each value of a layer: a reference holds about four 64-bit copies
+
+
+def _evaluate() -> Any:
+    """Imported late: a saved program lists this backend as a fallback, and needs no operator."""
+    return importlib.import_module("armrun.ops.evaluate")
 
 
 class RefBackend(LayerBackend):
@@ -53,7 +59,7 @@ def _step(layer: Layer) -> StepInfo:
 def _peak_bytes(graph: Graph) -> int:
     """The most that computed tensors hold at once."""
     held = peak = 0
-    for layer, finished in last_uses(graph).items():
+    for layer, finished in _evaluate().last_uses(graph).items():
         held += sum(tensor.nbytes for tensor in layer.outputs)
         peak = max(peak, held)
         held -= sum(tensor.nbytes for tensor in finished)
@@ -71,11 +77,11 @@ class RefInstance(Instance):
     state: Mapping[Tensor, Array]
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
-        return deliver(run_graph(self.program.graph, inputs, None, self.state), outputs)
+        return deliver(_evaluate().run_graph(self.program.graph, inputs, None, self.state), outputs)
 
     def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Event]]:
         times = [time.perf_counter_ns()]
-        outputs = run_graph(
+        outputs = _evaluate().run_graph(
             self.program.graph, inputs, lambda *_: times.append(time.perf_counter_ns()), self.state
         )
         spans = zip(self.program.steps, times, times[1:])

@@ -25,10 +25,10 @@ from armrun.report.layers import MAX_ROWS
 from armrun.report.page import html_page
 from armrun.report.placement import placement_notes
 from armrun.report.text import notice, plural, print_json
-from armrun.tools.benchmark import Schedule, Setup, find_models, measure
-from armrun.tools.layer_times import Recording
-from armrun.tools.machine import pin, start_benchmark
-from armrun.tools.results import Benchmark, Result, to_document
+from armrun.tools.bench.benchmark import Schedule, Setup, find_models, measure
+from armrun.tools.bench.layer_times import Recording
+from armrun.tools.bench.machine import pin, start_benchmark
+from armrun.tools.bench.results import Benchmark, Result, to_document
 
 SUITE = ("mobilenet_v2", "mobilenet_v2_int8", "resnet18", "keyword_spotter_int8")
 SECONDS_FOR_ONE, SECONDS_FOR_EACH = 2.0, 1.0

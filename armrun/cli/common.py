@@ -15,8 +15,8 @@ from armrun.cli.unused import note_backend_options, note_model_options
 from armrun.data.files import check_writable
 from armrun.data.random import aliases, input_shapes
 from armrun.errors import located
-from armrun.formats import read_model
-from armrun.graph import Shape
+from armrun.formats import open_model, read_compiled
+from armrun.graph import Model, Shape
 from armrun.limits import MAX_THREADS
 from armrun.network import Network
 from armrun.report.text import notice
@@ -102,13 +102,16 @@ OPTIONS = {
 def open_network(source: str, shapes: Mapping[str, Shape], **settings: Any) -> Network:
     """Compiles a model as the common options say."""
     check_used([settings["backend"]], settings["isa"], settings["device"])
-    model = read_model(source)
-    with located(source):
-        graph = model.entry_point(settings["signature"])[0]
-        sizes = input_shapes(graph, shapes, aliases(model, graph)) if shapes else None
-    note_backend_options([settings["backend"]])
-    note_model_options(model.name, graph, settings["backend"])
-    return Network(model, shapes=sizes, **settings)
+    opened, backend, sizes = open_model(source), settings["backend"], None
+    note_backend_options([backend])
+    if shapes:
+        opened = model = opened if isinstance(opened, Model) else read_compiled(opened)
+        with located(source):
+            graph = model.entry_point(settings["signature"])[0]
+            sizes = input_shapes(graph, shapes, aliases(model, graph))
+    network = Network(opened, shapes=sizes, **settings)
+    note_model_options(opened.name, network.outline.entry_point(network.signature)[0], backend)
+    return network
 
 
 def options(*names: str, without: tuple[str, ...] = ()) -> Callable[[Any], Any]:

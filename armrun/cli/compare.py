@@ -13,8 +13,8 @@ from armrun.cli.common import CHECK_FAILED, options
 from armrun.report.comparison import comparison_tables
 from armrun.report.console import show
 from armrun.report.text import print_json
-from armrun.tools.comparison import compare
-from armrun.tools.results import read_benchmark
+from armrun.tools.bench.comparison import compare
+from armrun.tools.bench.results import read_benchmark
 
 UNCLEAR = 3
 STATUS = {"pass": 0, "regression": CHECK_FAILED, "unclear": UNCLEAR}

@@ -13,7 +13,7 @@ from armrun.cli.unused import note_unused
 from armrun.data.arrays import write_archive
 from armrun.data.files import replace
 from armrun.errors import Error, located
-from armrun.formats import metadata
+from armrun.formats import metadata, tflite
 from armrun.formats.sources import is_yaml
 from armrun.formats.yaml import writer
 from armrun.graph import Model
@@ -54,9 +54,7 @@ def command(source: str, target: Path, force: bool) -> None:
 
 def write_tflite(model: Model, target: Path) -> list[Path]:
     # Metadata names tensors by number and files in an archive, and neither is carried over.
-    content = formats.tflite.write(
-        Model(model.name, model.graphs, model.signatures, {}, model.description)
-    )
+    content = tflite.write(Model(model.name, model.graphs, model.signatures, {}, model.description))
     with replace(target) as file:
         file.write(content)
     return [target]

@@ -14,7 +14,7 @@ from armrun.cli.common import options
 from armrun.errors import Unsupported
 from armrun.report.console import fields, show, table
 from armrun.report.text import bytes_text, print_json
-from armrun.tools.machine import start_benchmark
+from armrun.tools.bench.machine import start_benchmark
 
 FORMAT_VERSION = 1
 DEVICE_KEYS = ["index", "name", "platform", "kind", "version", "driver", "compute_units"]

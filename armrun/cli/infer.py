@@ -20,9 +20,9 @@ from armrun.report.answers import answer_document, answer_parts
 from armrun.report.console import progress, show, styled
 from armrun.report.placement import placement_document, placement_notes
 from armrun.report.text import notice, print_json
-from armrun.tools.answers import Explainer
-from armrun.tools.feeding import Feed, Feeder, Reading
-from armrun.tools.tracing import dump_layers, first_not_finite, is_finite
+from armrun.tools.infer.answers import Explainer
+from armrun.tools.infer.feeding import Feed, Feeder, Reading
+from armrun.tools.infer.tracing import dump_layers, first_not_finite, is_finite
 
 FORMAT_VERSION = 1
 
@@ -87,17 +87,18 @@ def command(
     """
     require(not math.isnan(threshold), "--threshold is not a number")
     network = open_network(model, shapes, **settings)
-    feeder = Feeder(network.model, network.graph, shapes, reading, seed)
+    # Random inputs must suit the layers that read them, which takes the whole model.
+    described = network.outline if inputs or named else network.model
+    graph = described.entry_point(network.signature)[0]
+    feeder = Feeder(described, graph, shapes, reading, seed)
     runs = feeder.plan([*inputs, *named])
-    note_input_options(network.graph, any(runs))
+    note_input_options(graph, any(runs))
     note_unused("keep_state", len(runs) == 1, "there is only one run")
-    note_unused(
-        "keep_state", len(runs) > 1 and not has_state(network.graph), "the model has no state"
-    )
+    note_unused("keep_state", len(runs) > 1 and not has_state(graph), "the model has no state")
     destinations = Destinations(output, draw, dump_layers)
     sources = [path for files in runs for path in files.values()]
     destinations.check(network.outputs, [Path(model), *sources, *filter(None, [labels])])
-    explainer = Explainer(network.model, network.graph, labels, top, threshold)
+    explainer = Explainer(described, graph, labels, top, threshold)
     session = Session(network, explainer, keep_state, profile, as_json, network.clone())
     documents = []
     for number, files in enumerate(progress(runs, "running"), 1):
@@ -161,7 +162,7 @@ class Session:
         parts += answer_parts(answers, size)
         if self.profile:
             from armrun.report.layers import layer_tables
-            from armrun.tools.layer_times import profile_network
+            from armrun.tools.bench.layer_times import profile_network
 
             profile, _ = profile_network(self.network.clone(), feed.arrays)
             document["profile"] = asdict(profile)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from armrun.cli.common import FILE_NAME
-from armrun.tools.feeding import Reading
+from armrun.tools.infer.feeding import Reading
 
 OPTIONS = (
     click.option(

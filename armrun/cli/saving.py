@@ -11,7 +11,7 @@ from armrun.data import arrays
 from armrun.data.files import file_name
 from armrun.errors import Error, require
 from armrun.graph import Tensor
-from armrun.tools.answers import Answer
+from armrun.tools.infer.answers import Answer
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Destinations:
             raise Error(f"{self.output}: the model has {len(outputs)} outputs; name a .npz file")
         for path in (None if suffix in arrays.SUFFIXES else self.output), self.draw:
             if path:
-                from armrun.data.images import picture_format
+                from armrun.data.pictures import picture_format
 
                 kinds = "" if path is self.draw else ".npz, .npy, .txt, .raw, "
                 require(picture_format(path), f"{path}: name a {kinds}.png or .jpg file")
@@ -58,7 +58,7 @@ class Destinations:
         elif self.output:
             notes += _write_pictures(self.output, answers)
         if self.draw and picture and any(a.found or a.kind == "detections" for a in answers):
-            from armrun.data.images import open_picture, write_picture
+            from armrun.data.pictures import open_picture, write_picture
             from armrun.report.drawing import draw
 
             write_picture(self.draw, draw(open_picture(picture)[0], answers))
@@ -72,7 +72,7 @@ class Destinations:
 
 def _write_pictures(path: Path, answers: Sequence[Answer]) -> list[str]:
     """The first output that is a picture goes to `path`, and later ones to NAME-2 and so on."""
-    from armrun.data.images import to_picture, write_picture
+    from armrun.data.pictures import to_picture, write_picture
 
     notes = []
     pictures = [answer for answer in answers if answer.kind == "picture"] or answers[:1]

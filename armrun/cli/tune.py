@@ -15,7 +15,7 @@ from armrun.errors import located, require
 from armrun.graph import Shape
 from armrun.report.console import progress, show, table
 from armrun.report.text import notice, plural, print_json
-from armrun.tools.tuner import LEVELS, Tuned, tune
+from armrun.tools.bench.tuner import LEVELS, Tuned, tune
 
 FORMAT_VERSION = 1
 

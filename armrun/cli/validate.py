@@ -22,10 +22,10 @@ from armrun.report import validation as report
 from armrun.report.console import progress, show
 from armrun.report.placement import placement_document, placement_notes
 from armrun.report.text import notice, print_json
-from armrun.tools.diagnosis import diagnose
-from armrun.tools.feeding import Feeder, Reading
-from armrun.tools.validation import Tally, Validation, choose_cases, tallies_for
-from armrun.tools.validation_model import check_model
+from armrun.tools.infer.feeding import Feeder, Reading
+from armrun.tools.validate.diagnosis import diagnose
+from armrun.tools.validate.model import check_model
+from armrun.tools.validate.operators import Tally, Validation, choose_cases, tallies_for
 
 FORMAT_VERSION = 1
 SECONDS = 45  # after which no more cases start, so that the command ends within a minute

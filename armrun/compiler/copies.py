@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from armrun.compiler import primitives as p
-from armrun.compiler.flow import Flow, credit, enclosing_loops, relocate
-from armrun.compiler.values import Buffer, Value, View, collapse
+from armrun.compiler.dataflow import Flow, credit, enclosing_loops, relocate
+from armrun.ir import primitives as p
+from armrun.ir.values import Buffer, Value, View, collapse
 
 MAX_USERS = 64  # a buffer with more stays where it is, which keeps the pass linear
 

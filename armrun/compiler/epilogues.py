@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from armrun.compiler import primitives as p
-from armrun.compiler.flow import Flow, relocate
-from armrun.compiler.values import FLOAT32, UINT8, Expression, Scalar, Value, View, constant
+from armrun.compiler.dataflow import Flow, relocate
 from armrun.graph import Array, Shape
+from armrun.ir import primitives as p
+from armrun.ir.values import FLOAT32, UINT8, Expression, Scalar, Value, View, constant
 
 UNBOUNDED = (-math.inf, math.inf)
 

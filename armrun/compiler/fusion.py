@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from armrun.compiler.copies import hoist_copies, remove_copies
+from armrun.compiler.dataflow import Flow
 from armrun.compiler.epilogues import fold_softmax_scales, fuse_epilogues
-from armrun.compiler.flow import Flow
 from armrun.compiler.inlining import inline_maps, join_lookups
-from armrun.compiler.primitives import Step
-from armrun.compiler.values import Buffer
+from armrun.ir.primitives import Step
+from armrun.ir.values import Buffer
 
 
 def optimise(

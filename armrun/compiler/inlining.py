@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from armrun.compiler import primitives as p
-from armrun.compiler.flow import Flow, relocate
-from armrun.compiler.values import COMPARISONS, LANES, UINT8, Expression, Scalar, Value, View
+from armrun.compiler.dataflow import Flow, relocate
 from armrun.graph import DType, Shape
+from armrun.ir import primitives as p
+from armrun.ir.values import COMPARISONS, LANES, UINT8, Expression, Scalar, Value, View
 
 # Past these a map's operands no longer stay in registers, or in the first-level cache.
 MAX_VIEWS = 8

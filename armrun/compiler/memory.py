@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from itertools import islice
 
 from armrun.arithmetic import round_up
-from armrun.compiler import primitives as p
-from armrun.compiler.flow import Span, enclosing_loops
-from armrun.compiler.values import Buffer, View
+from armrun.compiler.dataflow import Span, enclosing_loops
 from armrun.errors import Error
+from armrun.ir import primitives as p
+from armrun.ir.values import Buffer, View
 from armrun.limits import check_memory
 
 MAX_GAPS_TRIED = 32  # keeps planning linear

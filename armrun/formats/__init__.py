@@ -1,20 +1,20 @@
-"""Reads models from files: `.tflite`, `.armrun`, YAML, or a built-in network by its name."""
+"""Reads models from files: `.tflite`, `.armrun`, YAML, or a built-in network by its name.
+
+Each reader is imported when it is needed, because it brings all the operators with it.
+"""
 
 from __future__ import annotations
 
 import io
-import tempfile
 from pathlib import Path
 from typing import Any
 
-from armrun.data.arrays import write_archive
 from armrun.errors import Error, located
-from armrun.formats import tflite
 from armrun.formats.compiled import CompiledFile, is_compiled
 from armrun.formats.sources import config_names, find, is_yaml, read_bytes
 from armrun.graph import Model
 
-__all__ = ["config_names", "open_model", "read_model", "tflite"]
+__all__ = ["config_names", "open_model", "read_model"]
 
 SOURCE_WEIGHTS = "weights.npz"
 
@@ -30,7 +30,7 @@ def open_model(source: str | Path) -> Model | CompiledFile:
         return _read_yaml(path)
     content = read_bytes(path, is_tflite=True)
     with located(path):
-        return tflite.read(content, path.stem)
+        return read_source("tflite", content, b"", path.stem)
 
 
 def read_model(source: str | Path) -> Model:
@@ -39,14 +39,12 @@ def read_model(source: str | Path) -> Model:
 
 
 def read_compiled(file: CompiledFile) -> Model:
-    """Its source model, whose inputs have the first shapes that it was compiled for."""
+    """A compiled file's source model."""
     with located(file.name):
         weights = file.read(file.header.source_weights)
         model = read_source(file.manifest["source"], file.source, weights, file.name)
     model.compiled = file
-    for graph, shapes in file.manifest["shapes"].items():
-        for tensor, shape in zip(model.graphs[int(graph)].inputs, shapes[0]):
-            tensor.shape = tuple(shape)
+    file.resize(model)
     return model
 
 
@@ -54,6 +52,7 @@ def source_of(model: Model) -> tuple[str, Any, bytes]:
     """A model in a stored format: the format's name, its file, and the weights beside that."""
     if model.content is not None:
         return "tflite", model.content, b""
+    from armrun.data.arrays import write_archive
     from armrun.formats.yaml import writer
 
     (text, arrays), weights = writer.write(model, SOURCE_WEIGHTS), io.BytesIO()
@@ -64,9 +63,13 @@ def source_of(model: Model) -> tuple[str, Any, bytes]:
 def read_source(kind: str, content: Any, weights: bytes, name: str) -> Model:
     """The reverse of `source_of`."""
     if kind == "tflite":
+        from armrun.formats import tflite
+
         return tflite.read(content, name)
     if kind != "yaml":
         raise Error(f"its source model is {kind}, which only a later release reads")
+    import tempfile
+
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, SOURCE_WEIGHTS).write_bytes(weights)
         Path(folder, "source.yaml").write_bytes(content)
@@ -75,7 +78,14 @@ def read_source(kind: str, content: Any, weights: bytes, name: str) -> Model:
     return model
 
 
+def as_tflite(model: Model) -> Model:
+    """The model as it is after a way through a .tflite file."""
+    from armrun.formats import tflite
+
+    return tflite.read(tflite.write(model), model.name)
+
+
 def _read_yaml(path: Path) -> Model:
-    from armrun.formats.yaml import read  # here, so that a .tflite run does not pay for it
+    from armrun.formats.yaml import read
 
     return read(path)

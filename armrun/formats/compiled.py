@@ -16,7 +16,7 @@ import numpy as np
 
 from armrun import native
 from armrun.errors import Error, located, require
-from armrun.graph import Array
+from armrun.graph import Array, Model
 
 SUFFIX = ".armrun"
 MAGIC = b"\x89ARMRUN\n"
@@ -67,6 +67,12 @@ class CompiledFile:
         self.source = mmap.mmap(
             file.fileno(), header.source.bytes, access=mmap.ACCESS_READ, offset=header.source.offset
         )
+
+    def resize(self, model: Model) -> None:
+        """Gives the inputs of its source model the first shapes that they were compiled for."""
+        for graph, shapes in self.manifest["shapes"].items():
+            for tensor, shape in zip(model.graphs[int(graph)].inputs, shapes[0]):
+                tensor.shape = tuple(shape)
 
     def read(self, section: Any) -> bytes:
         return self.content[section.offset : section.offset + section.bytes].tobytes()

@@ -9,8 +9,8 @@ import numpy as np
 
 from armrun.errors import require
 from armrun.graph import Array, DType, Layer, Quantization, Tensor
-from armrun.ops import rounding
 from armrun.ops.checks import is_scaled
+from armrun.quant import rounding
 
 INT8, INT16, INT32, INT64 = map(np.dtype, ("int8", "int16", "int32", "int64"))
 Range = tuple[float, float]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from armrun.compiler.specialize import specialize
 from armrun.errors import Error, located
 from armrun.formats import quantized
 from armrun.formats.quantized import INT8, INT16, INT32, Range, spanning, stored_as, symmetric
@@ -17,7 +18,6 @@ from armrun.formats.topology import number
 from armrun.graph import Array, DType, Graph, Layer, Quantization, Tensor
 from armrun.ops import OPERATORS
 from armrun.ops.evaluate import infer, run_graph
-from armrun.ops.specialize import specialize
 
 FLOAT32 = np.dtype(np.float32)
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"

@@ -7,5 +7,5 @@ from armrun.ops.base import OPERATORS, Operator
 
 __all__ = ["OPERATORS", "Operator"]
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

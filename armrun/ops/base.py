@@ -6,12 +6,12 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NewType, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NewType, Protocol, TypeVar
 
 import numpy as np
 
 from armrun.errors import Error
-from armrun.graph import Array, DType, Layer, Shape, Tensor
+from armrun.graph import Array, DType, Graph, Layer, Shape, Tensor
 
 if TYPE_CHECKING:
     from typing_extensions import dataclass_transform
@@ -113,6 +113,19 @@ class Operator:
             if value is None and name in self.required_inputs:
                 raise Error(f"its input {name!r} is missing")
         return given
+
+
+class Specializer(Protocol):
+    """What an operator's `expand` may ask of compiler/specialize.py, which explains each."""
+
+    resources: dict[Any, Any]
+    layers: list[Layer]
+    visited: int
+
+    def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]: ...
+    def nested(self, graph: Graph, arguments: Sequence[Tensor]) -> Graph: ...
+    def keep(self, layer: Layer) -> list[Tensor]: ...
+    def add(self, layer: Layer) -> list[Tensor]: ...
 
 
 class Control(Operator):

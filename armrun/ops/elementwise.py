@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from armrun.compiler.builder import Builder
-from armrun.compiler.values import Value, View, table
 from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.ir.builder import Builder
+from armrun.ir.values import Value, View, table
 from armrun.ops.base import Operator, check_type, operator
 from armrun.ops.checks import broadcast, check_same_type, check_scale, is_scaled
-from armrun.ops.fixed_point import interpolated
-from armrun.ops.rounding import away, saturate
+from armrun.quant.fixed_point import interpolated
+from armrun.quant.rounding import away, saturate
 
 FLOATS: tuple[Any, ...] = (np.float32, np.float16)
 COMPLEX: tuple[Any, ...] = (np.complex64, np.complex128)

@@ -9,26 +9,12 @@ from typing import Any
 import numpy as np
 
 from armrun.errors import Error, located, require
-from armrun.graph import SUB_BYTE, Array, Graph, Layer, Tensor
+from armrun.graph import SUB_BYTE, Array, Graph, Layer, State, Tensor
 from armrun.limits import check_shape
 from armrun.ops.base import results
 from armrun.ops.widening import round_to_bfloat16, widened
 
 Watch = Callable[[Layer, list[Any], list[Array]], None]  # a layer, its inputs and its outputs
-
-
-class State(dict[Tensor, Array]):
-    """The values of variables. Each gets its first values when it is first asked for."""
-
-    def __missing__(self, variable: Tensor) -> Array:
-        self[variable] = np.empty(variable.shape, variable.dtype)
-        self.reset(variable)
-        return self[variable]
-
-    def reset(self, variable: Tensor) -> None:
-        """In place, because running programs hold the array's address."""
-        zero = variable.zero_point if variable.dtype == np.int8 else 0
-        self[variable][...] = np.array(zero) if variable.data is None else variable.data
 
 
 def infer(layer: Layer) -> None:

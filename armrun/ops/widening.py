@@ -11,9 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from armrun.compiler.builder import Builder
-from armrun.compiler.values import FLOAT32, INT32, View, where
 from armrun.graph import Array, Layer, Tensor
+from armrun.ir.builder import Builder
+from armrun.ir.values import FLOAT32, INT32, View, where
 
 FLOAT16 = np.dtype(np.float16)
 

@@ -9,12 +9,10 @@ from typing import TYPE_CHECKING, Any
 from armrun import formats
 from armrun.backends import backend_class
 from armrun.backends.base import Backend, Options
-from armrun.errors import Unsupported, require
+from armrun.errors import Unsupported
 from armrun.formats.compiled import CompiledFile
 from armrun.formats.sources import check_unchanged
 from armrun.graph import Array, Graph, Model, Shape
-from armrun.ops.specialize import Stage, placeholder
-from armrun.planner import driver
 from armrun.planner.locks import Locked
 from armrun.planner.placement import Fallback, Segment
 from armrun.planner.plan import Plan
@@ -66,6 +64,13 @@ class Planner(Locked):
                     self._source = formats.read_compiled(self._source)
         return self._source
 
+    @property
+    def outline(self) -> Model:
+        """The model or, while that is unread, as much of it as the compiled file describes."""
+        if self.saved and isinstance(self._source, CompiledFile):
+            return self.saved.outline
+        return self.model
+
     def plan(
         self, graph: Graph, arguments: Sequence[Shape | Array], every_layer: bool = False
     ) -> Plan:
@@ -85,10 +90,12 @@ class Planner(Locked):
             return plan
 
     def _compile(self, graph: Graph, arguments: Sequence[Any], every_layer: bool) -> Plan:
+        from armrun.planner import driver  # late, because a saved program runs without it
+
         first: Any = self.backends[0]
         check_unchanged(self.model.content)
         if first.name == "litert":
-            return self._open_in_litert(first, graph, arguments, every_layer)
+            return driver.whole_file_plan(self.model, graph, arguments, first, every_layer)
         if self.saved:
             is_whole = graph in self.model.graphs and not every_layer
             number = (
@@ -103,22 +110,6 @@ class Planner(Locked):
             first.store.entries.update(self.saved.constants())
         plan = driver.compile_plan(graph, arguments, self.backends, self.resources, every_layer)
         return replace(plan, fallbacks=self.absent + plan.fallbacks)
-
-    def _open_in_litert(
-        self,
-        backend: Any,
-        graph: Graph,
-        shapes: Sequence[Shape],
-        every_layer: bool,
-    ) -> Plan:
-        require(self.model.content is not None, "the backend litert needs a .tflite file")
-        watched = graph.layers if every_layer else []
-        outputs = graph.outputs + [tensor for layer in watched for tensor in layer.outputs]
-        inputs = [placeholder(tensor, tuple(shape)) for tensor, shape in zip(graph.inputs, shapes)]
-        sized = replace(graph, inputs=inputs, outputs=outputs)
-        subgraph = self.model.graphs.index(graph)
-        program = backend.open(bytes(self.model.content), subgraph, sized, every_layer)
-        return Plan(Stage(sized), [Segment(backend, program)], [], watched)
 
 
 def _cost(key: tuple[Any, ...], plan: Plan) -> int:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from armrun.backends.base import Backend, KernelBackend, LayerBackend, Program
 from armrun.compiler import fusion, memory
-from armrun.compiler.builder import Builder
-from armrun.compiler.primitives import Lowered, Step, Weighted
-from armrun.errors import Error, Unsupported, WrongShapes
-from armrun.graph import Array, Graph, Layer, Shape
+from armrun.compiler.lowering import lower
+from armrun.compiler.specialize import Folded, Resources, Stage, first_stage
+from armrun.errors import Error, Unsupported, WrongShapes, require
+from armrun.graph import Array, Graph, Layer, Model, Shape, placeholder
+from armrun.ir.builder import Builder
+from armrun.ir.primitives import Lowered, Step, Weighted
 from armrun.limits import check_memory
-from armrun.ops.lowering import lower
-from armrun.ops.specialize import Folded, Resources, Stage, first_stage
 from armrun.planner import placement
 from armrun.planner.placement import Fallback, Segment
 from armrun.planner.plan import Plan
@@ -101,6 +102,20 @@ def refusal(layer: Layer, backend: Backend) -> str | None:
     except Unsupported as error:
         return str(error).removeprefix(f"{layer}: ")
     return None
+
+
+def whole_file_plan(
+    model: Model, graph: Graph, shapes: Sequence[Shape], backend: Any, every_layer: bool
+) -> Plan:
+    """The backend litert takes the file itself, past every stage."""
+    require(model.content is not None, "the backend litert needs a .tflite file")
+    watched = graph.layers if every_layer else []
+    outputs = graph.outputs + [tensor for layer in watched for tensor in layer.outputs]
+    inputs = [placeholder(tensor, tuple(shape)) for tensor, shape in zip(graph.inputs, shapes)]
+    sized = replace(graph, inputs=inputs, outputs=outputs)
+    subgraph = model.graphs.index(graph)
+    program = backend.open(bytes(model.content), subgraph, sized, every_layer)
+    return Plan(Stage(sized), [Segment(backend, program)], [], watched)
 
 
 def _releaser(lowered: Lowered) -> Callable[[Step], None]:

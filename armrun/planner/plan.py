@@ -10,7 +10,7 @@ from armrun.graph import Graph, Layer
 from armrun.planner.placement import Fallback, Segment
 
 if TYPE_CHECKING:
-    from armrun.ops.specialize import Stage
+    from armrun.compiler.specialize import Stage
 
 BYTES_PER_LAYER = 4096  # of the Python objects that describe it, roughly
 

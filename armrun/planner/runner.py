@@ -8,8 +8,7 @@ from weakref import WeakKeyDictionary
 
 from armrun.backends.base import Event, Instance, Shared
 from armrun.errors import located
-from armrun.graph import Array, Graph, Layer, Tensor
-from armrun.ops.evaluate import State
+from armrun.graph import Array, Graph, Layer, State, Tensor
 from armrun.planner.cache import Planner
 from armrun.planner.locks import Locked
 from armrun.planner.placement import Chain

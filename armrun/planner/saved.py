@@ -17,11 +17,12 @@ import numpy as np
 from armrun import native
 from armrun.backends import default_threads
 from armrun.backends.base import Memory, Options, StepInfo
-from armrun.backends.cpu.binding import UNHASHED
 from armrun.backends.cpu.program import Code, CpuProgram
+from armrun.backends.cpu.store import UNHASHED
 from armrun.backends.cpu.target import Target, isas
+from armrun.formats import outline
 from armrun.formats.compiled import CompiledFile
-from armrun.graph import Array, Graph, Quantization, Shape, Tensor
+from armrun.graph import Array, Graph, Model, Shape, Tensor
 
 VERSION = 1  # of the description. Like the programs, it may change from release to release.
 
@@ -29,20 +30,6 @@ VERSION = 1  # of the description. Like the programs, it may change from release
 def _variables(graph: Graph) -> list[Tensor]:
     read = [tensor for layer in graph.walk() for tensor in layer.given_inputs] + graph.outputs
     return [tensor for tensor in dict.fromkeys(read) if tensor.is_variable]
-
-
-def describe_tensor(tensor: Tensor) -> list[Any]:
-    q = tensor.quantization
-    scaling = q and [q.scales.tolist(), q.zero_points.tolist(), q.axis]
-    signature, dtype = tensor.shape_signature, tensor.dtype.name
-    return [tensor.name, tensor.shape, dtype, scaling, signature, tensor.index]
-
-
-def _tensor(
-    name: str, shape: list[int], dtype: str, scaling: Any, signature: Any, index: int
-) -> Tensor:
-    quantization, allowed = scaling and Quantization.of(*scaling), signature and tuple(signature)
-    return Tensor(name, tuple(shape), np.dtype(dtype), quantization, None, allowed, False, index)
 
 
 def describe_program(program: CpuProgram) -> dict[str, Any]:
@@ -104,13 +91,20 @@ def settle(
 class Saved:
     def __init__(self, file: CompiledFile, threads: int) -> None:
         self.file, self.threads = file, threads
-        summary, _, self._details = file.read(file.header.description).partition(b"\n")
-        self.summary: dict[str, Any] = json.loads(summary)
+        self._lines = file.read(file.header.description).split(b"\n")  # of JSON
+        self.summary: dict[str, Any] = json.loads(self._lines[0])
         self._codes: dict[int, SavedCode] = {}
 
     @cached_property
     def details(self) -> list[dict[str, Any]]:
-        return json.loads(self._details)
+        return json.loads(self._lines[1])
+
+    @cached_property
+    def outline(self) -> Model:
+        content = self.file.source if self.file.manifest["source"] == "tflite" else None
+        model = outline.read(json.loads(self._lines[2]), self.file.name, content)
+        self.file.resize(model)
+        return model
 
     def code(self, number: int) -> SavedCode:
         if number not in self._codes:
@@ -130,7 +124,7 @@ class Saved:
         entry = next((e for e in self.summary["entries"] if e["signature"] == signature), None)
         if entry is None or self.summary["programs"][entry["program"]]["has_state"]:
             return None
-        inputs, outputs = ([_tensor(*each) for each in entry[x]] for x in ("inputs", "outputs"))
+        inputs, outputs = ([*map(outline.read_tensor, entry[x])] for x in ("inputs", "outputs"))
         graph = Graph(self.file.name, inputs, outputs, [])
         return Unattached(graph, code=self.code(entry["program"]), threads=self.threads)
 

@@ -14,13 +14,12 @@ from armrun import formats, native
 from armrun.backends.cpu.backend import CpuBackend
 from armrun.backends.cpu.program import CpuProgram
 from armrun.backends.cpu.store import ALIGNMENT
+from armrun.compiler.specialize import Resources
 from armrun.data.files import replace as replace_file
 from armrun.errors import Error, Unsupported, WrongShapes, located, require
-from armrun.formats import compiled
+from armrun.formats import compiled, outline
 from armrun.formats.compiled import Section, Writer
-from armrun.graph import Graph, Model, Shape, Tensor
-from armrun.ops.evaluate import State
-from armrun.ops.specialize import Resources
+from armrun.graph import Graph, Model, Shape, State, Tensor
 from armrun.ops.unknown import check_operators
 from armrun.planner import driver, saved
 
@@ -149,7 +148,7 @@ class _File:
         }
         self.summary["entries"].append(
             {"signature": entry.signature, "program": list(self.records).index(program)}
-            | {side: list(map(saved.describe_tensor, tensors)) for side, tensors in ends.items()}
+            | {side: list(map(outline.describe_tensor, tensors)) for side, tensors in ends.items()}
         )
         records = {side: self._structs([*map(self._tensor, each)]) for side, each in ends.items()}
         self.entry_records.append(
@@ -174,7 +173,9 @@ class _File:
             shapes.setdefault(graph, []).append(sizes)
         manifest = {"source": kind, "shapes": shapes, "threads": target.threads}
         manifest |= {name: getattr(options, name) for name in ("exact", "fuse", "winograd")}
-        description = f"{json.dumps(self.summary)}\n{json.dumps(self.details)}"
+        description = "\n".join(
+            map(json.dumps, (self.summary, self.details, outline.describe(self.model)))
+        )
         return self.writer.finish(
             manifest,
             source,

@@ -8,7 +8,7 @@ from typing import Any
 from armrun.graph import Tensor
 from armrun.report.console import styled, table
 from armrun.report.text import shape_text
-from armrun.tools.answers import Answer, Found
+from armrun.tools.infer.answers import Answer, Found
 
 LISTED_VALUES = 12  # a tensor with more is summarised
 

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from armrun.tools.layer_times import Recording, Window
-from armrun.tools.results import LayerTime, Result
+from armrun.tools.bench.layer_times import Recording, Window
+from armrun.tools.bench.results import LayerTime, Result
 
 # Any other operator goes by its own name in CamelCase.
 WORKLOADS = {

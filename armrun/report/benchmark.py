@@ -10,8 +10,8 @@ from armrun.report.console import fields, styled, table
 from armrun.report.layers import layer_tables, shapes_text, time_text
 from armrun.report.placement import backend_text
 from armrun.report.text import bytes_text, plural
-from armrun.tools.latency import Ratio, histogram
-from armrun.tools.results import Machine, Result, Timing
+from armrun.tools.bench.latency import Ratio, histogram
+from armrun.tools.bench.results import Machine, Result, Timing
 
 BARS = " ▁▂▃▄▅▆▇█"
 BINS = 32

@@ -7,7 +7,7 @@ from typing import Any
 from armrun.report.console import fields, styled, table
 from armrun.report.layers import short_name, time_text
 from armrun.report.text import plural
-from armrun.tools.comparison import Change, Comparison, LayerChange
+from armrun.tools.bench.comparison import Change, Comparison, LayerChange
 
 MAX_LAYERS = 8
 STYLES = {"pass": "green", "regression": "bold red", "unclear": "yellow"}

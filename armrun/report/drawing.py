@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from armrun.graph import Array
 from armrun.report.text import printable
-from armrun.tools.answers import Answer, Found
+from armrun.tools.infer.answers import Answer, Found
 
 LEAST_SIDE = 320  # a smaller picture is enlarged, so that its captions can be read
 MASK_OPACITY = 140

@@ -11,8 +11,8 @@ from typing import Any
 
 from armrun.report.benchmark import title_text
 from armrun.report.text import printable, shape_text
-from armrun.tools.layer_times import Recording
-from armrun.tools.results import Benchmark, LayerTime, Result
+from armrun.tools.bench.layer_times import Recording
+from armrun.tools.bench.results import Benchmark, LayerTime, Result
 
 TRACED_INFERENCES = 5
 

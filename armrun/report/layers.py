@@ -9,7 +9,7 @@ from typing import Any
 from armrun.backends.cpu.peak import Peak
 from armrun.report.console import console, styled, table
 from armrun.report.text import bytes_text, count_text, plural, printable, shape_text
-from armrun.tools.results import LayerTime, Profile
+from armrun.tools.bench.results import LayerTime, Profile
 
 MAX_ROWS = 80
 WIDE_COLUMNS = 170  # what a table with one line for each layer needs

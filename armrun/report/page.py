@@ -19,8 +19,8 @@ from armrun.report.layers import (
 )
 from armrun.report.plots import distribution, roofline, text, timeline
 from armrun.report.text import bytes_text, count_text
-from armrun.tools.layer_times import Recording
-from armrun.tools.results import Benchmark, Profile, Result
+from armrun.tools.bench.layer_times import Recording
+from armrun.tools.bench.results import Benchmark, Profile, Result
 
 COLOURS = 8  # c0 to c7 in the style sheet; the last is for all the quickest operators
 

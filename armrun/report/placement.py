@@ -27,7 +27,7 @@ def placement_notes(network: Network) -> list[str]:
     groups: dict[tuple[str, ...], list[Fallback]] = {}
     for each in network.fallbacks:
         groups.setdefault((each.refused_by, each.backend, each.reason), []).append(each)
-    return [f"{network.model.name} runs on {used}"] + [
+    return [f"{network.outline.name} runs on {used}"] + [
         f"{first} (and so do {len(more)} more)" if more else str(first)
         for first, *more in groups.values()
     ]
@@ -35,7 +35,7 @@ def placement_notes(network: Network) -> list[str]:
 
 def placement_document(network: Network) -> dict[str, Any]:
     return {
-        "model": network.model.name,
+        "model": network.outline.name,
         "backends": [{"name": each.name, "level": each.level} for each in used_backends(network)],
         "exact": network.options.exact,
         "fallbacks": [

@@ -9,9 +9,9 @@ from html import escape
 
 from armrun.report.layers import short_name, time_text
 from armrun.report.text import count_text, printable
-from armrun.tools.latency import histogram
-from armrun.tools.layer_times import Inference, peak_macs_per_s
-from armrun.tools.results import LayerTime, Profile, Timing
+from armrun.tools.bench.latency import histogram
+from armrun.tools.bench.layer_times import Inference, peak_macs_per_s
+from armrun.tools.bench.results import LayerTime, Profile, Timing
 
 MAX_BARS = 5000
 BINS = 60

@@ -11,10 +11,10 @@ from armrun.report.console import styled, table
 from armrun.report.inspection import layer_cells
 from armrun.report.placement import backend_text
 from armrun.report.text import plural
-from armrun.tools.deviation import Deviation
-from armrun.tools.diagnosis import Diagnosis, Finding
-from armrun.tools.validation import Tally
-from armrun.tools.validation_model import LayerCheck, ModelCheck, OutputCheck
+from armrun.tools.validate.deviation import Deviation
+from armrun.tools.validate.diagnosis import Diagnosis, Finding
+from armrun.tools.validate.model import LayerCheck, ModelCheck, OutputCheck
+from armrun.tools.validate.operators import Tally
 
 LISTED_FAILURES = 20
 LISTED_FINDINGS = 15

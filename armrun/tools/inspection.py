@@ -11,12 +11,12 @@ from typing import Any
 
 from armrun import backends
 from armrun.backends.base import Memory, Options
+from armrun.compiler.specialize import specialize
 from armrun.data.random import aliases, input_shapes
 from armrun.errors import Error, located
 from armrun.formats import metadata
 from armrun.graph import Graph, Layer, Model, Shape, Tensor, map_graphs
 from armrun.network import Network
-from armrun.ops.specialize import specialize
 from armrun.ops.unknown import Unknown
 from armrun.planner.cache import Planner
 

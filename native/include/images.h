@@ -1,25 +1,25 @@
-// Parameters of the image kernels. compiler/images.py states their arithmetic.
+// Parameters of the image kernels. ir/image_primitives.py states their arithmetic.
 #pragma once
 
 #include "program.h"
 
 // Takes some of the 16 bytes at `source` in a plane's row to `target` in its line.
-struct WeaveRun {
+struct PlaneRun {
   uint8_t picks[16];
   int32_t source, target;
 };
 
-struct WeavePlane {
+struct SourcePlane {
   Ref start;
-  const WeaveRun* runs;  // null if all columns are taken in order
+  const PlaneRun* runs;  // null if all columns are taken in order
   int64_t run_count;
   int64_t run_bytes;  // that a run may read: 16, unless the row is shorter
   int64_t row_bytes, column_bytes;
   int32_t row_shift, column_shift;
 };
 
-struct WeaveParams {
-  WeavePlane planes[4];
+struct PackPlanesParams {
+  SourcePlane planes[4];
   Ref output;
   const int32_t* rows;    // null if all are taken in order
   const int32_t* across;  // the weight of each column's second sample; null unless bilinear

@@ -1,4 +1,4 @@
-// Parameters of the kernels in kernels/matrix.cpp. compiler/primitives.py states the arithmetic.
+// Parameters of the kernels in kernels/matrix.cpp. ir/primitives.py states the arithmetic.
 #pragma once
 
 #include "mix.h"
@@ -8,7 +8,7 @@
 enum OutputStage {
   kFloats,
   kBytes,       // no scaled sum can leave int32
-  kPlainBytes,  // kBytes under the further conditions of this level's `requantize_plain`
+  kPlainBytes,  // kBytes under the further conditions of this ISA's `requantize_plain`
   kSmallBytes,  // likewise, of `requantize_small`
   kLargeBytes,
   kExactBytes,

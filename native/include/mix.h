@@ -5,7 +5,7 @@
 
 enum MixKind { kNoMix, kMixAdd, kMixMultiply };
 
-// As `Mix` in compiler/primitives.py. The bytes have the level's own type.
+// As `Mix` in ir/primitives.py. The bytes have the ISA's own type.
 struct Mix {
   int32_t kind;
   int32_t first, second, bias, low, high, shift;

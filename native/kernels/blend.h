@@ -2,9 +2,9 @@
 #pragma once
 
 #include "bytes.h"
-#include "general.h"
 #include "kernel.h"
 #include "plane.h"
+#include "tensor.h"
 
 namespace armrun {
 namespace {

@@ -1,9 +1,9 @@
 // Copies between strided views. A window's rows are the tiles, in order.
 #pragma once
 
-#include "general.h"
 #include "kernel.h"
 #include "plane.h"
+#include "tensor.h"
 
 namespace armrun {
 namespace {

@@ -12,11 +12,6 @@
 namespace armrun {
 namespace {
 
-template <int Value>
-struct Constant {
-  static constexpr int value = Value;
-};
-
 // Hides how an address came about. gcc would keep a register for each constant offset from it.
 template <typename T>
 AR_INLINE T* opaque(T* address) {

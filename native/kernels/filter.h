@@ -14,19 +14,14 @@ namespace {
 
 constexpr int kMostFilterRows = 31;
 
-template <int N>
-struct Count {
-  static constexpr int value = N;
-};
-
 // Calls `visit(count, at, bytes)` for `Vectors` vectors of pixels at a time, and for the rest one
 // by one. Those have only `bytes`.
 template <int Vectors, typename Visit>
 AR_INLINE void for_pixels(int64_t size, Visit visit) {
   constexpr int64_t kBlock = Vectors * kVectorBytes;
   int64_t i = 0;
-  for (; i + kBlock <= size; i += kBlock) visit(Count<Vectors>(), i, kVectorBytes);
-  for (; i < size; i += kVectorBytes) visit(Count<1>(), i, min<int64_t>(size - i, kVectorBytes));
+  for (; i + kBlock <= size; i += kBlock) visit(Constant<Vectors>(), i, kVectorBytes);
+  for (; i < size; i += kVectorBytes) visit(Constant<1>(), i, min<int64_t>(size - i, kVectorBytes));
 }
 
 // The pass across reads only scratch, so meanwhile it fetches the row that comes `next`.

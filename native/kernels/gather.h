@@ -1,9 +1,9 @@
 // `gather`, whose window's rows are runs of `part` output items, and `scatter`, which is not split.
 #pragma once
 
-#include "fold.h"
 #include "kernel.h"
 #include "plane.h"
+#include "reduction_loops.h"
 
 namespace armrun {
 namespace {
@@ -47,20 +47,21 @@ void scatter_folding(const ScatterParams& p, Frame& frame) {
   const int64_t count = p.item_bytes / sizeof(T);
   scatter_with(p, frame, [=](char* to, const char* from) {
     T* out = (T*)to;
-    for (int64_t i = 0; i < count; ++i) out[i] = Fold<Kind, T>::join(out[i], ((const T*)from)[i]);
+    for (int64_t i = 0; i < count; ++i)
+      out[i] = Reducer<Kind, T>::join(out[i], ((const T*)from)[i]);
   });
 }
 
 inline void scatter(const ScatterParams& p, Frame& frame, Window) {
-  if (p.kind == kFoldSet) {
+  if (p.kind == kReduceSet) {
     return with_mover(p.item_bytes, [&](auto move) { scatter_with(p, frame, move); });
   }
   with_lane(p.element, [&](auto zero) {
     using T = decltype(zero);
-    if (p.kind == kFoldSum) scatter_folding<kFoldSum, T>(p, frame);
-    if (p.kind == kFoldProduct) scatter_folding<kFoldProduct, T>(p, frame);
-    if (p.kind == kFoldMax) scatter_folding<kFoldMax, T>(p, frame);
-    if (p.kind == kFoldMin) scatter_folding<kFoldMin, T>(p, frame);
+    if (p.kind == kReduceSum) scatter_folding<kReduceSum, T>(p, frame);
+    if (p.kind == kReduceProduct) scatter_folding<kReduceProduct, T>(p, frame);
+    if (p.kind == kReduceMax) scatter_folding<kReduceMax, T>(p, frame);
+    if (p.kind == kReduceMin) scatter_folding<kReduceMin, T>(p, frame);
   });
 }
 

@@ -1,9 +1,9 @@
-// The instructions of a map. compiler/values.py states what they compute.
+// The instructions of a map. ir/values.py states what they compute.
 #pragma once
 
 #include "elementary.h"
-#include "fold.h"
 #include "map.h"
+#include "reduction_loops.h"
 
 namespace armrun {
 namespace {

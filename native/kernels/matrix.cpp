@@ -1,4 +1,4 @@
-// The kernels that are made of dot products, built once for each level.
+// The kernels that are made of dot products, built once for each ISA.
 #include "conv.h"
 #include "depthwise.h"
 #include "depthwise_float.h"

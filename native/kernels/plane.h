@@ -114,9 +114,9 @@ bool transpose(char* to, int64_t to_row, const char* from, int64_t from_column, 
   if constexpr (Size > 4 && Size * kItem > 8) {
     return transpose<T, Size / 2>(to, to_row, from, from_column, rows, columns);
   } else {
-    using Weave = void (*)(T*, const T*, int64_t, int64_t);
-    static constexpr Weave kJoin[] = {interleave<T, 2>, interleave<T, 3>, interleave<T, 4>};
-    static constexpr Weave kPart[] = {deinterleave<T, 2>, deinterleave<T, 3>, deinterleave<T, 4>};
+    using Shuffle = void (*)(T*, const T*, int64_t, int64_t);
+    static constexpr Shuffle kJoin[] = {interleave<T, 2>, interleave<T, 3>, interleave<T, 4>};
+    static constexpr Shuffle kPart[] = {deinterleave<T, 2>, deinterleave<T, 3>, deinterleave<T, 4>};
     if (columns <= 4 && to_row == columns * kItem) {
       kJoin[columns - 2]((T*)to, (const T*)from, from_column / kItem, rows);
     } else if (rows <= 4 && from_column == rows * kItem) {

@@ -2,14 +2,14 @@
 // and its blocks runs of `inner_part`. A scan has one row for each outer index, and one block.
 #pragma once
 
-#include "fold.h"
 #include "kernel.h"
 #include "plane.h"
+#include "reduction_loops.h"
 
 namespace armrun {
 namespace {
 
-// Finds where the first extreme is, as Fold finds the extreme. NaN counts as the identity.
+// Finds where the first extreme is, as Reducer finds the extreme. NaN counts as the identity.
 template <int Kind, typename T>
 struct Locate {
   using Result = int32_t;
@@ -18,25 +18,25 @@ struct Locate {
 
   template <typename X>
   static AR_INLINE auto beats(X x, X best) {
-    return Kind == kFoldMax ? x > best : x < best;
+    return Kind == kReduceMax ? x > best : x < best;
   }
 
   static AR_INLINE int32_t along(const T* in, int64_t count) {
-    const T extreme = Fold<Kind, T>::along(in, count);
-    return extreme == Fold<Kind, T>::kIdentity ? 0 : find(in, count, extreme);
+    const T extreme = Reducer<Kind, T>::along(in, count);
+    return extreme == Reducer<Kind, T>::kIdentity ? 0 : find(in, count, extreme);
   }
 
   // Indices share their lanes' width, so long columns go in pieces of 128.
   static void across(int32_t* out, const T* in, int64_t count, int64_t stride, int64_t width) {
     for (int64_t i = 0; i < width; i += kCount) {
       const int lanes = min<int64_t>(kCount, width - i), bytes = lanes * sizeof(T);
-      V best = splat<V>(Fold<Kind, T>::kIdentity);
+      V best = splat<V>(Reducer<Kind, T>::kIdentity);
       for (int64_t first = 0; first < count; first += 128) {
         auto index = first ? V{} == V{} : V{} != V{}, step = V{} != V{};
         for (int64_t k = first; k < min(first + 128, count); ++k, step += 1) {
           const V x = load_part<V>(in + k * stride + i, bytes);
           index = beats(x, best) ? step : index;
-          best = Fold<Kind, T>::join(best, x);
+          best = Reducer<Kind, T>::join(best, x);
         }
         for (int lane = 0; lane < lanes; ++lane) {
           out[i + lane] = index[lane] < 0 ? out[i + lane] : int32_t(first) + int32_t(index[lane]);
@@ -76,12 +76,12 @@ AR_NOINLINE void reduce_with(const ReduceParams& p, Frame& frame, Window window)
 inline void reduce(const ReduceParams& p, Frame& frame, Window window) {
   const auto typed = [&](auto zero) {
     using T = decltype(zero);
-    if (p.kind == kFoldSum) reduce_with<Fold<kFoldSum, T>, T>(p, frame, window);
-    if (p.kind == kFoldProduct) reduce_with<Fold<kFoldProduct, T>, T>(p, frame, window);
-    if (p.kind == kFoldMax) reduce_with<Fold<kFoldMax, T>, T>(p, frame, window);
-    if (p.kind == kFoldMin) reduce_with<Fold<kFoldMin, T>, T>(p, frame, window);
-    if (p.kind == kFoldArgmax) reduce_with<Locate<kFoldMax, T>, T>(p, frame, window);
-    if (p.kind == kFoldArgmin) reduce_with<Locate<kFoldMin, T>, T>(p, frame, window);
+    if (p.kind == kReduceSum) reduce_with<Reducer<kReduceSum, T>, T>(p, frame, window);
+    if (p.kind == kReduceProduct) reduce_with<Reducer<kReduceProduct, T>, T>(p, frame, window);
+    if (p.kind == kReduceMax) reduce_with<Reducer<kReduceMax, T>, T>(p, frame, window);
+    if (p.kind == kReduceMin) reduce_with<Reducer<kReduceMin, T>, T>(p, frame, window);
+    if (p.kind == kReduceArgmax) reduce_with<Locate<kReduceMax, T>, T>(p, frame, window);
+    if (p.kind == kReduceArgmin) reduce_with<Locate<kReduceMin, T>, T>(p, frame, window);
   };
   p.element < kInt32 ? with_pixel(p.element, typed) : with_lane(p.element, typed);
 }

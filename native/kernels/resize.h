@@ -4,8 +4,8 @@
 // one widened input row. Each has room to spare, so pixels of any depth move as whole vectors.
 #pragma once
 
-#include "fold.h"
 #include "kernel.h"
+#include "reduction_loops.h"
 
 namespace armrun {
 namespace {

@@ -2,15 +2,15 @@
 #pragma once
 
 #include "elementary.h"
-#include "fold.h"
 #include "kernel.h"
 #include "plane.h"
+#include "reduction_loops.h"
 
 namespace armrun {
 namespace {
 
 AR_INLINE void softmax_along(float* out, const float* in, int64_t count, float beta) {
-  const float peak = Fold<kFoldMax, float>::along(in, count);
+  const float peak = Reducer<kReduceMax, float>::along(in, count);
   const int64_t whole = count & -kLanes;
   const int rest = count - whole;
   F32 total = {}, last = {};
@@ -23,7 +23,7 @@ AR_INLINE void softmax_along(float* out, const float* in, int64_t count, float b
     last = decay((load_part<F32>(in + whole, 4 * rest) - peak) * beta);
     total = first_lanes<F32>(rest) ? total + last : total;
   }
-  const float share = 1 / Fold<kFoldSum, float>::lanes(total);
+  const float share = 1 / Reducer<kReduceSum, float>::lanes(total);
   for (int64_t i = 0; i < whole; i += kLanes) store(out + i, load<F32>(out + i) * share);
   if (rest) store_part(out + whole, last * share, 4 * rest);
 }
@@ -31,7 +31,7 @@ AR_INLINE void softmax_along(float* out, const float* in, int64_t count, float b
 // In place, for a vector's worth of columns.
 AR_INLINE void softmax_across(float* x, int64_t count, int64_t stride, float beta) {
   F32 peak[1], total = {};
-  Fold<kFoldMax, float>::gather(peak, x, count, stride);
+  Reducer<kReduceMax, float>::gather(peak, x, count, stride);
   for (int64_t k = 0; k < count; ++k) {
     const F32 weights = decay((load<F32>(x + k * stride) - peak[0]) * beta);
     store(x + k * stride, weights);

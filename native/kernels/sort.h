@@ -1,8 +1,8 @@
 // The indices of the largest values of each row. A window's rows are those rows.
 #pragma once
 
-#include "fold.h"
 #include "kernel.h"
+#include "reduction_loops.h"
 
 namespace armrun {
 namespace {

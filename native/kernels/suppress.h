@@ -2,8 +2,8 @@
 #pragma once
 
 #include "elementary.h"
-#include "fold.h"
 #include "kernel.h"
+#include "reduction_loops.h"
 
 namespace armrun {
 namespace {
@@ -41,7 +41,7 @@ class Candidates {
       const F32 scores = load<F32>(scores_ + i);
       peaks = scores > peaks ? scores : peaks;
     }
-    const int64_t best = find(scores_, size_, Fold<kFoldMax, float>::lanes(peaks));
+    const int64_t best = find(scores_, size_, Reducer<kReduceMax, float>::lanes(peaks));
     if (!(scores_[best] >= least)) return false;
     index = indices_[best], score = scores_[best];
     scores_[best] = kGone;

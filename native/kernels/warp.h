@@ -6,7 +6,7 @@
 
 #include "images.h"
 #include "kernel.h"
-#include "weave.h"
+#include "pack_planes.h"
 
 namespace armrun {
 namespace {

@@ -13,7 +13,7 @@
 #include <sys/auxv.h>
 #endif
 
-// ISA(name, whose general kernels it shares, the features that it needs), best first.
+// ISA(name, whose tensor kernels it shares, the features that it needs), best first.
 #if defined(__x86_64__)
 #define AR_ISAS(ISA)                                                                   \
   ISA(avx512vnni, avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni") \
@@ -30,7 +30,7 @@
 
 namespace armrun {
 
-#define AR_DECLARE(name, shared, ...) extern const Entry name##_matrix[], shared##_general[];
+#define AR_DECLARE(name, shared, ...) extern const Entry name##_matrix[], shared##_tensor[];
 AR_ISAS(AR_DECLARE)
 AR_DECLARE(portable, portable, )
 
@@ -75,7 +75,7 @@ std::string detect_features() {
 
 const std::vector<Isa>& isas() {
   static const std::vector<Isa> usable = [] {
-#define AR_DESCRIBE(name, shared, ...) {#name, {name##_matrix, shared##_general}, {__VA_ARGS__}},
+#define AR_DESCRIBE(name, shared, ...) {#name, {name##_matrix, shared##_tensor}, {__VA_ARGS__}},
     const Isa built[] = {AR_ISAS(AR_DESCRIBE) AR_DESCRIBE(portable, portable, )};
     std::vector<Isa> kept;
     for (const Isa& isa : built) {

@@ -71,6 +71,12 @@ using I8 = Vector<int8_t>;
 using U8 = Vector<uint8_t>;
 using Bytes = Vector<Byte>;
 
+// A number as a type, so that a lambda can take it as a constant.
+template <int Value>
+struct Constant {
+  static constexpr int value = Value;
+};
+
 // The bits of a float16.
 struct Half {
   uint16_t bits;
@@ -191,7 +197,7 @@ AR_INLINE Vector<uint8_t, Size> load_pieces(const char* from, int bytes) {
 //   min_number(a, b), max_number(a, b)           of F32; a if b is NaN. a must not be
 //   round_even, round_away, round_down, round_up, square_root
 //   saturate_to_int(x)                           towards zero; NaN gives 0
-//   high_multiply(a, b), rounding_shift(x, n)    of I32, as in compiler/values.py
+//   high_multiply(a, b), rounding_shift(x, n)    of I32, as in ir/values.py
 //   any(mask)                                    of a comparison's result
 //   load_wide(from)                              kLanes narrow integers as I32, or Halves as F32
 //   store_halves(to, x)                          an F32 as Halves

@@ -1,1 +1,1 @@
-"""The native CPU backend. `backend.py` compiles a program, and `program.py` runs one."""
+"""The native CPU backend. `codegen.py` compiles a program, and `program.py` runs one."""

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from armrun import native
 from armrun.arithmetic import ceil_divide, round_up
 from armrun.backends.cpu.binding import Launch, Piece
-from armrun.compiler.primitives import Conv, Depthwise, Step, Weighted
-from armrun.compiler.values import Buffer, View
+from armrun.ir.primitives import Conv, Depthwise, Step, Weighted
+from armrun.ir.values import Buffer, View
 from armrun.limits import MAX_TENSOR_BYTES
 
 # What the steps inside a chain read and write. Each call says where these are.

@@ -12,16 +12,15 @@ import numpy as np
 
 from armrun import native
 from armrun.backends.cpu.image import Image, slot_and_offset
-from armrun.backends.cpu.store import Store
-from armrun.compiler.primitives import Mix, Step
-from armrun.compiler.values import Buffer, View
+from armrun.backends.cpu.store import UNHASHED, Store
 from armrun.errors import Unsupported
 from armrun.graph import Array
+from armrun.ir.primitives import Mix, Step
+from armrun.ir.values import Buffer, View
 
 Window = tuple[int, int, int, int]  # rows from and to, blocks from and to
 SLACK_BYTES = 1024  # after the arena and after each thread's scratch
 MAX_TABLE_BYTES = 4096  # a larger constant is worth sharing between programs
-UNHASHED = "@"  # starts a key that is an address, and so means nothing to another process
 
 
 @dataclass(eq=False)

@@ -11,12 +11,12 @@ import numpy as np
 
 from armrun import native
 from armrun.arithmetic import ceil_divide, round_up
-from armrun.backends.cpu import weighted
+from armrun.backends.cpu import conv_params
 from armrun.backends.cpu.binding import Context, Launch, bind, bind_portable, ref_to
 from armrun.backends.cpu.gemm import GemmFormat, format_of
-from armrun.compiler.primitives import Conv, Copy, Geometry, Step
-from armrun.compiler.values import FLOAT32, INT8, INT32, Buffer, View
 from armrun.graph import Array
+from armrun.ir.primitives import Conv, Copy, Geometry, Step
+from armrun.ir.values import FLOAT32, INT8, INT32, Buffer, View
 
 PER_CHANNEL = ("bias", "weight_scales", "slopes")
 TILE_PIXELS = 120  # a multiple of every tile's height
@@ -110,7 +110,7 @@ def _as_one_image(step: Conv) -> Conv:
     per_image = step.input_scales is not None and step.input_scales.size != batch * height * width
     if batch == 1 or step.geometry != Geometry() or step.weights.shape[0] > 1 or per_image:
         return step
-    if x.shape[1:3] != (height, width) or weighted.pixel_step(x) is None:
+    if x.shape[1:3] != (height, width) or conv_params.pixel_step(x) is None:
         return step
 
     def tall(view: Any) -> Any:
@@ -151,7 +151,7 @@ def _plan_walk(step: Conv, staged: bool, item: int, joined: bool) -> _Walk:
     row_step, step_x = x.strides[1] * item, x.strides[2] * item
     if staged:
         row_step, step_x = span * channels * item, channels * item
-    staged_bytes = weighted.check_scratch(geometry.span(0, rows) * row_step if staged else 0)
+    staged_bytes = conv_params.check_scratch(geometry.span(0, rows) * row_step if staged else 0)
 
     def grid(ys: int, y_step: int, xs: int, x_step: int) -> Array:
         return (np.arange(ys)[:, None] * y_step + np.arange(xs) * x_step).astype(INT32)
@@ -216,7 +216,7 @@ def bind_conv(step: Conv, context: Context) -> Launch:
     if weights is None:
         params.weights, vectors = context.ref(step.weights), _block_vectors(step, gemm)
     else:
-        weights, zero = weighted.signed_weights(step, weights)
+        weights, zero = conv_params.signed_weights(step, weights)
         start, packed, vectors = _pack(
             step, weights.reshape(sets, outputs, runs, length), gemm, context
         )
@@ -224,7 +224,7 @@ def bind_conv(step: Conv, context: Context) -> Launch:
             return bind_portable(step, context)
         params.weights, params.weight_zero = ref_to(start), zero
     rows = weights.reshape(outputs, -1) if gemm.is_integer and weights is not None else None
-    params.out = weighted.epilogue(step, context, rows, zero)
+    params.out = conv_params.epilogue(step, context, rows, zero)
     if zero:
         ones = np.arange(round_up(length, 4 * gemm.lanes)) < length
         params.ones = context.keep(ones.astype(INT8))
@@ -234,7 +234,7 @@ def bind_conv(step: Conv, context: Context) -> Launch:
     params.run_count, params.run_bytes = runs, round_up(length, gemm.depth) * gemm.staged_bytes
     params.outputs, params.block_vectors = outputs, vectors
     params.chunk, params.wraps, params.staged_bytes = walk.chunk, walk.wraps, walk.staged_bytes
-    params.image = weighted.sliding(step, context, walk.span)
+    params.image = conv_params.sliding(step, context, walk.span)
     params.runs, params.pixels = context.keep(walk.runs), context.keep(walk.pixels)
     products = max(batch * height * width, 4) * ceil_divide(outputs, gemm.lanes)
     return Launch(

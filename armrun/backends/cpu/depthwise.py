@@ -8,12 +8,12 @@ import numpy as np
 
 from armrun import native
 from armrun.arithmetic import round_up
-from armrun.backends.cpu import bands, weighted
+from armrun.backends.cpu import bands, conv_params
 from armrun.backends.cpu.binding import Context, Launch, bind, bind_portable
 from armrun.backends.cpu.gemm import GemmFormat, format_of
-from armrun.compiler.primitives import Depthwise
-from armrun.compiler.values import FLOAT32, INT8, INT16, INT32
 from armrun.graph import Array
+from armrun.ir.primitives import Depthwise
+from armrun.ir.values import FLOAT32, INT8, INT16, INT32
 
 MAX_FOLD = 64
 
@@ -26,7 +26,7 @@ def bind_depthwise(step: Depthwise, context: Context) -> Launch:
     assert weights is not None
     if gemm.is_integer and _splits_words(gemm) and channels % lanes:
         return bind_portable(step, context)
-    params = native.make("Depthwise", image=weighted.sliding(step, context, span))
+    params = native.make("Depthwise", image=conv_params.sliding(step, context, span))
     vectors = step.output.size / lanes
     if gemm.is_integer:
         scratch = _pack_bytes(step, context, weights, params)
@@ -35,7 +35,7 @@ def bind_depthwise(step: Depthwise, context: Context) -> Launch:
     packed = np.zeros((*weights.shape[:2], round_up(channels, lanes)), FLOAT32)
     packed[..., :channels] = weights
     params.weights, params.pitch = context.share(packed), packed.shape[2]
-    params.out = weighted.epilogue(step, context)
+    params.out = conv_params.epilogue(step, context)
     params.prefetches = bands.streams(step, context.cache_bytes)
     return Launch("depthwise_f32", params, vectors * (weights[..., 0].size + 2), batch * height)
 
@@ -48,7 +48,7 @@ def _splits_words(gemm: GemmFormat) -> bool:
 def _fold(step: Depthwise, lanes: int) -> int:
     """How many pixels to take as one, for the fewest blocks in a row."""
     _, _, width, channels = step.output.shape
-    dense = weighted.pixel_step(step.output) == channels * step.output.dtype.itemsize
+    dense = conv_params.pixel_step(step.output) == channels * step.output.dtype.itemsize
     # With a stride, a vector's inputs lie together only if they are of one pixel.
     if not dense or (step.geometry.stride[1] > 1 and channels % lanes):
         return 1
@@ -67,8 +67,8 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
     lanes, slots = gemm.lanes, 2 if gemm.widens else 4
     block, fold = 4 * lanes, _fold(step, lanes)
     blocks = -(-fold * channels // block)
-    weights, zero = weighted.signed_weights(step, weights)
-    params.out = weighted.epilogue(step, context, weights.reshape(-1, channels).T, zero, fold)
+    weights, zero = conv_params.signed_weights(step, weights)
+    params.out = conv_params.epilogue(step, context, weights.reshape(-1, channels).T, zero, fold)
 
     shares = geometry.stride[0] == geometry.dilation[0] == 1 and size_y > 1
     pass_rows = 2 if shares and size_y % slots else 1
@@ -76,7 +76,7 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
     # Tiles read whole blocks of whole folded pixels, and filling a plane writes past its end.
     reach = params.image.span + fold * geometry.stride[1]
     plane_bytes = round_up(4 * (reach * channels + 2 * block), 64)
-    weighted.check_scratch(planes * plane_bytes)
+    conv_params.check_scratch(planes * plane_bytes)
 
     # [pass row, block, plane * column, vector, lane, slot]
     spread = np.zeros((pass_rows, planes * slots, size_x, blocks * block), INT16)

@@ -9,9 +9,9 @@ import numpy as np
 
 from armrun import native
 from armrun.arithmetic import round_up
-from armrun.compiler.primitives import Weighted
-from armrun.compiler.values import FLOAT32, INT8, INT32
 from armrun.graph import Array, DType
+from armrun.ir.primitives import Weighted
+from armrun.ir.values import FLOAT32, INT8, INT32
 
 # By the type of a step's input: the format's name, and the types of its packed weights and sums.
 FORMATS: dict[str, tuple[str, DType, DType]] = {

@@ -16,8 +16,9 @@ from armrun.backends.cpu.binding import Context, Launch, bind
 from armrun.backends.cpu.image import slot_and_offset
 from armrun.backends.cpu.store import ALIGNMENT
 from armrun.backends.cpu.tiling import Planes
-from armrun.compiler.primitives import Map
-from armrun.compiler.values import (
+from armrun.graph import Array, DType
+from armrun.ir.primitives import Map
+from armrun.ir.values import (
     COMPARISONS,
     FLOAT32,
     INT32,
@@ -27,7 +28,6 @@ from armrun.compiler.values import (
     Value,
     View,
 )
-from armrun.graph import Array, DType
 
 CHUNK_VECTORS = 8
 STAGED_TILE = 1024  # elements: a few staged views then stay in the first-level cache

@@ -13,8 +13,8 @@ from armrun.backends.cpu.program import Code, CpuProgram
 from armrun.backends.cpu.schedule import lay_out
 from armrun.backends.cpu.store import Store
 from armrun.backends.cpu.target import Target
-from armrun.compiler.primitives import Step
 from armrun.graph import Graph, Tensor
+from armrun.ir.primitives import Step
 
 L1_BYTES, L2_BYTES = 16 << 10, 256 << 10
 SECONDS = 0.03

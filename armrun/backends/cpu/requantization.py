@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from armrun.compiler.primitives import Requantization, Weighted
-from armrun.compiler.values import FLOAT32, INT32
 from armrun.graph import Array
+from armrun.ir.primitives import Requantization, Weighted
+from armrun.ir.values import FLOAT32, INT32
 
 MAX_PROVEN_DEPTH = 2048  # beyond it, the epilogue is too small a share to be worth a proof
 PLAIN_BITS, SMALL_BITS = 0x4B000000, 0x4B400000  # the floats 2^23 and 1.5 * 2^23

@@ -13,7 +13,7 @@ from armrun import native
 from armrun.arithmetic import round_up
 from armrun.backends.cpu import bands
 from armrun.backends.cpu.binding import SLACK_BYTES, Context, Launch, Piece, Window
-from armrun.compiler import primitives as p
+from armrun.ir import primitives as p
 
 MIN_TASK_CYCLES = 5_000  # handing a task over, with its data, takes about a microsecond
 SPREAD_GAIN = 4  # after a split step, staying on one thread is what moves data between cores

@@ -20,6 +20,7 @@ from armrun.graph import Array
 ALIGNMENT = 64
 HUGE_PAGE_BYTES = 2 << 20
 SMALL_CHUNK_BYTES = 64 << 10
+UNHASHED = "@"  # starts a key that is an address, and so means nothing to another process
 
 
 class Store:

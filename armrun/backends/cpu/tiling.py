@@ -12,7 +12,7 @@ import numpy as np
 from armrun import native
 from armrun.arithmetic import ceil_divide
 from armrun.backends.cpu.binding import Context
-from armrun.compiler.values import View, collapse
+from armrun.ir.values import View, collapse
 
 
 @dataclass

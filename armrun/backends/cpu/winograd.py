@@ -8,13 +8,13 @@ import numpy as np
 
 from armrun import native
 from armrun.arithmetic import round_up
-from armrun.backends.cpu import weighted
+from armrun.backends.cpu import conv_params
 from armrun.backends.cpu.binding import Context, Launch, bind, ref_to
 from armrun.backends.cpu.gemm import GemmFormat, format_of
 from armrun.backends.cpu.store import Store
-from armrun.compiler.primitives import Conv, Geometry
-from armrun.compiler.values import FLOAT32, INT32
 from armrun.graph import Array
+from armrun.ir.primitives import Conv, Geometry
+from armrun.ir.values import FLOAT32, INT32
 
 # Takes three weights to their polynomial's values at the six points, over each one's divisor.
 POINTS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
@@ -94,13 +94,13 @@ def bind_winograd(step: WinogradConv, context: Context) -> Launch:
         block_vectors=block // lanes,
         chunk=chunk,
     )
-    image, out = weighted.sliding(step, context, 0), weighted.epilogue(step, context)
+    image, out = conv_params.sliding(step, context, 0), conv_params.epilogue(step, context)
     return Launch(
         "winograd_f32",
         native.make("Winograd", image=image, out=out, product=product, zeros=zeros),
         _cycles(step, lanes),
         rows=down,
         blocks=-(-outputs // block),
-        scratch_bytes=weighted.check_scratch(36 * (4 * chunk * (inputs + block) + 128)),
+        scratch_bytes=conv_params.check_scratch(36 * (4 * chunk * (inputs + block) + 128)),
         min_rows=-(-20 // across),
     )

@@ -17,10 +17,10 @@ from armrun.backends.opencl.kernels import kernel_for
 from armrun.backends.opencl.program import Launch, Loop, OpenClProgram
 from armrun.backends.opencl.schedules import Schedule
 from armrun.backends.opencl.source import Kernel
-from armrun.compiler import primitives as p
 from armrun.compiler.memory import Arena
-from armrun.compiler.values import INT8, INT32, Buffer, View
 from armrun.errors import Unsupported, located
+from armrun.ir import primitives as p
+from armrun.ir.values import INT8, INT32, Buffer, View
 
 __all__ = ["Device", "OpenClBackend", "devices"]
 

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from armrun.compiler import primitives as p
 from armrun.errors import Error
 from armrun.graph import Graph, Layer, Tensor
-from armrun.ops.control import If, While
+from armrun.ir import primitives as p
 from armrun.ops.evaluate import run_graph
+from armrun.ops.flow.control import If, While
 
 MAX_TURNS = 10_000
 

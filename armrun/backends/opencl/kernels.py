@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from armrun.arithmetic import ceil_divide
-from armrun.backends.opencl import images, maps, weighted
+from armrun.backends.opencl import convolutions, maps, vision
 from armrun.backends.opencl.driver import Device
 from armrun.backends.opencl.schedules import Schedule, schedule_for
 from armrun.backends.opencl.source import (
@@ -22,10 +22,10 @@ from armrun.backends.opencl.source import (
     power_below,
     type_name,
 )
-from armrun.compiler import primitives as p
-from armrun.compiler.values import FLOAT32, INT32, Buffer, View, constant
 from armrun.errors import Unsupported
 from armrun.graph import DType
+from armrun.ir import primitives as p
+from armrun.ir.values import FLOAT32, INT32, Buffer, View, constant
 
 MAX_SORTED = 1 << 16  # sorting takes time that grows with the square of a row's length
 OUT_OF_RANGE = "an index is out of range"
@@ -43,9 +43,9 @@ def kernel_for(step: p.Step, device: Device, tuned: Mapping[str, Schedule]) -> K
     if isinstance(step, p.Weighted) and not (step.input.size and step.weights.size):
         raise Unsupported("its input or its weights are empty")
     if isinstance(step, p.Conv):
-        return weighted.conv_kernel(step, device, schedule_for(step, device, tuned))
+        return convolutions.conv_kernel(step, device, schedule_for(step, device, tuned))
     if isinstance(step, p.Depthwise):
-        return weighted.depthwise_kernel(step, device, schedule_for(step, device, tuned))
+        return convolutions.depthwise_kernel(step, device, schedule_for(step, device, tuned))
     if isinstance(step, p.Jump):
         raise Unsupported("it branches on data, which would stall the device's queue")
     if type(step) not in KERNELS:
@@ -85,7 +85,7 @@ def _pool(step: p.Pool, device: Device) -> Kernel:
         device,
         math.prod(pixels) * ceil_divide(depth, 4),
         {"input": step.input, "output": step.output},
-        **weighted.window_numbers(step),
+        **convolutions.window_numbers(step),
         depth=depth,
         is_sum=step.kind == "sum",
         is_whole=is_aligned(step.input, 4) and is_aligned(step.output, 4),
@@ -148,9 +148,9 @@ def _softmax(step: p.Softmax, device: Device) -> Kernel:
     return _rows("softmax", device, operands, beta=float(step.beta))
 
 
-def _measure(step: p.Measure, device: Device) -> Kernel:
+def _dynamic_quantize(step: p.DynamicQuantize, device: Device) -> Kernel:
     operands = {name: getattr(step, name) for name in ("input", *step.written)}
-    return _rows("measure", device, operands, symmetric=step.symmetric)
+    return _rows("dynamic_quantize", device, operands, symmetric=step.symmetric)
 
 
 def _scan(step: p.Scan, device: Device) -> Kernel:
@@ -233,14 +233,14 @@ KERNELS: dict[type[p.Step], Callable[[Any, Device], Kernel]] = {
     p.Pool: _pool,
     p.Reduce: _reduce,
     p.Softmax: _softmax,
-    p.Measure: _measure,
+    p.DynamicQuantize: _dynamic_quantize,
     p.Scan: _scan,
     p.Gather: _gather,
     p.Scatter: _scatter,
     p.Resize: _resize,
     p.Sort: _sort,
-    images.Weave: images.weave_kernel,
-    images.Warp: images.warp_kernel,
-    images.Filter: images.filter_kernel,
+    vision.PackPlanes: vision.pack_planes_kernel,
+    vision.Warp: vision.warp_kernel,
+    vision.Filter: vision.filter_kernel,
     p.Suppress: _suppress,
 }

@@ -7,8 +7,8 @@ import numpy as np
 from armrun.backends.opencl import source
 from armrun.backends.opencl.driver import Device
 from armrun.backends.opencl.source import Kernel, as_bits, type_name
-from armrun.compiler import primitives as p
-from armrun.compiler.values import FLOAT32, Expression, Scalar, Value, View, collapse, constant
+from armrun.ir import primitives as p
+from armrun.ir.values import FLOAT32, Expression, Scalar, Value, View, collapse, constant
 
 SHARED_RANK = 3  # maps of lower rank are padded to it, so that they share programs
 

@@ -14,9 +14,9 @@ from armrun.backends.base import Event, Instance, Program, Shared, StepInfo, del
 from armrun.backends.opencl.driver import Device, Handle, call
 from armrun.backends.waiting import Waiter
 from armrun.compiler.memory import Arena
-from armrun.compiler.values import Buffer
 from armrun.errors import Error
 from armrun.graph import Array, Tensor
+from armrun.ir.values import Buffer
 
 Places = dict[Buffer, tuple[Handle, int]]  # the device's buffer, and an offset in bytes
 

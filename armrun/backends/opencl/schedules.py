@@ -11,8 +11,8 @@ from itertools import product
 from armrun.arithmetic import ceil_divide
 from armrun.backends.opencl.driver import Device
 from armrun.backends.opencl.source import is_aligned, plain_group
-from armrun.compiler import primitives as p
-from armrun.compiler.values import FLOAT32
+from armrun.ir import primitives as p
+from armrun.ir.values import FLOAT32
 
 MAX_GROUP = 256
 POWERS = (1, 2, 4, 8, 16, 32, 64, 128, 256)

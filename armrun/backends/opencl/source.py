@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from armrun.backends.opencl.driver import Device, text
-from armrun.compiler.values import Buffer, View
 from armrun.errors import Unsupported
 from armrun.graph import DType
+from armrun.ir.values import Buffer, View
 
 TYPES = {np.dtype(bool): "uchar", np.dtype(np.float16): "half", np.dtype(np.float32): "float"} | {
     np.dtype(f"{sign}int{bits}"): sign + name

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from armrun.compiler.specialize import Resources, Specializer
 from armrun.errors import Error
-from armrun.graph import Layer, Tensor
-from armrun.ops.specialize import Resources, Specializer, placeholder
+from armrun.graph import Layer, Tensor, placeholder
 
 
 class Shapes:

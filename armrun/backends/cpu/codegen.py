@@ -1,0 +1,103 @@
+"""Compiles steps for the CPU: chooses their kernels, packs their weights, and writes the image."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+from armrun import native, profiler
+from armrun.backends.base import Memory, Options, StepInfo
+from armrun.backends.cpu import (
+    bands,
+    conv,
+    depthwise,  # noqa: F401
+    tensor_kernels,  # noqa: F401
+    winograd,
+)
+from armrun.backends.cpu.binding import Context, Launch, bind
+from armrun.backends.cpu.program import Code, CpuProgram
+from armrun.backends.cpu.schedule import lay_out
+from armrun.backends.cpu.store import Store
+from armrun.backends.cpu.target import Target
+from armrun.compiler.memory import Arena
+from armrun.errors import located
+from armrun.ir import primitives as p
+from armrun.ir.values import Buffer
+from armrun.limits import check_memory
+
+BYTES_PER_CYCLE = 16  # through the second-level cache
+
+
+def select(
+    steps: Sequence[p.Step], external: Collection[Buffer], target: Target, options: Options
+) -> list[p.Step]:
+    steps = list(_in_kernel_forms(steps, target, options))
+    if options.fuse:
+        return list(bands.chain(steps, external, target.cache_bytes))
+    return steps
+
+
+def _in_kernel_forms(steps: Sequence[p.Step], target: Target, options: Options) -> Iterator[p.Step]:
+    for step in steps:
+        if not isinstance(step, p.Conv):
+            yield step
+        elif options.winograd and winograd.pays(step, target.isa):
+            yield winograd.WinogradConv(**vars(step))
+        else:
+            yield from conv.prepare(step, target.isa)
+
+
+def assemble(
+    lowered: p.Lowered,
+    arena: Arena,
+    target: Target,
+    store: Store,
+    on_packed: Callable[[p.Step], None],
+) -> CpuProgram:
+    context, launches, infos = _context(lowered, arena, target, store), {}, []
+    work = [part for step in lowered.steps for part in step.parts()]
+    store.expected_bytes = sum(map(_packed_bytes, work))
+    with profiler.scope("pack"):
+        for step in work:
+            with located(step.layer or lowered.graph.name):
+                launches[step] = launch = bind(step, context)
+            infos.append(_describe(step, launch, target))
+            launch.cycles += infos[-1].bytes_moved / BYTES_PER_CYCLE
+            on_packed(step)
+        image = lay_out(lowered.steps, launches, context, target.threads, arena.size_bytes)
+    code = Code(image, context.image.constants)
+    needs = code.memory(target.threads) + Memory(
+        state_bytes=sum(tensor.nbytes for tensor in lowered.variables)
+    )
+    check_memory(needs.total_bytes)
+    return CpuProgram(
+        lowered.graph,
+        infos,
+        needs,
+        code=code,
+        threads=target.threads,
+        variables=list(lowered.variables),
+        is_counted=lowered.count is not None,
+    )
+
+
+def _context(lowered: p.Lowered, arena: Arena, target: Target, store: Store) -> Context:
+    slot, first = native.enum("kArena"), native.enum("kFirstExternal")
+    places = {buffer: (slot, offset) for buffer, offset in arena.offsets.items()}
+    places.update({buffer: (first + i, 0) for i, buffer in enumerate(lowered.external)})
+    places[bands.BAND_INPUT] = (native.enum("kBandInput"), 0)
+    places[bands.BAND_OUTPUT] = (native.enum("kBandOutput"), 0)
+    count = len(lowered.external)
+    return Context(target.isa, places, count, store, target.cache_bytes)
+
+
+def _describe(step: p.Step, launch: Launch, target: Target) -> StepInfo:
+    name = " ".join(filter(None, (launch.kernel, launch.detail, launch.isa or target.isa)))
+    return StepInfo(step.layer, name, tuple(step.merged), step.multiply_adds, step.bytes_moved)
+
+
+def _packed_bytes(step: p.Step) -> int:
+    """Roughly what packing a step's constants will take. Pages that stay unused cost nothing."""
+    if not isinstance(step, p.Weighted) or step.weights.buffer.data is None:
+        return 0
+    growth = 4 if isinstance(step, winograd.WinogradConv | p.Depthwise) else 1.1
+    return int(growth * step.weights.size * step.weights.dtype.itemsize) + 16 * step.output.shape[3]

@@ -1,0 +1,1 @@
+"""What operators lower to: values, primitives, and the builder that emits them as steps."""

@@ -1,0 +1,398 @@
+"""The primitives that operators lower to. Only these have kernels.
+
+A step is one primitive with its operands. Images are NHWC, and views are dense unless a field says
+otherwise. The builder makes steps, and checks what their kernels rely on.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from armrun.graph import Array, Graph, Layer, Tensor
+from armrun.ir.values import FLOAT32, INT32, Buffer, Value, View, apply
+
+Pair = tuple[int, int]
+
+
+@dataclass(eq=False, kw_only=True)
+class Step:
+    layer: Layer | None = None  # None for work at the graph's edges
+    merged: list[Layer] = field(default_factory=list)  # other layers whose work it does
+
+    written: ClassVar[tuple[str, ...]] = ("output",)
+
+    def reads(self) -> list[View]:
+        fields = (value for name, value in vars(self).items() if name not in self.written)
+        return [view for value in fields if isinstance(value, Value) for view in value.views()]
+
+    def writes(self) -> list[View]:
+        return [getattr(self, name) for name in self.written]
+
+    def parts(self) -> Sequence[Step]:
+        """The steps of it that need a kernel."""
+        return [self]
+
+    @property
+    def multiply_adds(self) -> int:
+        return 0
+
+    @property
+    def bytes_moved(self) -> int:
+        views = self.reads() + self.writes()
+        return sum(min(view.size * view.dtype.itemsize, view.buffer.size_bytes) for view in views)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """How a kernel slides over an image, as (y, x) pairs. The output's shape says how far."""
+
+    size: Pair = (1, 1)
+    stride: Pair = (1, 1)
+    dilation: Pair = (1, 1)
+    before: Pair = (0, 0)  # padding above and to the left
+
+    def extent(self, axis: int) -> int:
+        return (self.size[axis] - 1) * self.dilation[axis] + 1
+
+    def span(self, axis: int, outputs: int) -> int:
+        """How many inputs, padding included, lie under this many outputs."""
+        return (outputs - 1) * self.stride[axis] + self.extent(axis)
+
+
+@dataclass(frozen=True, eq=False)
+class Requantization:
+    """Takes int32 sums to bytes: clamp(round(sum * scale) + zero_point, low, high).
+
+    By default the product is float32 and rounds half to even. With `multipliers` and `exponents`
+    it is rounding_shift(high_multiply(sum << max(e, 0), m), max(-e, 0)). Arrays are per channel.
+    """
+
+    scales: Array
+    zero_point: int
+    low: int
+    high: int
+    multipliers: Array | None = None
+    exponents: Array | None = None
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Two bytes to one, clamped to `low` and `high`.
+
+    add:       (a * first + b * second + bias) >> shift
+    multiply:  round_even(float((a - first) * (b - second)) * scale) + bias
+    """
+
+    kind: str
+    first: int
+    second: int
+    bias: int
+    low: int
+    high: int
+    shift: int = 0
+    scale: float = 1.0
+
+    def expression(self, a: Value, b: Value) -> Value:
+        if self.kind == "add":
+            total = (a * self.first + b * self.second + self.bias) >> self.shift
+            return total.clamp(self.low, self.high)
+        product = ((a - self.first) * (b - self.second)).astype(FLOAT32) * self.scale
+        product = product.clamp(self.low - self.bias, self.high - self.bias)
+        return apply("round_even", product).astype(INT32) + self.bias
+
+
+@dataclass(eq=False, kw_only=True)
+class Weighted(Step):
+    """Sums of (input - input_zero) * (weight - weight_zero) over a sliding kernel, plus a bias.
+
+    Padding adds nothing. What follows depends on the types:
+
+    float32 to float32  clamp(low, high), + residual, then `activation`, then clamp(last_clamp)
+    bytes to bytes      `requantization`, then `mix` with the residual as b, then `table`
+    bytes to int32      nothing
+    bytes to float32    bias + sum * (input_scales[group] * weight_scales[channel]), then as for
+                        float32. `input_zeros[group]` stands for input_zero. A group is an output
+                        pixel if there are as many, else an image.
+    """
+
+    input: View  # the last axis is dense, and the others may have any strides
+    weights: View
+    bias: Array | None
+    output: View  # pixels are evenly spaced, and may be further apart than their channels
+    geometry: Geometry
+    input_zero: int = 0
+    weight_zero: int = 0
+    requantization: Requantization | None = None
+    input_scales: View | None = None
+    input_zeros: View | None = None
+    weight_scales: Array | None = None
+    low: float = -math.inf
+    high: float = math.inf
+    residual: View | None = None
+    activation: str | None = None  # "prelu" or "hard_swish"
+    slopes: Array | None = None  # for prelu, per channel
+    last_clamp: tuple[float, float] = (-math.inf, math.inf)
+    mix: Mix | None = None
+    table: Array | None = None  # as in Lookup
+
+
+@dataclass(eq=False, kw_only=True)
+class Conv(Weighted):
+    """Weights are [sets, outputs, height, width, inputs per group], with any strides.
+
+    There is one set, or one per image. Only float32 weights may be other than constant.
+    """
+
+    @property
+    def groups(self) -> int:
+        return self.input.shape[3] // self.weights.shape[4]
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.output.size * math.prod(self.weights.shape[2:])
+
+
+@dataclass(eq=False, kw_only=True)
+class Depthwise(Weighted):
+    """Weights are constant [height, width, channels]. The input is dense and has no scales."""
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.output.size * math.prod(self.geometry.size)
+
+
+@dataclass(eq=False, kw_only=True)
+class Pool(Step):
+    """The "max" or "sum" under a sliding window. Integer sums are int32.
+
+    Padding is left out. A max also takes in `fill`, if given, where its window leaves the image.
+    """
+
+    kind: str
+    input: View
+    output: View
+    geometry: Geometry
+    fill: float | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Map(Step):
+    """Stores an expression. Views have any strides, and a narrower integer keeps the low bits."""
+
+    value: Value
+    output: View
+
+
+@dataclass(eq=False, kw_only=True)
+class Blend(Step):
+    """A `Mix` of bytes of one type. `b` repeats if it is smaller than `a`."""
+
+    mix: Mix
+    a: View
+    b: View
+    output: View
+
+
+@dataclass(eq=False, kw_only=True)
+class Lookup(Step):
+    """Bytes through a table of 256 entries, which is indexed by the input's bits as unsigned."""
+
+    input: View
+    table: Array
+    output: View
+
+
+@dataclass(eq=False, kw_only=True)
+class Copy(Step):
+    """Both views have one shape, one item size and any strides."""
+
+    input: View
+    output: View
+
+
+@dataclass(eq=False, kw_only=True)
+class Reduce(Step):
+    """[outer, n, inner] to [outer, inner]: sum, product, max, min, argmax or argmin.
+
+    Sums and products have the input's lane type, and the first of equal extremes gives the int32
+    index. A float sum is multiplied by `scale`. Extremes skip NaN, here and in `Pool` and
+    `Scatter`.
+    """
+
+    kind: str
+    input: View
+    output: View
+    scale: float = 1.0
+
+
+@dataclass(eq=False, kw_only=True)
+class Scan(Step):
+    """Inclusive running sums along the middle axis of [outer, n, inner], in a lane type."""
+
+    input: View
+    output: View
+
+
+@dataclass(eq=False, kw_only=True)
+class Softmax(Step):
+    """exp(beta * (x - max)) over its sum, for each float32 row of [rows, n]."""
+
+    input: View
+    output: View
+    beta: float  # never negative
+
+
+@dataclass(eq=False, kw_only=True)
+class Gather(Step):
+    """output[b, o, i, :] = input[b, o, indices[b, i], :]. An int32 index out of range fails."""
+
+    input: View
+    indices: View
+    output: View
+
+
+@dataclass(eq=False, kw_only=True)
+class Scatter(Step):
+    """Combines updates[i, :] into output[indices[i], :] in order: set, sum, product, max or min.
+
+    Only "set" takes other types than lane types. An int32 index out of range fails the run,
+    except for a negative one under `skip_negative`.
+    """
+
+    kind: str
+    updates: View
+    indices: View
+    output: View
+    skip_negative: bool = False
+
+    def reads(self) -> list[View]:
+        return [self.updates, self.indices, self.output]
+
+
+@dataclass(frozen=True, eq=False)
+class Taps:
+    """Along one axis, output i is input[low[i]] * (1 - weight[i]) + input[high[i]] * weight[i]."""
+
+    low: Array
+    high: Array
+    weight: Array
+
+
+@dataclass(eq=False, kw_only=True)
+class Resize(Step):
+    """Bilinear sampling, along x and then along y.
+
+    For integers, weights are integers with `bits` fraction bits, and the result is
+    rounding_shift(sum + (offset << 2 * bits), 2 * bits) - offset.
+    """
+
+    input: View
+    output: View
+    rows: Taps
+    columns: Taps
+    bits: int = 0
+    offset: int = 0
+
+
+@dataclass(eq=False, kw_only=True)
+class Sort(Step):
+    """The int32 indices of the k largest of each row of [rows, n], largest first.
+
+    Ties keep their order and NaN sorts last. The input has a lane type.
+    """
+
+    input: View
+    output: View
+
+
+@dataclass(eq=False, kw_only=True)
+class Suppress(Step):
+    """Greedy box suppression for each row of scores [rows, n], over boxes [n, 4].
+
+    A box is two opposite corners as (y, x, y, x). `limits` is float32 [score, overlap, sigma].
+    While a score is at least `score`, the best (the first of equals) is kept. Boxes whose IoU with
+    it is above `overlap` are dropped, and with sigma > 0 the other scores are multiplied by
+    exp(-IoU^2 / (2 * sigma)). `output` [rows, k] has the kept indices and then -1, and
+    `kept_scores` their scores and then 0.
+    """
+
+    boxes: View
+    scores: View
+    limits: View
+    output: View
+    kept_scores: View
+
+    written = ("output", "kept_scores")
+
+
+@dataclass(eq=False, kw_only=True)
+class DynamicQuantize(Step):
+    """Quantizes each float32 row of [rows, n] to int8 by its own range, as hybrid layers do.
+
+    A uint8 output holds those values, and zero points, plus 128.
+    """
+
+    input: View
+    output: View
+    scales: View
+    zeros: View
+    symmetric: bool
+
+    written = ("output", "scales", "zeros")
+
+
+@dataclass(eq=False, kw_only=True)
+class Control(Step):
+    written = ()
+
+    def parts(self) -> Sequence[Step]:
+        return []
+
+
+@dataclass(eq=False, kw_only=True)
+class Label(Control):
+    """Where a jump lands."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Jump(Control):
+    """Goes to `target`, unless the one bool in `unless` is true."""
+
+    target: Label
+    unless: View | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Repeat(Control):
+    """Goes back to `target` until the steps since have run `count` times. These do not nest."""
+
+    target: Label
+    count: int
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A static graph's steps, and the whole buffers at their edges, which a run's caller owns."""
+
+    graph: Graph
+    steps: Sequence[Step]
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    variables: dict[Tensor, Buffer]
+    count: Buffer | None  # of the last layer, if its operator counts its outputs
+
+    @property
+    def written(self) -> list[Buffer]:
+        return [*self.outputs, *filter(None, [self.count]), *self.variables.values()]
+
+    @property
+    def external(self) -> list[Buffer]:
+        return self.inputs + self.written
+
+
+FLIP = np.arange(256, dtype=np.uint8) ^ 0x80  # the table between int8 and uint8 that keeps order

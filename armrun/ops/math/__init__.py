@@ -1,0 +1,1 @@
+"""Arithmetic, comparisons, conversions, reductions and transforms."""

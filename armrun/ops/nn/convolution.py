@@ -1,0 +1,240 @@
+"""Convolutions over images and volumes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from armrun.errors import require
+from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.ir.builder import Builder
+from armrun.ir.values import FLOAT32, INT8, Value, View, constant
+from armrun.ops.base import (
+    PADDINGS,
+    Operator,
+    Parameter,
+    activation_option,
+    check_rank,
+    check_type,
+    operator,
+    option,
+)
+from armrun.ops.nn.products import Weighting, bias_type_option
+from armrun.ops.nn.sliding import Sliding, per_axis
+
+
+def correlate(sliding: Sliding, x: Array, weights: Array) -> Array:
+    """The sums of a convolution with weights of [outputs, *kernel, inputs per group]."""
+    channels, depth = weights.shape[0], weights.shape[-1]
+    groups = x.shape[-1] // depth
+    sums = np.zeros((len(x), *sliding.outputs, channels))
+    for tap, written, read in sliding.taps():
+        matrices = weights[tap].reshape(groups, -1, depth)
+        pixels = x[read].reshape(-1, groups, depth)
+        if depth == 1:
+            products = pixels * matrices[..., 0]
+        else:
+            products = (pixels.swapaxes(0, 1) @ matrices.swapaxes(1, 2)).swapaxes(0, 1)
+        sums[written] += products.reshape(sums[written].shape)
+    return sums
+
+
+def filter_parameters(shape: Shape, channel_axis: int) -> dict[str, Parameter]:
+    """Weights of this shape, and a bias for each output channel."""
+    channels = shape[channel_axis]
+    return {
+        "weights": Parameter(shape, math.prod(shape) // channels),
+        "bias": Parameter((channels,), role="bias"),
+    }
+
+
+def count_of(value: int, name: str) -> int:
+    require(type(value) is int and value > 0, f"its {name} must be a positive whole number")
+    return value
+
+
+@dataclass(eq=False, repr=False)
+class Convolution(Operator):
+    stride: tuple[int, int] = option((1, 1), "StrideH", "StrideW")
+    dilation: tuple[int, int] = option((1, 1), "DilationHFactor", "DilationWFactor")
+    padding: str = option("same", "Padding", choices=PADDINGS)
+    activation: str = activation_option()
+
+    def sliding(self, layer: Layer) -> Sliding:
+        image, kernel = (check_rank(layer.input(i), 4)[1:3] for i in (0, 1))
+        return Sliding.padded(image, kernel, self.stride, self.dilation, self.padding)
+
+    def weighting(self, layer: Layer) -> Weighting:
+        x, weights, bias = self.arguments(layer.inputs)
+        return Weighting(x, weights, bias, layer.output, self.activation)
+
+
+@operator("CONV_2D", "Conv2DOptions")
+class Conv2d(Convolution):
+    """Weights are [filters, height, width, inputs]. With fewer inputs than x has, it is grouped."""
+
+    bias_type: str = bias_type_option()
+
+    asymmetric_quantize_inputs = False  # no option: only `with_default_ranges` sets it
+
+    def parameters(  # type: ignore[override]
+        self, x: Tensor, *, filters: int, kernel: int | Shape = 1, groups: int = 1
+    ) -> dict[str, Parameter]:
+        depth, extra = divmod(check_rank(x, 4)[3], count_of(groups, "groups"))
+        require(not extra, f"its {x.shape[3]} input channels do not divide into {groups} groups")
+        size = per_axis(kernel, 2, "kernel")
+        return filter_parameters((count_of(filters, "filters"), *size, depth), 0)
+
+    def weighting(self, layer: Layer) -> Weighting:
+        weighting = super().weighting(layer)
+        weighting.bias_type = self.bias_type
+        if weighting.is_hybrid and not self.asymmetric_quantize_inputs:
+            scales, depth = weighting.weights.scales, weighting.weights.shape[3]
+            weighting.symmetric = not np.ptp(scales) and depth == layer.input().shape[3]
+        return weighting
+
+    def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
+        outputs, filters = self.sliding(layer).outputs, weights.shape[0]
+        self.weighting(layer).check(filters)
+        groups, extra = divmod(x.shape[3], weights.shape[3])
+        fits = groups and not extra and filters % groups == 0
+        require(fits, f"its weights {weights} do not match the channels of {x}")
+        return (x.shape[0], *outputs, filters)
+
+    def multiply_adds(self, layer: Layer) -> int:
+        return layer.output.size * math.prod(layer.input(1).shape[1:])
+
+    def reference(self, layer: Layer, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        products = partial(correlate, self.sliding(layer))
+        return self.weighting(layer).reference(products, x, weights, bias)
+
+    def lower(
+        self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None
+    ) -> Value:
+        sliding = self.sliding(layer)
+        return self.weighting(layer).lower(build, x, weights, bias, sliding.geometry, sliding.size)
+
+
+@operator("DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions")
+class DepthwiseConv2d(Convolution):
+    """Weights are [1, height, width, outputs]. Output c * multiplier + k reads input channel c."""
+
+    depth_multiplier: int = 1  # it sizes a YAML layer's weights; after that, the weights decide
+
+    def parameters(  # type: ignore[override]
+        self, x: Tensor, *, kernel: int | Shape = 3
+    ) -> dict[str, Parameter]:
+        channels = check_rank(x, 4)[3] * count_of(self.depth_multiplier, "depth_multiplier")
+        return filter_parameters((1, *per_axis(kernel, 2, "kernel"), channels), 3)
+
+    def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
+        outputs, channels = self.sliding(layer).outputs, weights.shape[3]
+        self.weighting(layer).check(channels)
+        fits = weights.shape[0] == 1 and x.shape[3] and channels % x.shape[3] == 0
+        require(fits, f"its weights {weights} do not match the channels of {x}")
+        return (x.shape[0], *outputs, channels)
+
+    def multiply_adds(self, layer: Layer) -> int:
+        return layer.output.size * math.prod(layer.input(1).shape[1:3])
+
+    def reference(self, layer: Layer, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        products = partial(correlate, self.sliding(layer))
+        return self.weighting(layer).reference(products, x, weights.swapaxes(0, 3), bias)
+
+    def lower(
+        self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None
+    ) -> Value:
+        sliding, weighting = self.sliding(layer), self.weighting(layer)
+        channels, values = weights.shape[3], weights.data
+        if x.shape[3] == 1 or values is None:
+            filters = weights.transpose((3, 1, 2, 0))
+            return weighting.lower(build, x, filters, bias, sliding.geometry, sliding.size)
+        if weighting.is_hybrid:
+            # Too few products meet in a sum for bytes to pay, so only the rounding is kept.
+            rows = build.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
+            steps, scales, zeros = build.dynamic_quantize(rows, symmetric=False)
+            x = build.reshape((steps - zeros[:, None]).astype(FLOAT32) * scales[:, None], x.shape)
+            weights = constant(values.view(INT8) * weighting.weights.scales)
+            weighting.weights = replace(weighting.weights, dtype=FLOAT32)
+        if channels != x.shape[3]:
+            copies = x[..., None].broadcast_to((*x.shape, channels // x.shape[3]))
+            x = build.reshape(copies, (*x.shape[:3], channels))
+        return weighting.lower(build, x, weights[0], bias, sliding.geometry, sliding.size)
+
+
+@dataclass(eq=False, repr=False)
+class VolumeConvolution(Operator):
+    stride: tuple[int, int, int] = option((1, 1, 1), "StrideD", "StrideH", "StrideW")
+    dilation: tuple[int, int, int] = option(
+        (1, 1, 1), "DilationDFactor", "DilationHFactor", "DilationWFactor"
+    )
+    padding: str = option("same", "Padding", choices=PADDINGS)
+    activation: str = activation_option()
+
+
+def lower_volume(
+    build: Builder,
+    weighting: Weighting,
+    sliding: Sliding,
+    x: View,
+    weights: View,
+    bias: View | None,
+) -> Value:
+    """Weights are [filters, *kernel, inputs]. The taps along the depth become input channels."""
+    axis = sliding.axes[0]
+    span = (axis.outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
+    after = max(span - axis.before - axis.inputs, 0)
+    x = build.pad(x, [(0, 0), (axis.before, after), (0, 0), (0, 0), (0, 0)])
+    batch, _, height, width, channels = x.shape
+    image, plane, row, pixel, channel = x.strides
+    windows = x.restride(
+        (batch, axis.outputs, height, width, axis.kernel, channels),
+        (image, plane * axis.stride, row, pixel, plane * axis.dilation, channel),
+    )
+    images = build.reshape(windows, (batch * axis.outputs, height, width, axis.kernel * channels))
+    filters = weights.moveaxis(1, 3)
+    filters = build.reshape(filters, (*filters.shape[:3], images.shape[3]))
+    planes = weighting.lower(build, images, filters, bias, sliding.geometry, sliding.size)
+    return build.reshape(planes, (batch, *sliding.outputs, weights.shape[0]))
+
+
+@operator("CONV_3D", "Conv3DOptions")
+class Conv3d(VolumeConvolution):
+    """x is NDHWC, and weights are [depth, height, width, inputs, filters]."""
+
+    def parameters(  # type: ignore[override]
+        self, x: Tensor, *, filters: int, kernel: int | Shape = 1
+    ) -> dict[str, Parameter]:
+        channels = check_rank(x, 5)[4], count_of(filters, "filters")
+        return filter_parameters((*per_axis(kernel, 3, "kernel"), *channels), 4)
+
+    def sliding(self, layer: Layer) -> Sliding:
+        volume, kernel = check_rank(layer.input(), 5)[1:4], check_rank(layer.input(1), 5)[:3]
+        return Sliding.padded(volume, kernel, self.stride, self.dilation, self.padding)
+
+    def weighting(self, layer: Layer) -> Weighting:
+        x, weights, bias = self.arguments(layer.inputs)
+        return Weighting(x, weights, bias, layer.output, self.activation, stays_finite=True)
+
+    def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
+        outputs = self.sliding(layer).outputs
+        check_type(weights, check_type(x, FLOAT32))
+        self.weighting(layer).check(weights.shape[4])
+        require(weights.shape[3] == x.shape[4], f"its weights {weights} do not match {x}")
+        return (x.shape[0], *outputs, weights.shape[4])
+
+    def multiply_adds(self, layer: Layer) -> int:
+        return layer.output.size * math.prod(layer.input(1).shape[:4])
+
+    def reference(self, layer: Layer, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        products = partial(correlate, self.sliding(layer))
+        return self.weighting(layer).reference(products, x, np.moveaxis(weights, 4, 0), bias)
+
+    def lower(
+        self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None
+    ) -> Value:
+        filters = weights.moveaxis(4, 0)
+        return lower_volume(build, self.weighting(layer), self.sliding(layer), x, filters, bias)

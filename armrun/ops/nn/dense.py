@@ -1,0 +1,128 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from armrun import limits
+from armrun.errors import require
+from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.ir.builder import Builder
+from armrun.ir.primitives import Geometry
+from armrun.ir.values import Value, View
+from armrun.ops.base import Operator, Parameter, activation_option, check_rank, operator, option
+from armrun.ops.checks import broadcast
+from armrun.ops.nn.convolution import count_of, filter_parameters
+from armrun.ops.nn.products import Weighting, bias_type_option
+
+
+def lower_product(
+    build: Builder, weighting: Weighting, x: View, weights: View, bias: View | None = None
+) -> View:
+    """[batch, rows, depth] by [batch or 1, units, depth], as the output's type."""
+    batch, rows, _ = x.shape
+    pixels, filters = x[:, :, None], weights[:, :, None, None]
+    result = weighting.lower(build, pixels, filters, bias, Geometry(), (rows, 1), batch * rows)
+    return build.reshape(build.store(result, weighting.output.dtype), weighting.output.shape)
+
+
+@operator("FULLY_CONNECTED", "FullyConnectedOptions")
+class FullyConnected(Operator):
+    """Weights are [units, depth]. The input is read as rows of `depth` values."""
+
+    activation: str = activation_option()
+    keep_num_dims: bool = False
+    asymmetric_quantize_inputs: bool = False
+    weights_format: str = option("default", "WeightsFormat", choices=("default", "shuffled"))
+    bias_type: str = bias_type_option()
+
+    def parameters(  # type: ignore[override]
+        self, x: Tensor, *, units: int
+    ) -> dict[str, Parameter]:
+        flat = x.rank > 1 and not self.keep_num_dims
+        depth = math.prod(x.shape[1:] if flat else x.shape[-1:])
+        return filter_parameters((count_of(units, "units"), depth), 0)
+
+    def weighting(self, layer: Layer) -> Weighting:
+        x, weights, bias = self.arguments(layer.inputs)
+        weighting = Weighting(x, weights, bias, layer.output, self.activation, self.bias_type)
+        weighting.symmetric, weighting.in_double = not self.asymmetric_quantize_inputs, True
+        return weighting
+
+    def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
+        require(self.weights_format == "default", "shuffled weights are not supported")
+        units, depth = check_rank(weights, 2)
+        self.weighting(layer).check(units)
+        fits = x.shape[-1:] == (depth,) if self.keep_num_dims else x.size % depth == 0
+        require(fits, f"its input {x} does not have rows of {depth} values, as its weights do")
+        return (*x.shape[:-1], units) if self.keep_num_dims else (x.size // depth, units)
+
+    def multiply_adds(self, layer: Layer) -> int:
+        return layer.output.size * layer.input(1).shape[1]
+
+    def reference(self, layer: Layer, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        rows = x.reshape(-1, weights.shape[1])
+        result = self.weighting(layer).reference(np.matmul, rows, weights.T, bias)
+        return result.reshape(layer.output.shape)
+
+    def lower(
+        self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None
+    ) -> Value:
+        depth = weights.shape[1]
+        rows = build.reshape(x, (1, x.size // depth, depth))
+        return lower_product(build, self.weighting(layer), rows, weights[None], bias)
+
+
+@operator("BATCH_MATMUL", "BatchMatMulOptions")
+class BatchMatmul(Operator):
+    """Products of the last two axes, each transposed first if asked. The other axes broadcast."""
+
+    adj_x: bool = False
+    adj_y: bool = False
+    asymmetric_quantize_inputs: bool = False
+
+    def weighting(self, layer: Layer) -> Weighting:
+        symmetric = not self.asymmetric_quantize_inputs
+        return Weighting(layer.input(0), layer.input(1), None, layer.output, symmetric=symmetric)
+
+    def shapes(self, layer: Layer, x: Tensor, y: Tensor) -> Shape:
+        require(min(x.rank, y.rank) >= 2, f"its inputs {x} and {y} must have rank 2 or more")
+        rows, depth = x.shape[-2:][:: -1 if self.adj_x else 1]
+        matching, columns = y.shape[-2:][:: -1 if self.adj_y else 1]
+        require(depth == matching, f"the inner sizes of {x} and {y} differ")
+        self.weighting(layer).check(columns)
+        return (*broadcast(x.shape[:-2], y.shape[:-2]), rows, columns)
+
+    def multiply_adds(self, layer: Layer) -> int:
+        return layer.output.size * layer.input().shape[-2 if self.adj_x else -1]
+
+    def reference(self, layer: Layer, x: Array, y: Array) -> Array:
+        x = x.swapaxes(-1, -2) if self.adj_x else x
+        y = y.swapaxes(-1, -2) if self.adj_y else y
+        is_hybrid = self.weighting(layer).is_hybrid  # then each row of the output needs its scale
+        shape = (*layer.output.shape[:-1], x.shape[-1]) if is_hybrid else x.shape
+        limits.check_shape(shape, x.itemsize)
+
+        def products(rows: Array, y: Array) -> Array:
+            return (rows.reshape(shape) @ y).reshape(-1, y.shape[-1])
+
+        rows = np.broadcast_to(x, shape).reshape(-1, shape[-1])
+        return self.weighting(layer).reference(products, rows, y, None).reshape(layer.output.shape)
+
+    def lower(self, build: Builder, layer: Layer, x: View, y: View) -> Value:
+        x = x.moveaxis(-1, -2) if self.adj_x else x
+        y = y if self.adj_y else y.moveaxis(-1, -2)
+        batch, (units, depth) = layer.output.shape[:-2], y.shape[-2:]
+        if y.size == units * depth:
+            rows = build.reshape(x, (1, x.size // depth, depth))
+            weights = build.reshape(y, (1, units, depth))
+        else:
+            rows, weights = (
+                build.reshape(
+                    each.broadcast_to(batch + each.shape[-2:]), (math.prod(batch), *each.shape[-2:])
+                )
+                for each in (x, y)
+            )
+        return lower_product(build, self.weighting(layer), rows, weights)

@@ -1,0 +1,1 @@
+"""LSTMs and other recurrent layers."""

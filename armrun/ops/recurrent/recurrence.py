@@ -1,0 +1,127 @@
+"""What the recurrent operators share. Inside them, sequences are [time, batch, features]."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from armrun.errors import Error, Unsupported, require
+from armrun.graph import Array, Shape, Tensor
+from armrun.ir.builder import Builder
+from armrun.ir.primitives import Geometry
+from armrun.ir.values import FLOAT32, INT8, Value, View, apply, constant, where
+from armrun.quant import rounding
+
+
+def check_input(name: str, tensor: Tensor | None, shape: Shape, *dtypes: Any) -> Tensor:
+    """An input that must be there, with this shape and one of these types."""
+    if tensor is None:
+        raise Error(f"its input {name!r} is missing")
+    if tensor.shape != shape or tensor.dtype not in dtypes:
+        types = " or ".join(dict.fromkeys(np.dtype(dtype).name for dtype in dtypes))
+        found = f"{tensor.dtype}{list(tensor.shape)}"
+        raise Error(f"its input {name!r} is {found}, and must be {types}{list(shape)}")
+    if tensor.quantization and tensor.dtype.itemsize < 4:
+        require(tensor.scales.size == 1, f"its input {name!r} must have one scale")
+    return tensor
+
+
+def by_time(x: Any, time_major: bool) -> Any:
+    """An array or a view between the layer's order of axes and time first, either way."""
+    return x if time_major else x.transpose((1, 0, 2))
+
+
+def squash(x: Array, activation: str) -> Array:
+    """Here LiteRT's ReLUs take NaN to their lower bound."""
+    if activation in ("tanh", "none"):
+        return np.tanh(x) if activation == "tanh" else x
+    low, high = rounding.bounds(activation)
+    return np.fmax(x, low).clip(None, high)
+
+
+def lower_squash(x: Value, activation: str) -> Value:
+    if activation in ("tanh", "none"):
+        return apply("tanh", x) if activation == "tanh" else x
+    low, high = rounding.bounds(activation)
+    return where(x > low, x.clamp(low, high), low)
+
+
+def real_values(values: Array, tensor: Tensor) -> Array:
+    """Weights that a hybrid layer uses as reals. Its bytes are signed, whatever their type."""
+    return values if values.dtype == FLOAT32 else values.view(INT8) * tensor.scales[0]
+
+
+def lower_real_values(values: View, tensor: Tensor) -> View:
+    return values if values.dtype == FLOAT32 else constant(real_values(known(values), tensor))
+
+
+def product(x: Array, weights: Array, tensor: Tensor, symmetric: bool) -> Array:
+    """float32 rows by weights of [units, depth]. For 8-bit weights, each row is quantized first."""
+    if weights.dtype == FLOAT32:
+        return x @ weights.T
+    steps, scales = rounding.quantize_rows(x, symmetric)
+    sums = steps.astype(float) @ weights.view(INT8).T.astype(float)
+    return sums.astype(np.float32) * (scales * tensor.scales[0])
+
+
+def known(view: View) -> Array:
+    if view.data is None:
+        raise Unsupported("integer weights must be constant")
+    return view.data
+
+
+def joined(build: Builder, parts: Sequence[View]) -> View:
+    """Weights end to end along their first axis, joined now if they are constant."""
+    if len(parts) == 1:
+        return parts[0]
+    if any(part.data is None for part in parts):
+        return build.concatenate(parts, 0)
+    return constant(np.concatenate([known(part) for part in parts]))
+
+
+def lower_rows(build: Builder, x: View, weights: View, dtype: Any, **fields: Any) -> View:
+    """[..., depth] by [units, depth], as one `Conv` with these fields."""
+    units, depth = weights.shape
+    rows = x.size // depth
+    pixels = build.reshape(x, (1, rows, 1, depth))
+    sums = build.conv(pixels, weights[:, None, None], Geometry(), (rows, 1), dtype, **fields)
+    return build.reshape(sums, (*x.shape[:-1], units))
+
+
+def lower_product(
+    build: Builder,
+    x: View,
+    parts: Sequence[View],
+    tensors: Sequence[Tensor],
+    symmetric: bool,
+    bias: View | None = None,
+) -> View:
+    """`product` for several matrices at once, plus a bias. Their results lie side by side."""
+    weights = joined(build, parts)
+    fields: dict[str, Any] = {"bias": bias and bias.data}
+    if weights.dtype != FLOAT32:
+        rows = build.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
+        values, fields["input_scales"], fields["input_zeros"] = build.dynamic_quantize(
+            rows, symmetric
+        )
+        scales = [np.repeat(tensor.scales, tensor.shape[0]) for tensor in tensors]
+        fields["weight_scales"] = np.concatenate(scales)
+        x, weights = build.reshape(values, x.shape), weights.on(weights.buffer, INT8)
+    sums = lower_rows(build, x, weights, FLOAT32, **fields)
+    return build.store(sums + bias) if bias and bias.data is None else sums
+
+
+def lower_sequence(
+    build: Builder, drive: View, first: Value, dtype: Any, step: Callable[[View, View], Value]
+) -> View:
+    """Runs h = step(drive[t], h) for each time t, and gives `first` and then every h.
+
+    Each turn reads one row of that history and writes the next, so that nothing is copied.
+    """
+    history = build.empty((drive.shape[0] + 1, *first.shape), dtype, mutable=True)
+    build.assign(history[0], first)
+    with build.repeat(drive.shape[0]) as turn:
+        build.assign(turn(history[1:]), step(turn(drive), turn(history)))
+    return history

@@ -1,0 +1,234 @@
+"""Operators that read by indices, or that find indices. An index out of range fails the run."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from armrun.errors import Error, require
+from armrun.graph import Array, DType, Layer, Shape, Tensor
+from armrun.ir.builder import Builder
+from armrun.ir.values import FLOAT32, INT8, INT32, INT64, Value, View, apply, constant, where
+from armrun.ops.base import Operator, Parameter, check_rank, check_type, operator, option
+from armrun.ops.checks import INDEX_TYPES, TYPE_NAMES, check_axis, check_shape, check_symmetric
+from armrun.ops.elementwise import INTEGERS
+from armrun.ops.tensor.reshaping import Mover
+
+
+def in_range(indices: Array, sizes: Any) -> Array:
+    """The indices, if each is below its size. `sizes` broadcasts against them."""
+    outside = (indices < 0) | (indices >= np.asarray(sizes))
+    if outside.any():
+        raise Error(f"index {indices[outside][0]} is out of range for size {sizes}")
+    return indices
+
+
+def flat_indices(indices: View, shape: Shape) -> Value:
+    """The last axis holds coordinates in `shape`. Gives their place in it, or -1 if outside."""
+    place: Any = constant(0, INT32).broadcast_to(indices.shape[:-1])
+    inside: Any = None
+    for axis, size in enumerate(shape):
+        at = indices[..., axis]
+        fits = (at >= 0) & (at < size)
+        place, inside = (place * size + at, inside & fits) if axis else (at, fits)
+    return where(inside, place, -1) if len(shape) > 1 else place
+
+
+@operator("GATHER", "GatherOptions")
+class Gather(Mover):
+    axis: int = 0
+    batch_dims: int = 0  # how many leading axes of the input and of the indices go together
+
+    def _axes(self, layer: Layer) -> tuple[int, int]:
+        axis, rank = check_axis(self.axis, layer.input().rank), layer.input(1).rank
+        batch = self.batch_dims + rank * (self.batch_dims < 0)
+        require(0 <= batch <= min(axis, rank), f"batch_dims {self.batch_dims} is out of range")
+        return axis, batch
+
+    def shapes(self, layer: Layer, x: Tensor, indices: Tensor) -> Shape:
+        check_type(indices, *INDEX_TYPES)
+        axis, batch = self._axes(layer)
+        check_shape(indices, x.shape[:batch] + indices.shape[batch:])
+        if indices.is_constant:
+            in_range(indices.values, x.shape[axis])
+        return x.shape[:axis] + indices.shape[batch:] + x.shape[axis + 1 :]
+
+    def reference(self, layer: Layer, x: Array, indices: Array) -> Array:
+        axis, batch = self._axes(layer)
+        in_range(indices, x.shape[axis])
+        result = np.empty(layer.output.shape, x.dtype)
+        for item in np.ndindex(*x.shape[:batch]) if result.size else ():
+            result[item] = np.take(x[item], indices[item], axis - batch)
+        return result
+
+    def lower(self, build: Builder, layer: Layer, x: View, indices: View) -> View:
+        axis, batch = self._axes(layer)
+        if indices.rank == 0 and indices.data is not None:
+            return x[(slice(None),) * axis + (indices.data.item(),)]
+        return build.gather(x, indices, axis, batch)
+
+
+@operator("GATHER_ND", "GatherNdOptions")
+class GatherNd(Mover):
+    """The last axis of `indices` holds coordinates on the input's first axes."""
+
+    def shapes(self, layer: Layer, x: Tensor, indices: Tensor) -> Shape:
+        check_type(indices, *INDEX_TYPES)
+        depth = indices.shape[check_axis(-1, indices.rank)]
+        require(depth <= x.rank, f"{depth} coordinates are too many for rank {x.rank}")
+        return indices.shape[:-1] + x.shape[depth:]
+
+    def reference(self, layer: Layer, x: Array, indices: Array) -> Array:
+        coordinates = np.moveaxis(in_range(indices, x.shape[: indices.shape[-1]]), -1, 0)
+        return np.broadcast_to(x[tuple(coordinates)], layer.output.shape)
+
+    def lower(self, build: Builder, layer: Layer, x: View, indices: View) -> View:
+        lead = x.shape[: indices.shape[-1]]
+        rows = build.reshape(x, (math.prod(lead), *x.shape[len(lead) :]))
+        return build.gather(rows, flat_indices(indices, lead))
+
+
+@operator("EMBEDDING_LOOKUP")
+class EmbeddingLookup(Operator):
+    """Rows of a table. For a float output, 8-bit rows are signed, and have a scale or one each."""
+
+    def parameters(self, *inputs: Tensor, rows: int = 0, units: int = 0) -> dict[str, Parameter]:
+        return {"table": Parameter((rows, units), fan_in=1)}
+
+    def _is_hybrid(self, layer: Layer) -> bool:
+        wants_floats = not layer.outputs or layer.output.dtype == FLOAT32
+        return layer.input(1).dtype in (np.int8, np.uint8) and wants_floats
+
+    def dtypes(self, layer: Layer) -> DType:
+        return FLOAT32 if self._is_hybrid(layer) else layer.input(1).dtype
+
+    def shapes(self, layer: Layer, ids: Tensor, table: Tensor) -> Shape:
+        check_type(ids, *INDEX_TYPES)
+        require(table.rank >= 2, "its table must have rank 2 or more")
+        check_symmetric(table)
+        if self._is_hybrid(layer) and table.scales.size > 1:
+            assert table.quantization
+            by_row = table.quantization.axis == 0 and table.scales.size == table.shape[0]
+            require(by_row, "its table must have one scale, or one for each row")
+        return ids.shape + table.shape[1:]
+
+    def reference(self, layer: Layer, ids: Array, table: Array) -> Array:
+        rows = table[in_range(ids, len(table))]
+        if not self._is_hybrid(layer):
+            return rows
+        scales = np.broadcast_to(layer.input(1).scales, len(table))[ids]
+        return rows.view(np.int8) * scales.reshape(ids.shape + (1,) * (table.ndim - 1))
+
+    def lower(self, build: Builder, layer: Layer, ids: View, table: View) -> Value:
+        rows = build.gather(table, ids)
+        if not self._is_hybrid(layer):
+            return rows
+        scales: Any = layer.input(1).scales.reshape(-1, *[1] * (table.rank - 1))
+        scales = build.gather(constant(scales), ids) if scales.size > 1 else scales.item()
+        return build.reshape(build.bitcast(rows, INT8), rows.shape).astype(FLOAT32) * scales
+
+
+@operator("REVERSE_SEQUENCE", "ReverseSequenceOptions")
+class ReverseSequence(Mover):
+    """Reverses the first `lengths[i]` steps of the i-th sequence."""
+
+    seq_dim: int = 1
+    batch_dim: int = 0
+
+    def _order(self, rank: int) -> list[int]:
+        first = [check_axis(self.batch_dim, rank), check_axis(self.seq_dim, rank)]
+        require(first[0] != first[1], "its seq_dim and batch_dim must differ")
+        return first + [axis for axis in range(rank) if axis not in first]
+
+    def shapes(self, layer: Layer, x: Tensor, lengths: Tensor) -> Shape:
+        check_type(lengths, *INDEX_TYPES)
+        check_shape(lengths, [x.shape[self._order(x.rank)[0]]])
+        return x.shape
+
+    def reference(self, layer: Layer, x: Array, lengths: Array) -> Array:
+        result = x.copy()
+        in_range(lengths, x.shape[self.seq_dim] + 1)
+        for sequence, length in zip(result.transpose(self._order(x.ndim)), lengths):
+            sequence[:length] = sequence[:length][::-1].copy()
+        return result
+
+    def lower(self, build: Builder, layer: Layer, x: View, lengths: View) -> View:
+        order, length = self._order(x.rank), lengths[:, None]
+        steps = np.arange(x.shape[self.seq_dim])
+        picks = where(length < 0, -1, where(length > steps, length - 1 - steps, steps))
+        return build.gather(x.transpose(order), picks, 1, 1).transpose(np.argsort(order).tolist())
+
+
+def scattered(build: Builder, count: int, places: Value, values: Value, kind: str = "set") -> View:
+    """A vector of zeros with each value combined into its place. A negative place is skipped."""
+    target = build.assign(build.empty((count, 1), values.dtype, mutable=True), 0)
+    return build.scatter(kind, target, places, values, skip_negative=True)[:, 0]
+
+
+@operator("WHERE", "WhereOptions")
+class Where(Operator):
+    """The coordinates of the elements that are not zero, in order."""
+
+    counts_outputs = True
+
+    def dtypes(self, layer: Layer) -> DType:
+        return INT64
+
+    def shapes(self, layer: Layer, condition: Tensor) -> Shape:
+        check_type(condition, np.bool_, np.float32, *INTEGERS)
+        require(condition.rank, "its input must not be a scalar")
+        return condition.size, condition.rank
+
+    def reference(self, layer: Layer, condition: Array) -> Array:
+        return np.argwhere(condition).astype(np.int64)
+
+    def lower(self, build: Builder, layer: Layer, condition: View) -> list[Value]:
+        shape, size = condition.shape, condition.size
+        if not size:
+            return [build.empty(layer.output.shape, INT64), constant(0, INT32)]
+        flags = build.store(apply("not_equal", build.reshape(condition, (size,)), 0))
+        totals = build.cumsum(flags, 0)
+        found = scattered(build, size, flags * totals - 1, constant(np.arange(size), INT32))
+        strides = np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+        return [apply("remainder", found[:, None] / strides, np.array(shape)), totals[-1]]
+
+
+@operator("UNIQUE", "UniqueOptions")
+class Unique(Operator):
+    """The distinct values as they first appear, and where each element is among them."""
+
+    idx_out_type: str = option("int32", "IdxOutType", choices=TYPE_NAMES)
+
+    counts_outputs = keeps_quantization = True
+
+    def output_count(self, layer: Layer) -> int:
+        return 2
+
+    def dtypes(self, layer: Layer) -> list[DType]:
+        require(self.idx_out_type in ("int32", "int64"), "its idx_out_type must be int32 or int64")
+        return [layer.input().dtype, np.dtype(self.idx_out_type)]
+
+    def shapes(self, layer: Layer, x: Tensor) -> list[Shape]:
+        check_type(x, np.float32, *INTEGERS)
+        return [check_rank(x, 1)] * 2
+
+    def reference(self, layer: Layer, x: Array) -> list[Array]:
+        places: dict[Any, int] = {}
+        indices = [places.setdefault(value, len(places)) for value in x.tolist()]
+        return [np.array(list(places), x.dtype), np.array(indices, self.idx_out_type)]
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> list[Value]:
+        size = x.size
+        if not size:
+            return [x, build.empty((0,), INT32), constant(0, INT32)]
+        order = build.top_indices(x, size)  # equal values end up together, the earliest first
+        ranked = build.gather(x, order)
+        starts = build.pad(apply("not_equal", ranked[1:], ranked[:-1]), [(1, 0)], 1)
+        groups = build.store(build.cumsum(starts, 0) - 1)
+        leaders = scattered(build, size, where(starts, groups, -1), order)
+        totals = build.cumsum(scattered(build, size, order, starts), 0)
+        places = build.store(build.gather(totals, build.gather(leaders, groups)) - 1)
+        values = scattered(build, size, where(starts, places, -1), ranked)
+        return [values, scattered(build, size, order, places), totals[-1]]

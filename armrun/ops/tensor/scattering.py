@@ -1,0 +1,170 @@
+"""Operators that write by indices. An index out of range fails the run."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from armrun.errors import require
+from armrun.graph import Array, DType, Layer, Shape, Tensor
+from armrun.ir.builder import Builder
+from armrun.ir.values import Value, View, apply
+from armrun.ops.base import Operator, check_rank, check_type, operator
+from armrun.ops.checks import (
+    INDEX_TYPES,
+    check_axis,
+    check_same_type,
+    check_shape,
+    check_size,
+    integers,
+)
+from armrun.ops.math.reduction import NUMBERS
+from armrun.ops.tensor.indexing import flat_indices, in_range
+from armrun.ops.tensor.reshaping import Mover
+
+
+def _rows(build: Builder, shape: Shape, lead: int, dtype: DType, fill: Any) -> View:
+    """A filled buffer of this shape to scatter into, with a row for each index of `lead` axes."""
+    size = (math.prod(shape[:lead]), math.prod(shape[lead:]))
+    return build.assign(build.empty(size, dtype, mutable=True), fill)
+
+
+@operator("SCATTER_ND", "ScatterNdOptions")
+class ScatterNd(Mover):
+    """Zeros, plus each update at its coordinates."""
+
+    takes_float16 = False  # it adds
+
+    def dtypes(self, layer: Layer) -> DType:
+        return layer.input(1).dtype
+
+    def shapes(self, layer: Layer, indices: Tensor, updates: Tensor, shape: Tensor) -> Shape:
+        check_type(indices, *INDEX_TYPES)
+        check_type(updates, *NUMBERS, np.bool_)
+        sizes, depth = tuple(integers(shape)), indices.shape[check_axis(-1, indices.rank)]
+        require(0 < depth <= len(sizes), f"{depth} coordinates do not suit rank {len(sizes)}")
+        check_shape(updates, indices.shape[:-1] + sizes[depth:])
+        return sizes
+
+    def reference(self, layer: Layer, indices: Array, updates: Array, shape: Array) -> Array:
+        result = np.zeros(layer.output.shape, updates.dtype)
+        in_range(indices, result.shape[: indices.shape[-1]])
+        np.add.at(result, tuple(np.moveaxis(indices, -1, 0)), updates)
+        return result
+
+    def lower(self, build: Builder, layer: Layer, indices: View, updates: View, _: View) -> Value:
+        shape, depth = layer.output.shape, indices.shape[-1]
+        rows = _rows(build, shape, depth, updates.lane, 0)
+        build.scatter("sum", rows, flat_indices(indices, shape[:depth]), updates)
+        result = build.reshape(rows, shape)
+        return apply("not_equal", result, 0) if updates.dtype == bool else result
+
+
+@operator("SPARSE_TO_DENSE", "SparseToDenseOptions")
+class SparseToDense(Mover):
+    """`default`, but for `values` at `indices`. The last of equal indices wins."""
+
+    validate_indices: bool = False  # as in TFLite, indices may be in any order either way
+
+    def dtypes(self, layer: Layer) -> DType:
+        return layer.input(2).dtype
+
+    def _points(self, layer: Layer) -> Shape:
+        """The indices' shape as [points, coordinates]."""
+        return (*check_rank(layer.input(), 0, 1, 2), 1, 1)[:2]
+
+    def shapes(
+        self, layer: Layer, indices: Tensor, shape: Tensor, values: Tensor, default: Tensor
+    ) -> Shape:
+        check_type(indices, *INDEX_TYPES)
+        check_same_type(values, default)
+        check_size(default, 1)
+        count, depth = self._points(layer)
+        require(depth, "its indices have no coordinates")
+        check_shape(values, [count] if values.rank else [])
+        return tuple(integers(shape, depth))
+
+    def reference(
+        self, layer: Layer, indices: Array, shape: Array, values: Array, default: Array
+    ) -> Array:
+        result = np.full(layer.output.shape, default.ravel()[0])
+        result[tuple(in_range(indices.reshape(self._points(layer)), result.shape).T)] = values
+        return result
+
+    def lower(
+        self, build: Builder, layer: Layer, indices: View, _: View, values: View, default: View
+    ) -> View:
+        shape, points = layer.output.shape, build.reshape(indices, self._points(layer))
+        rows = _rows(build, shape, len(shape), values.dtype, build.reshape(default, ()))
+        updates = values.broadcast_to(points.shape[:1])
+        return build.reshape(
+            build.scatter("set", rows, flat_indices(points, shape), updates), shape
+        )
+
+
+class Segments(Operator):
+    """Combines the slices that share an id. A negative id is skipped."""
+
+    kind: ClassVar[str] = "sum"
+    function: ClassVar[Any] = np.add
+
+    def _start(self, dtype: DType) -> Any:
+        """What a segment with no slices holds."""
+        limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+        return {"sum": 0, "product": 1, "max": limits.min, "min": limits.max}[self.kind]
+
+    def _shape(self, x: Tensor, ids: Tensor, count: int) -> Shape:
+        check_type(x, np.float32, np.int32, np.int64)
+        check_type(ids, *INDEX_TYPES)
+        check_shape(ids, x.shape[: ids.rank])
+        return count, *x.shape[ids.rank :]
+
+    def combine(self, layer: Layer, x: Array, ids: Array) -> Array:
+        result = np.full(layer.output.shape, self._start(x.dtype), x.dtype)
+        self.function.at(result, in_range(ids[ids >= 0], len(result)), x[ids >= 0])
+        return result
+
+    def lower(self, build: Builder, layer: Layer, x: View, ids: View, *_: View) -> View:
+        rows = _rows(build, layer.output.shape, 1, x.dtype, self._start(x.dtype))
+        build.scatter(self.kind, rows, ids, x, skip_negative=True)
+        return build.reshape(rows, layer.output.shape)
+
+
+@operator("UNSORTED_SEGMENT_SUM", "UnsortedSegmentSumOptions")
+class UnsortedSegmentSum(Segments):
+    def shapes(self, layer: Layer, x: Tensor, ids: Tensor, num_segments: Tensor) -> Shape:
+        return self._shape(x, ids, integers(num_segments, 1)[0])
+
+    def reference(self, layer: Layer, x: Array, ids: Array, num_segments: Array) -> Array:
+        return self.combine(layer, x, ids)
+
+
+@operator("UNSORTED_SEGMENT_PROD", "UnsortedSegmentProdOptions")
+class UnsortedSegmentProd(UnsortedSegmentSum):
+    kind, function = "product", np.multiply
+
+
+@operator("UNSORTED_SEGMENT_MAX", "UnsortedSegmentMaxOptions")
+class UnsortedSegmentMax(UnsortedSegmentSum):
+    kind, function = "max", np.fmax
+
+
+@operator("UNSORTED_SEGMENT_MIN", "UnsortedSegmentMinOptions")
+class UnsortedSegmentMin(UnsortedSegmentSum):
+    kind, function = "min", np.fmin
+
+
+@operator("SEGMENT_SUM", "SegmentSumOptions")
+class SegmentSum(Segments):
+    """The ids are sorted, and the last one says how many segments there are."""
+
+    def shapes(self, layer: Layer, x: Tensor, ids: Tensor) -> Shape:
+        check_rank(ids, 1)
+        values = [0, *integers(ids)]
+        require(values == sorted(values), "its ids must be sorted and not negative")
+        return self._shape(x, ids, values[-1] + 1 if ids.size else 0)
+
+    def reference(self, layer: Layer, x: Array, ids: Array) -> Array:
+        return self.combine(layer, x, ids)

@@ -1,0 +1,61 @@
+"""What the operators on camera images share. docs/vision.md states their conventions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import MISSING
+from typing import Any
+
+import numpy as np
+
+from armrun.errors import require
+from armrun.graph import Layer, Shape, Tensor
+from armrun.ir.values import UINT8
+from armrun.ops.base import Operator, check_rank, check_type, option, results
+
+BORDERS = ("constant", "replicate")
+
+
+class ImageOperator(Operator):
+    """Its tensors hold plain numbers. A subclass defines `sizes` in place of `shapes`."""
+
+    sizes: Callable[..., Any]
+    keeps_quantization = True  # it has none, and a reader must not ask for an output's scale
+
+    def shapes(self, layer: Layer, *inputs: Tensor) -> Any:
+        for tensor in (*inputs, *layer.outputs):
+            require(not tensor.is_quantized, f"tensor {tensor.name!r} must not have a scale")
+        shapes = self.sizes(layer, *inputs)
+        for tensor, dtype in zip(layer.outputs, itertools.cycle(results(self.dtypes(layer)))):
+            check_type(tensor, np.dtype(dtype))
+        return shapes
+
+
+def one_of(choices: tuple[str, ...]) -> Any:
+    """An option that must be given."""
+    return option(MISSING, choices=choices)
+
+
+def check_image(tensor: Tensor) -> Shape:
+    """The height, width and channels of a plane or of interleaved pixels."""
+    check_type(tensor, UINT8)
+    shape = (*check_rank(tensor, 2, 3), 1)[:3]
+    wanted = "[height, width], or [height, width, channels] with at most 4"
+    require(tensor.size and shape[2] <= 4, f"its image {tensor} must be {wanted}, and not empty")
+    return shape
+
+
+def check_byte(value: int, name: str) -> None:
+    require(0 <= value <= 255, f"its {name} is {value}, and must be from 0 to 255")
+
+
+def check_sides(size: tuple[int, ...], most: int) -> None:
+    fits = len(size) == 2 and all(1 <= side <= most for side in size)
+    require(fits, f"its size is {list(size)}, and must be a height and a width from 1 to {most}")
+
+
+def bands(rows: int, row_values: int) -> list[slice]:
+    """Runs of rows with a million values or so, which bound a reference's wide temporaries."""
+    step = max((1 << 20) // max(row_values, 1), 1)
+    return [slice(top, top + step) for top in range(0, rows, step)]

@@ -1,0 +1,254 @@
+"""Image operators that take each pixel on its own. Their tensors may have any shape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from armrun.errors import require
+from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.ir.builder import Builder
+from armrun.ir.values import FLOAT32, INT16, INT32, INT64, UINT8, Value, View, apply, where
+from armrun.ir.values import table as looked_up
+from armrun.ops.base import check_type, operator, option
+from armrun.ops.checks import broadcast, check_same_type, check_shape
+from armrun.ops.vision.conventions import ImageOperator, check_byte, one_of
+from armrun.quant import rounding
+
+DEPTHS = ("uint8", "uint16", "int16", "int32", "float32")
+INTEGERS = ("uint8", "int8", "uint16", "int16", "int32")
+
+
+def check_pair(a: Tensor, b: Tensor, *types: Any) -> Shape:
+    check_type(a, *types)
+    check_type(b, *types)
+    check_shape(b, a.shape)
+    return a.shape
+
+
+@operator("THRESHOLD", origin="armrun")
+class Threshold(ImageOperator):
+    """`true_value` where x > threshold, or with `upper` where threshold <= x <= upper."""
+
+    threshold: int
+    upper: int | None = None
+    true_value: int = 255
+    false_value: int = 0
+
+    def dtypes(self, layer: Layer) -> Any:
+        return UINT8
+
+    def sizes(self, layer: Layer, x: Tensor) -> Shape:
+        check_type(x, UINT8, INT16, INT32)
+        check_byte(self.true_value, "true_value")
+        check_byte(self.false_value, "false_value")
+        is_ordered = self.upper is None or self.upper >= self.threshold
+        require(is_ordered, "its upper must not be below its threshold")
+        return x.shape
+
+    def reference(self, layer: Layer, x: Array) -> Array:
+        x = x.astype(np.int64)
+        if self.upper is None:
+            return np.where(x > self.threshold, self.true_value, self.false_value)
+        is_inside = (self.threshold <= x) & (x <= self.upper)
+        return np.where(is_inside, self.true_value, self.false_value)
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        if x.dtype == UINT8:
+            table = np.full(256, self.false_value, np.uint8)
+            first, last = self.threshold + 1, 255
+            if self.upper is not None:
+                first, last = self.threshold, self.upper
+            table[max(first, 0) : max(last + 1, 0)] = self.true_value
+            return build.lookup(x, table)
+        if self.upper is None:
+            return where(x > self.threshold, self.true_value, self.false_value)
+        is_inside = apply("equal", x.clamp(self.threshold, self.upper), x)
+        return where(is_inside, self.true_value, self.false_value)
+
+
+@operator("TABLE_LOOKUP", origin="armrun")
+class TableLookup(ImageOperator):
+    def sizes(self, layer: Layer, x: Tensor, table: Tensor) -> Shape:
+        check_type(x, UINT8)
+        check_type(table, UINT8)
+        check_shape(table, (256,))
+        return x.shape
+
+    def reference(self, layer: Layer, x: Array, table: Array) -> Array:
+        return table[x]
+
+    def lower(self, build: Builder, layer: Layer, x: View, table: View) -> Value:
+        return build.gather(table, x) if table.data is None else build.lookup(x, table.data)
+
+
+@operator("ABSOLUTE_DIFFERENCE", origin="armrun")
+class AbsoluteDifference(ImageOperator):
+    """Saturated, in int16 if either input is."""
+
+    def dtypes(self, layer: Layer) -> Any:
+        return INT16 if any(x.dtype == INT16 for x in layer.given_inputs) else UINT8
+
+    def sizes(self, layer: Layer, a: Tensor, b: Tensor) -> Shape:
+        return check_pair(a, b, UINT8, INT16)
+
+    def reference(self, layer: Layer, a: Array, b: Array) -> Array:
+        return rounding.saturate(np.abs(a.astype(np.int32) - b), layer.output.dtype)
+
+    def lower(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
+        return abs(a - b).clamp(0, np.iinfo(layer.output.dtype).max)
+
+
+@operator("ACCUMULATE_WEIGHTED", origin="armrun")
+class AccumulateWeighted(ImageOperator):
+    """accumulator + alpha * (x - accumulator) in float32, truncated. A state takes the result."""
+
+    alpha: float
+
+    def sizes(self, layer: Layer, x: Tensor, accumulator: Tensor) -> Shape:
+        require(0 <= self.alpha <= 1, f"its alpha is {self.alpha:g}, and must be from 0 to 1")
+        return check_pair(x, accumulator, UINT8)
+
+    def reference(self, layer: Layer, x: Array, accumulator: Array) -> Array:
+        old = accumulator.astype(np.float32)
+        new = (old + np.float32(self.alpha) * (x - old)).astype(np.uint8)
+        if layer.input(1).is_variable:
+            accumulator[...] = new
+        return new
+
+    def lower(self, build: Builder, layer: Layer, x: View, accumulator: View) -> Value:
+        new = accumulator.astype(FLOAT32) + (x - accumulator).astype(FLOAT32) * self.alpha
+        stored = build.store(new, UINT8)
+        if layer.input(1).is_variable:
+            build.assign(accumulator, stored)
+        return stored
+
+
+@operator("BITWISE_AND", origin="armrun")
+class BitwiseAnd(ImageOperator):
+    def sizes(self, layer: Layer, a: Tensor, b: Tensor) -> Shape:
+        check_type(a, *INTEGERS)
+        check_same_type(a, b)
+        return broadcast(a.shape, b.shape)
+
+    def reference(self, layer: Layer, a: Array, b: Array) -> Array:
+        return np.bitwise_and(a, b)
+
+    def lower(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
+        return a & b
+
+
+@operator("BITWISE_OR", origin="armrun")
+class BitwiseOr(BitwiseAnd):
+    def reference(self, layer: Layer, a: Array, b: Array) -> Array:
+        return np.bitwise_or(a, b)
+
+    def lower(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
+        return a | b
+
+
+@operator("BITWISE_NOT", origin="armrun")
+class BitwiseNot(ImageOperator):
+    def sizes(self, layer: Layer, x: Tensor) -> Shape:
+        check_type(x, *INTEGERS)
+        return x.shape
+
+    def reference(self, layer: Layer, x: Array) -> Array:
+        return np.invert(x)
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        return x ^ -1
+
+
+@operator("CONVERT_DEPTH", origin="armrun")
+class ConvertDepth(ImageOperator):
+    """Integers shift left on the way to a wider type, and else right. Floats round to even."""
+
+    dtype: str = one_of(DEPTHS)
+    shift: int = 0
+    overflow: str = option("saturate", choices=("saturate", "wrap"))
+
+    def dtypes(self, layer: Layer) -> Any:
+        return np.dtype(self.dtype)
+
+    def sizes(self, layer: Layer, x: Tensor) -> Shape:
+        check_type(x, *DEPTHS)
+        require(0 <= self.shift <= 15, f"its shift is {self.shift}, and must be from 0 to 15")
+        is_plain = not self.shift and self.overflow == "saturate"
+        has_floats = "float32" in (x.dtype.name, self.dtype)
+        require(is_plain or not has_floats, "shift and `overflow: wrap` are for integers only")
+        return x.shape
+
+    def reference(self, layer: Layer, x: Array) -> Array:
+        if self.dtype == "float32":
+            return x
+        if x.dtype == FLOAT32:
+            return rounding.saturate(np.rint(np.nan_to_num(x.astype(float))), self.dtype)
+        widens = np.dtype(self.dtype).itemsize > x.dtype.itemsize
+        moved = x.astype(np.int64) << self.shift if widens else x.astype(np.int64) >> self.shift
+        return moved if self.overflow == "wrap" else rounding.saturate(moved, self.dtype)
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        if self.dtype == "float32":
+            return x.astype(FLOAT32)
+        moved = apply("round_even", x).astype(INT32) if x.dtype == FLOAT32 else x
+        if self.shift:
+            widens = layer.output.dtype.itemsize > x.dtype.itemsize
+            moved = x << self.shift if widens else x >> self.shift
+        limits = np.iinfo(self.dtype)
+        return moved if self.overflow == "wrap" else moved.clamp(limits.min, limits.max)
+
+
+@operator("MAGNITUDE", origin="armrun")
+class Magnitude(ImageOperator):
+    """The length of each gradient, rounded to nearest and saturated."""
+
+    norm: str = option("l2", choices=("l1", "l2"))
+
+    def sizes(self, layer: Layer, x: Tensor, y: Tensor) -> Shape:
+        return check_pair(x, y, INT16)
+
+    def reference(self, layer: Layer, x: Array, y: Array) -> Array:
+        x, y = np.abs(x.astype(float)), np.abs(y.astype(float))
+        return rounding.saturate(x + y if self.norm == "l1" else np.rint(np.hypot(x, y)), INT16)
+
+    def lower(self, build: Builder, layer: Layer, x: View, y: View) -> Value:
+        if self.norm == "l1":
+            return (abs(x) + abs(y)).clamp(0, 32767)
+        across, down = x.clamp(-32767, 32767), y.clamp(-32767, 32767)
+        square = across * across + down * down
+        # float32 cannot tell which side of a half the root is on, and integers can.
+        root = apply("sqrt", square.astype(FLOAT32)).astype(INT32)
+        return (root + (square > root * root + root)).clamp(0, 32767)
+
+
+@operator("PHASE", origin="armrun")
+class Phase(ImageOperator):
+    """The angle of each gradient from x towards y, in 256ths of a turn, rounded to nearest."""
+
+    def dtypes(self, layer: Layer) -> Any:
+        return UINT8
+
+    def sizes(self, layer: Layer, x: Tensor, y: Tensor) -> Shape:
+        return check_pair(x, y, INT16)
+
+    def reference(self, layer: Layer, x: Array, y: Array) -> Array:
+        return np.rint(np.arctan2(y.astype(float), x.astype(float)) * 128 / np.pi) % 256
+
+    def lower(self, build: Builder, layer: Layer, x: View, y: View) -> Value:
+        """Exact, where a float32 atan2 would round some angles differently on each backend."""
+        across, down = abs(x), abs(y)
+        short = apply("minimum", across, down)
+        long = apply("maximum", apply("maximum", across, down), 1)
+        # Within the first octant, this parabola is less than 0.2 steps from the angle. The tangent
+        # of the nearest half step, with 46 fraction bits, then decides.
+        ratio = short.astype(FLOAT32) / long.astype(FLOAT32)
+        guess = (ratio * (43.12 - ratio * 11.12)).astype(INT32)
+        tangents = (np.tan((np.arange(33) + 0.5) * np.pi / 128) * 2**46).astype(np.int64)
+        high, low = (looked_up(part.astype(np.int32), guess) for part in divmod(tangents, 2**30))
+        tangent = (high.astype(INT64) << 30) + low
+        angle = guess + ((short.astype(INT64) << 46) > tangent * long)
+        angle = where(down > across, 64 - angle, angle)
+        angle = where(x < 0, 128 - angle, angle)
+        return where(y < 0, -angle, angle)

@@ -1,0 +1,1 @@
+"""TFLite's integer rounding and fixed point, in NumPy and as expressions."""

@@ -1,0 +1,1 @@
+"""Times models, and compares the results."""

@@ -1,0 +1,168 @@
+"""What a benchmark measured, and the JSON document that stores it.
+
+Users keep these documents, so every later release must read version 1. A new field needs a default,
+and a change of meaning needs a new version.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import types
+import typing
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from armrun.backends.cpu.peak import Peak
+from armrun.errors import Error, located, require
+from armrun.tools.bench.latency import Latency, Ratio, paired_ratio, summarise
+
+FORMAT = "armrun-bench"
+VERSION = 1
+MAX_FILE_BYTES = 256 << 20
+MAX_NUMBER = 1e20
+MIN_SAMPLE_MS = 1e-9
+
+
+@dataclass
+class Machine:
+    cpu: str
+    architecture: str
+    system: str
+    cpus: list[int]  # those that the benchmark could use
+    features: list[str]
+    governor: str | None
+    python: str
+
+
+@dataclass
+class LayerTime:
+    index: int | None  # None for transfers and other work at the graph's edges
+    name: str
+    operator: str
+    inputs: list[list[int]]  # shapes, without those of constants
+    outputs: list[list[int]]
+    dtype: str
+    backend: str = ""
+    level: str = ""
+    kernel: str = ""  # the main one first; empty for a layer that has no step of its own
+    time_ms: float = 0.0
+    multiply_adds: int = 0
+    bytes_moved: int = 0
+    merged_into: int | None = None
+    bound: str | None = None  # "compute" or "memory"
+    of_limit: float | None = None  # the least time that the bound allows, over the time taken
+
+
+@dataclass
+class Profile:
+    """The layers' times and the overhead add up to the total."""
+
+    runs: int
+    total_ms: float
+    overhead_ms: float
+    layers: list[LayerTime]
+    peak: Peak | None
+
+
+@dataclass
+class Timing:
+    """One backend on one model, with the profiler off."""
+
+    backend: str
+    level: str
+    fallbacks: list[str]
+    load_ms: float
+    first_run_ms: float
+    memory_bytes: int | None  # the peak that loading and running add to a process
+    rounds_ms: list[list[float]]
+
+    @cached_property
+    def latency(self) -> Latency:
+        return summarise(self.rounds_ms)
+
+
+@dataclass
+class Result:
+    model: str
+    digest: str  # of the model's file
+    inputs: list[list[int]]
+    threads: int
+    options: dict[str, Any]
+    timing: Timing
+    versus: list[Timing]
+    profile: Profile
+
+    def speedup(self, other: Timing) -> Ratio:
+        return paired_ratio(other.rounds_ms, self.timing.rounds_ms)
+
+
+@dataclass
+class Benchmark:
+    armrun: str
+    date: str
+    machine: Machine
+    results: list[Result]
+
+
+def to_document(benchmark: Benchmark) -> dict[str, Any]:
+    """Adds figures that follow from the samples, for the convenience of other programs."""
+    document = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(benchmark)}
+    for result, stored in zip(benchmark.results, document["results"]):
+        stored["timing"]["latency"] = dataclasses.asdict(result.timing.latency)
+        for other, entry in zip(result.versus, stored["versus"]):
+            entry["latency"] = dataclasses.asdict(other.latency)
+            entry["speedup"] = dataclasses.asdict(result.speedup(other))
+    return document
+
+
+def read_benchmark(path: Path) -> Benchmark:
+    hint = "it is not a benchmark result; make one with `armrun bench MODEL --json > FILE`"
+    with located(path), path.open("rb") as file:
+        content = file.read(MAX_FILE_BYTES + 1)
+        require(len(content) <= MAX_FILE_BYTES, f"it is past {MAX_FILE_BYTES >> 20} MiB, the limit")
+        try:
+            document = json.loads(content)
+        except (ValueError, RecursionError):
+            raise Error(hint) from None
+        require(isinstance(document, dict) and document.get("format") == FORMAT, hint)
+        version = _typed(int, document.get("version"), "version")
+        require(
+            version <= VERSION,
+            f"it has format version {version}, and this armrun reads up to {VERSION}; "
+            "upgrade armrun",
+        )
+        benchmark: Benchmark = _typed(Benchmark, document, "")
+        require(benchmark.results, "it has no results")
+        for result in benchmark.results:
+            rounds = result.timing.rounds_ms
+            shortest = min((min(samples, default=0) for samples in rounds), default=0)
+            require(shortest >= MIN_SAMPLE_MS, f"{result.model!r} has missing or zero samples")
+        return benchmark
+
+
+_field_types = cache(typing.get_type_hints)
+
+
+def _typed(kind: Any, value: Any, place: str) -> Any:
+    """A JSON value as the type that a field is annotated with. Unknown keys are passed over."""
+    origin, inner = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:
+        return None if value is None else _typed(inner[0], value, place)
+    if origin is list and isinstance(value, list):
+        return [_typed(inner[0], item, f"{place}[{i}]") for i, item in enumerate(value)]
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        hints = _field_types(kind)
+        names = [
+            field.name
+            for field in dataclasses.fields(kind)
+            if field.name in value or field.default is dataclasses.MISSING
+        ]
+        return kind(**{n: _typed(hints[n], value.get(n), f"{place}.{n}") for n in names})
+    if (origin or kind) in (str, dict) and isinstance(value, origin or kind):
+        return value
+    if kind in (int, float) and type(value) in (int, kind) and abs(value) < MAX_NUMBER:
+        return kind(value)
+    raise Error(f"the benchmark result is damaged: {place.lstrip('.')} is missing or wrong")

@@ -1,0 +1,1 @@
+"""Feeds users' files to a model, and explains its outputs."""

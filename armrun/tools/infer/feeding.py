@@ -1,0 +1,188 @@
+"""Decides which files fill which of a model's inputs, and reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from armrun.data import arrays
+from armrun.data.random import aliases, find_input, input_shapes, random_inputs
+from armrun.data.values import Target
+from armrun.errors import Error, located, require
+from armrun.formats import metadata
+from armrun.graph import Array, Graph, Model, Shape
+
+SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
+Files = dict[tuple[int, ...], Path]  # one run's files, by the positions of the inputs they fill
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options that say how to read files."""
+
+    normalize: str | None = None
+    rate: int | None = None
+    stride: int | None = None
+    quantize: bool = False
+
+
+@dataclass
+class Feed:
+    """The arrays for one run."""
+
+    files: list[Path]
+    arrays: list[Array]
+    notes: list[str] = field(default_factory=list)  # what was done or assumed
+    picture: Path | None = None  # the first of the files that is one
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """The picture's width and height."""
+        if self.picture is None:
+            return None
+        from armrun.data.pictures import upright_size
+
+        return upright_size(self.picture)
+
+
+def kind_of(path: Path) -> str:
+    suffix = path.suffix.lower()
+    if suffix in (".npy", ".npz"):
+        return suffix[1:]
+    kinds = {"sound": SOUND_SUFFIXES, "text": arrays.TEXT_SUFFIXES, "raw": arrays.RAW_SUFFIXES}
+    return next((kind for kind, suffixes in kinds.items() if suffix in suffixes), "picture")
+
+
+class Feeder:
+    def __init__(
+        self, model: Model, graph: Graph, shapes: Mapping[str, Shape], reading: Reading, seed: int
+    ) -> None:
+        self.model, self.graph, self.reading, self.seed = model, graph, reading, seed
+        self.aliases = aliases(model, graph)
+        chosen = input_shapes(graph, shapes, self.aliases)
+        given = {find_input(graph.inputs, name, self.aliases) for name in shapes}
+        self.shapes = {graph.inputs[position].name: chosen[position] for position in given}
+        self.targets = [
+            Target(tensor, shape if position in given else tensor.shape_signature or shape)
+            for position, (tensor, shape) in enumerate(zip(graph.inputs, chosen))
+        ]
+
+    def plan(self, arguments: Sequence[str]) -> list[Files]:
+        """Each run's files. An argument is a file, a folder or NAME=FILE.
+
+        Named files serve every run. The others fill the inputs that remain, in order.
+        """
+        named: Files = {}
+        paths: list[Path] = []
+        for argument in arguments:
+            name, equals, file = argument.partition("=")
+            if equals and not Path(argument).exists():
+                position = find_input(self.graph.inputs, name, self.aliases)
+                require((position,) not in named, f"input {name!r} is given twice")
+                named[position,] = Path(file).expanduser()
+            else:
+                paths += _expand(Path(argument))
+        rest = tuple(at for at in range(len(self.targets)) if (at,) not in named)
+        names = ", ".join(repr(self.graph.inputs[position].name) for position in rest)
+        if not paths:
+            require(not (named and rest), f"no file is given for {names}; add -i NAME=FILE")
+            runs = [named]
+        elif not rest:
+            raise Error(f"{paths[0]}: the model has no input left for it")
+        elif len(rest) == 1 or all(self._holds_several(path, rest[0]) for path in paths):
+            runs = [named | {rest: path} for path in paths]
+        elif len(paths) == 1 and kind_of(paths[0]) == "raw":  # refused with the length it needs
+            runs = [named | {rest: paths[0]}]
+        elif len(paths) == len(rest):
+            runs = [named | {(position,): path for position, path in zip(rest, paths)}]
+        else:
+            raise Error(
+                f"the model has {len(rest)} inputs to fill ({names}), not {len(paths)}; "
+                "give a file for each, or one .npz or raw file that holds them all"
+            )
+        self._check_options({kind_of(path) for files in runs for path in files.values()})
+        return runs
+
+    def _holds_several(self, path: Path, first: int) -> bool:
+        if kind_of(path) == "raw":
+            return not path.is_file() or path.stat().st_size != self.graph.inputs[first].nbytes
+        return kind_of(path) == "npz"
+
+    def _check_options(self, kinds: set[str]) -> None:
+        needs = {"normalize": ["picture"], "rate": ["sound"], "stride": ["raw"]}
+        for option, wanted in (needs | {"quantize": ["npy", "npz", "text"]}).items():
+            if getattr(self.reading, option) and kinds.isdisjoint(wanted):
+                raise Error(f"--{option} is for {' or '.join(wanted)} files, and none is given")
+        if self.reading.normalize:
+            from armrun.data.pictures import Normalization
+
+            Normalization.parse(self.reading.normalize)
+
+    def read(self, files: Files) -> Feed:
+        if not files:
+            note = f"no input was given, so it is random (seed {self.seed})"
+            return Feed([], random_inputs(self.graph, self.seed, self.shapes), [note])
+        feed, filled = Feed(list(files.values()), []), dict[int, Array]()
+        for positions, path in files.items():
+            with located(path):
+                require(path.exists(), "there is no such file")
+                require(path.is_file(), "it is not an ordinary file")
+                try:
+                    values, notes = self._read_file(path, positions)
+                except OSError as error:
+                    raise Error(error.strerror or str(error)) from None
+            filled.update(zip(positions, values))
+            if notes:
+                feed.notes.append(f"{path}: {', '.join(notes)}")
+            if kind_of(path) == "picture":
+                feed.picture = feed.picture or path
+        feed.arrays = [filled[position] for position in sorted(filled)]
+        return feed
+
+    def _read_file(self, path: Path, positions: tuple[int, ...]) -> tuple[list[Array], list[str]]:
+        kind, reading = kind_of(path), self.reading
+        targets = [self.targets[position] for position in positions]
+        if kind == "raw":
+            return arrays.read_raw(path, targets, reading.stride), []
+        if kind in ("picture", "sound"):
+            array, notes = self._read_media(path, positions[0])
+            return [array], notes
+        if kind == "npz":
+            values = arrays.read_npz(path, [self._keys(position) for position in positions])
+        elif kind == "npy":
+            values = [arrays.read_npy(path)]
+        else:
+            values = [arrays.read_numbers(path, targets[0], reading.quantize)]
+        done = [arrays.checked(*pair, reading.quantize) for pair in zip(values, targets)]
+        return [array for array, _ in done], [note for _, notes in done for note in notes]
+
+    def _keys(self, position: int) -> list[str]:
+        tensor = self.graph.inputs[position]
+        names = [name for name, each in self.aliases.items() if each is tensor]
+        return list(dict.fromkeys([tensor.name, *names, f"arr_{position}", f"in{position}"]))
+
+    def _read_media(self, path: Path, position: int) -> tuple[Array, list[str]]:
+        """The decoders are imported here, because each takes a while."""
+        target, stated = self.targets[position], metadata.TensorMetadata()
+        if self.graph is self.model.graphs[0]:
+            stated = metadata.read(self.model).inputs[position]
+        if kind_of(path) == "sound":
+            from armrun.data.sound import read_sound
+
+            return read_sound(path, target, self.reading.rate or stated.sample_rate or None)
+        from armrun.data.pictures import Normalization, read_picture
+
+        given = Normalization.parse(self.reading.normalize) if self.reading.normalize else None
+        # Metadata describes real values, which the bytes of an unquantized input are not.
+        is_real = target.tensor.is_quantized or target.tensor.dtype.kind == "f"
+        own = Normalization(stated.mean, stated.std) if stated.mean and is_real else None
+        return read_picture(path, target, given, own)
+
+
+def _expand(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = sorted(each for each in path.iterdir() if not each.is_dir() and each.name[0] != ".")
+    require(files, f"{path}: the folder has no files")
+    return files

@@ -1,0 +1,1 @@
+"""Checks operators and models against their references."""

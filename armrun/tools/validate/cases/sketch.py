@@ -1,0 +1,174 @@
+"""A case: how its model is put together, and when two sets of outputs agree."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from armrun.errors import DataDependent
+from armrun.graph import Array, Graph, Layer, Model, Tensor
+from armrun.ops import OPERATORS, evaluate
+from armrun.ops.base import results
+from armrun.tools.validate.cases.operands import Operand, const
+
+FLOAT_TOLERANCE = 2e-5
+
+
+class Sketch:
+    """A graph in the making, with seeded values for its inputs and constants."""
+
+    def __init__(self, random: np.random.Generator) -> None:
+        self.random = random
+        self.graph = Graph("main", [], [], [])
+        self.subgraphs: list[Graph] = []
+        self.arrays: list[Array] = []
+        self._count = 0
+
+    def _declare(self, like: Operand | Tensor) -> Tensor:
+        self._count += 1
+        return Tensor(f"t{self._count}", like.shape, like.dtype, like.quantization)
+
+    def tensor(self, operand: Any) -> Tensor:
+        """A new input, constant or variable. A tensor stays as it is."""
+        if isinstance(operand, Tensor):
+            return operand
+        operand = operand if isinstance(operand, Operand) else const(operand)
+        tensor = self._declare(operand)
+        if operand.role == "input":
+            self.graph.inputs.append(tensor)
+            self.arrays.append(operand.draw(self.random))
+        elif operand.role == "constant":
+            tensor.data = operand.draw(self.random)
+        tensor.is_variable = operand.role == "variable"
+        return tensor
+
+    def layer(
+        self,
+        name: str,
+        /,
+        *operands: Any,
+        out: Operand | list[Operand] | None = None,
+        intermediates: Sequence[Operand] = (),
+        **options: Any,
+    ) -> Any:
+        """Appends a layer and returns its output, or a list if it has several.
+
+        `out` gives the outputs' types and quantization. Without it, an output is quantized like
+        the first input of its type.
+        """
+        operator, index = OPERATORS[name](**options), len(self.graph.layers)
+        inputs = [None if operand is None else self.tensor(operand) for operand in operands]
+        layer = Layer(f"{name.lower()}_{index}", operator, inputs, [], index=index)
+        layer.intermediates = [self._declare(operand) for operand in intermediates]
+        count = operator.output_count(layer)
+        described = _one_each(out or Operand(np.dtype(np.float32), ()), count)
+        layer.outputs = [self._declare(operand) for operand in described]
+        if out is None:
+            for tensor, dtype in zip(layer.outputs, _one_each(operator.dtypes(layer), count)):
+                alike = (each.quantization for each in layer.given_inputs if each.dtype == dtype)
+                tensor.dtype, tensor.quantization = np.dtype(dtype), next(alike, None)
+        self._infer(layer)
+        self.graph.layers.append(layer)
+        return layer.outputs if count != 1 else layer.output
+
+    def _infer(self, layer: Layer) -> None:
+        """A shape that follows an input's values is taken from the values that it will be given."""
+        try:
+            evaluate.infer(layer)
+        except DataDependent:
+            given = dict(zip(self.graph.inputs, self.arrays))
+            inputs = [replace(x, data=given[x]) if x in given else x for x in layer.inputs]
+            evaluate.infer(replace(layer, inputs=inputs))
+
+    def subgraph(self, draw: Callable[[Sketch], Any]) -> Graph:
+        """A graph for a control-flow operator's option."""
+        inner = Sketch(self.random)
+        inner.graph.outputs = results(draw(inner))
+        self.subgraphs += [inner.graph, *inner.subgraphs]
+        return inner.graph
+
+
+def _one_each(described: Any, count: int) -> list[Any]:
+    return described if isinstance(described, list) else [described] * count
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A model with inputs.
+
+    `tolerance` is a share of the largest expected value for floats, and steps for quantized
+    outputs, where it does not apply in exact mode. `oracle` names the LiteRT kernels that the
+    operators' references must match: "reference", or "builtin" or "xnnpack" where those abort or
+    are missing, or None where LiteRT cannot run the case.
+    """
+
+    name: str
+    operator: str
+    draw: Callable[[Sketch], Any]  # adds the layers and returns the outputs
+    tolerance: float | None = None
+    oracle: str | None = "reference"
+
+    def _sketch(self) -> Sketch:
+        sketch = Sketch(np.random.default_rng(zlib.crc32(self.name.encode())))
+        sketch.graph.outputs = results(self.draw(sketch))
+        return sketch
+
+    def model(self) -> Model:
+        sketch = self._sketch()
+        return Model(self.name, [sketch.graph, *sketch.subgraphs])
+
+    def inputs(self) -> list[Array]:
+        return self._sketch().arrays
+
+    @cached_property
+    def is_quantized(self) -> bool:
+        layers = (layer for graph in self.model().graphs for layer in graph.layers)
+        return any(t.is_quantized for layer in layers for t in layer.given_inputs + layer.outputs)
+
+    def mismatch(
+        self, outputs: Sequence[Array], expected: Sequence[Array], exact: bool
+    ) -> str | None:
+        """How the outputs differ from the expected ones by more than is allowed, or None."""
+        found, wanted = ([f"{x.dtype}{list(x.shape)}" for x in xs] for xs in (outputs, expected))
+        if found != wanted:
+            return f"outputs are {found}, expected {wanted}"
+        for index, (got, want) in enumerate(zip(outputs, expected)):
+            wrong = np.argwhere(~self._agrees(got, want, exact))
+            if len(wrong):
+                at = tuple(wrong[0].tolist())
+                return (
+                    f"output {index}: {len(wrong)} of {want.size} values differ; "
+                    f"{list(at)} is {got[at]}, expected {want[at]}"
+                )
+        return None
+
+    def _agrees(self, got: Array, want: Array, exact: bool) -> Array:
+        if want.dtype.kind in "fc":
+            share = FLOAT_TOLERANCE if self.tolerance is None else self.tolerance
+            largest = float(np.abs(want[np.isfinite(want)]).max(initial=0))
+            return np.isclose(got, want, rtol=0, atol=share * largest, equal_nan=True)
+        if exact or want.dtype.kind == "b" or want.dtype.itemsize > 2 or not self.is_quantized:
+            return np.equal(got, want)
+        rounds = not OPERATORS[self.operator].keeps_quantization
+        steps = int(rounds) if self.tolerance is None else self.tolerance
+        return np.abs(got.astype(np.int32) - want) <= steps
+
+
+def graph_case(operator: str, title: str, draw: Callable[[Sketch], Any], **marks: Any) -> Case:
+    """A case of several layers, listed under one operator. `marks` are fields of `Case`."""
+    return Case(f"{operator} {title}", operator, draw, **marks)
+
+
+def case(name: str, /, *operands: Any, **options: Any) -> Case:
+    """A case of one layer. Takes what `Sketch.layer` takes, and `tolerance` and `oracle`."""
+    marks = {key: options.pop(key) for key in ("tolerance", "oracle") if key in options}
+    shown = [each if isinstance(each, Operand) else const(each) for each in operands[:3]]
+    words = [str(each) for each in shown]
+    words += [f"{key}={value}" for key, value in options.items() if key != "intermediates"]
+    title = " ".join(word.removesuffix("[]") or word for word in words)
+    return graph_case(name, title, lambda g: g.layer(name, *operands, **options), **marks)
