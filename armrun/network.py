@@ -17,11 +17,12 @@ import numpy as np
 from numpy import ndarray
 
 from armrun import backends, formats, profiler
-from armrun.backends.base import Backend, Event, Options, deliver
+from armrun.backends.base import Backend, Event, Instance, Options, deliver
 from armrun.errors import Error, WrongShapes, located, require
 from armrun.formats.compiled import CompiledFile
 from armrun.graph import Array, DType, Graph, Layer, Model, Shape, Tensor
 from armrun.limits import MAX_THREADS
+from armrun.planner.bound import Bound
 from armrun.planner.cache import Planner
 from armrun.planner.placement import Fallback
 from armrun.planner.plan import Plan
@@ -80,6 +81,7 @@ class Network:
     options: Options
     _names: list[str]
     _runner: Runner
+    _unattached: Instance | None  # of a saved program, while its source model is unread
 
     def __init__(
         self,
@@ -114,15 +116,7 @@ class Network:
             with located(model.name):
                 model = formats.as_tflite(model)
         self._runner = Runner(Planner(model, self._names, self.options, saved))
-        self.signature, self._steady = signature, UNSTEADY
-        if saved and not shapes and (program := saved.unattached(signature)):
-            # A saved program runs as it is. Its source model is read only if something needs it.
-            self.inputs, self.outputs = program.graph.inputs, program.graph.outputs
-            with located(model.name):
-                instance = program.instantiate({}, self._runner.shared)
-            self._steady = _steady(self.inputs, instance.run)
-        else:
-            self._enter(signature, shapes)
+        self._enter(signature, shapes)
 
     @property
     def model(self) -> Model:
@@ -139,7 +133,15 @@ class Network:
         return model.graphs[0] if self.signature is None else model.signatures[self.signature].graph
 
     def _enter(self, signature: str | None, shapes: Shapes | None) -> None:
-        self.signature, self._steady = signature, UNSTEADY
+        self.signature, self._steady, self._unattached = signature, UNSTEADY, None
+        saved = self._runner.planner.saved
+        if saved and not shapes and (program := saved.unattached(signature)):
+            # A saved program runs as it is. Its source model is read only if something needs it.
+            self.inputs, self.outputs = program.graph.inputs, program.graph.outputs
+            with located(program.graph.name), self._runner.lock:
+                self._unattached = program.instantiate({}, self._runner.shared)
+            self._steady = _steady(self.inputs, self._unattached.run)
+            return
         with located(self.model.name):
             _, self.inputs, self.outputs = self.model.entry_point(signature)
             if self._names != ["litert"]:
@@ -216,6 +218,21 @@ class Network:
             )
         with self._runner.lock:
             return self._runner.instance(plan).run(arrays, outputs)
+
+    def bind(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Bound:
+        """Runs on these arrays each time. They are as `inputs` and `outputs` describe them."""
+        with located(self.outline.name):
+            _check_targets(self.inputs, inputs, [])
+            _check_targets(self.outputs, outputs, [])
+
+        def attached() -> Instance:
+            plan = self.plan()
+            with located(self.model.name), self._runner.lock:
+                require(not plan.deferred, "its shapes depend on data")
+                return self._runner.instance(plan)
+
+        instance = self._unattached or attached()
+        return Bound(self.outline.name, self._runner, instance, attached, inputs, outputs)
 
     def observe(self, inputs: Sequence[Any], record: Record | None) -> list[Array]:
         """Checks the inputs in full, and runs with or without a record."""
@@ -307,6 +324,7 @@ class Network:
         """A network with fresh state that shares the packed weights and can run alongside."""
         twin = copy.copy(self)
         twin._runner, twin._steady = Runner(self._runner.planner), UNSTEADY
+        twin._unattached = None
         return twin
 
     def with_signature(self, signature: str | None, shapes: Shapes | None = None) -> Network:

@@ -89,6 +89,21 @@ class Instance(ABC):
     def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Event]]:
         """As `run`, with the steps timed."""
 
+    def bind(
+        self, inputs: Sequence[Array], outputs: Sequence[Array]
+    ) -> Callable[[bool], list[Event]]:
+        """A function that runs from and into these arrays, and times the steps if it is asked to.
+
+        An output may be one of the inputs.
+        """
+
+        def execute(is_timed: bool) -> list[Event]:
+            results, events = self.profile(inputs) if is_timed else (self.run(inputs), [])
+            deliver(results, outputs)
+            return events
+
+        return execute
+
     def reset(self) -> None:  # noqa: B027
         """Clears any state that it keeps outside the arrays that it was given."""
 

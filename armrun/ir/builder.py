@@ -14,10 +14,11 @@ from armrun.graph import Array, DType, Layer, Shape
 from armrun.ir import primitives as p
 from armrun.ir.emitter import flip_offset
 from armrun.ir.image_primitives import ImageEmitter
+from armrun.ir.transformer_primitives import TransformerEmitter
 from armrun.ir.values import FLOAT32, INT8, INT32, UINT8, Value, View, constant
 
 
-class Builder(ImageEmitter):
+class Builder(ImageEmitter, TransformerEmitter):
     """The primitives' docstrings state the arithmetic. Shapes here are of any rank."""
 
     def lookup(self, x: Value, entries: Array) -> View:
@@ -145,6 +146,13 @@ class Builder(ImageEmitter):
         if not view.buffer.is_mutable:
             self._quantized[key] = values, scales, zeros
         return values, scales, zeros
+
+    def block_dense(
+        self, x: Value, weights: View, block_scales: Array, symmetric: bool, **fields: Any
+    ) -> View:
+        """A `BlockDense` of float32 [rows, depth]. `fields` are the bias and the clamp."""
+        quantized = self.dynamic_quantize(x, symmetric)
+        return self._block_dense(quantized, weights, block_scales, **fields)
 
     def pool(self, kind: str, x: Value, geometry: p.Geometry, size: p.Pair) -> View:
         """The "max" or "sum" of each window of a float32, 8-bit or int16 image."""
