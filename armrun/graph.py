@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,21 @@ from armrun.errors import DataDependent, Error
 Shape = tuple[int, ...]
 Array = np.ndarray[Any, np.dtype[Any]]
 DType = np.dtype[Any]
-# Types of less than a byte, with their ranges. A tensor holds each such value in a byte of its own.
+# Types of less than a byte, with their ranges. In `data`, each such value has a byte of its own.
 SUB_BYTE = {"int4": (-8, 7), "int2": (-2, 1), "uint4": (0, 15)}
 
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
-    """real = scale * (stored - zero point), with one pair per tensor or per index of `axis`."""
+    """real = scale * (stored - zero point), with one pair per tensor or per index of `axis`.
+
+    A block-quantized matrix has the pair (1, 0), and a scale for each equal part of each row.
+    """
 
     scales: Array  # float32
     zero_points: Array  # int64, as many as scales
     axis: int = 0
+    block_scales: Array | None = None  # float16 [rows, blocks]
 
     @staticmethod
     def of(scales: Any, zero_points: Any = 0, axis: int = 0) -> Quantization:
@@ -87,11 +92,30 @@ class Tensor:
         return self.quantization.scales
 
     @property
+    def block_scales(self) -> Array | None:
+        return self.quantization.block_scales if self.quantization else None
+
+    @property
+    def block_size(self) -> int:
+        """How many values share a scale, or 0 when the tensor is not block-quantized."""
+        return 0 if self.block_scales is None else self.shape[1] // self.block_scales.shape[1]
+
+    @property
+    def bits(self) -> int:
+        return int(self.sub_byte[-1]) if self.sub_byte else 8 * self.dtype.itemsize
+
+    def packed(self, bits: int) -> Array:
+        """A constant's values in `bits` each, as flat bytes that fill from their low end."""
+        values = np.asarray(self.data, self.dtype).reshape(-1).view(np.uint8) & (2**bits - 1)
+        groups = np.pad(values, (0, -self.size % (8 // bits))).reshape(-1, 8 // bits).T
+        return reduce(np.bitwise_or, (part << bits * at for at, part in enumerate(groups)))
+
+    @property
     def values(self) -> Array:
         """The data of a tensor that decides a shape. Asking is how an operator says so."""
-        if self.data is None or self.is_variable:
+        if (data := self.data) is None or self.is_variable:
             raise DataDependent(f"its shape depends on the values of {self.name!r}", self)
-        return self.data
+        return data
 
     def allows(self, shape: Shape) -> bool:
         """Whether an input may have this shape."""
@@ -101,6 +125,38 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.dtype}{list(self.shape)}"
+
+
+class Packed(Tensor):
+    """A sub-byte constant that stays as its file stores it. Each read of `data` unpacks it anew.
+
+    So ask `is_constant`, and not whether `data` is None.
+    """
+
+    stored: Array | None  # as `packed` gives it, until `data` is assigned
+
+    @property
+    def data(self) -> Array | None:
+        if self.stored is None:
+            return self._assigned
+        return unpack(self.stored, self.bits, self.dtype)[: self.size].reshape(self.shape)
+
+    @data.setter
+    def data(self, values: Array | None) -> None:
+        self._assigned, self.stored = values, None
+
+    @property
+    def is_constant(self) -> bool:
+        return self.stored is not None or super().is_constant
+
+    def packed(self, bits: int) -> Array:
+        return super().packed(bits) if self.stored is None or bits != self.bits else self.stored
+
+
+def unpack(packed: Array, bits: int, dtype: DType) -> Array:
+    """Flat values, from each byte's low end. The shift right extends a sign."""
+    parts = [packed.view(dtype) << left >> (8 - bits) for left in range(8 - bits, -1, -bits)]
+    return np.stack(parts, axis=1).ravel()
 
 
 def placeholder(tensor: Tensor, shape: Shape | None = None) -> Tensor:

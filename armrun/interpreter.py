@@ -102,6 +102,9 @@ class _Subgraph:
     def details(self, tensor: Tensor, compress: bool) -> Details:
         shape = self.arrays[tensor.index].shape if tensor.index in self.arrays else tensor.shape
         quantization = tensor.quantization
+        scales = np.array(quantization.scales if quantization else [], np.float32)
+        if tensor.block_scales is not None:
+            quantization, scales = None, tensor.block_scales.flatten()
         is_plain = quantization and quantization.scales.size == 1
         zero_points = np.array(quantization.zero_points if quantization else [], np.int32)
         if compress and np.all(zero_points == zero_points[:1]):
@@ -114,10 +117,10 @@ class _Subgraph:
             "dtype": tensor.dtype.type,
             "quantization": (tensor.scale, tensor.zero_point) if is_plain else (0.0, 0),
             "quantization_parameters": {
-                "scales": np.array(quantization.scales if quantization else [], np.float32),
+                "scales": scales,
                 "zero_points": zero_points,
                 "quantized_dimension": quantization.axis if quantization else 0,
-                "block_size": 0,
+                "block_size": tensor.block_size,
             },
             "sparsity_parameters": {},
         }

@@ -27,8 +27,8 @@ class Views(dict[Tensor, View]):
         if tensor.is_variable:
             view = self.build.empty(tensor.shape, tensor.dtype, mutable=True)
             self.variables[tensor] = view
-        elif tensor.data is not None:
-            view = constant(tensor.data.reshape(tensor.shape), tensor.dtype)
+        elif tensor.is_constant:
+            view = constant(tensor.values.reshape(tensor.shape), tensor.dtype)
         else:
             raise Error(f"tensor {tensor.name!r} is read before it is written")
         self[tensor] = view
@@ -40,7 +40,11 @@ def _lower_layer(build: Builder, layer: Layer, views: Mapping[Tensor, View]) -> 
     operator, twin = layer.operator, widened(layer)
     pairs = dict(zip(layer.given_inputs, twin.given_inputs))
     copies = {t: _float32_copy(build, views[t]) for t, wide in pairs.items() if wide is not t}
-    inputs = [tensor and copies.get(tensor, views[tensor]) for tensor in layer.inputs]
+    bits = operator.packed_bits(twin)
+    inputs = [
+        constant(t.packed(bits)) if t and bits and place == 1 else t and copies.get(t, views[t])
+        for place, t in enumerate(layer.inputs)
+    ]
     values = results(operator.lower(build, twin, *operator.arguments(inputs)))
     for tensor, copy in copies.items():
         if tensor.is_variable:

@@ -79,6 +79,7 @@ class Operator:
     counts_outputs: ClassVar[bool] = False
     # It meets float16 tensors as they are. Other operators meet float32 ones; see widening.py.
     takes_float16: ClassVar[bool] = False
+    takes_blocks: ClassVar[bool] = False  # its second input may be block-quantized
 
     shapes: Callable[..., Any]
     reference: Callable[..., Any]
@@ -95,6 +96,10 @@ class Operator:
     def parameters(self, *inputs: Tensor) -> dict[str, Parameter]:
         """The weights of a YAML layer, by input name. Keyword-only arguments are YAML keys."""
         return {}
+
+    def packed_bits(self, layer: Layer) -> int:
+        """If not 0, `lower` gets its second input as `Tensor.packed` gives it for these bits."""
+        return 0
 
     def multiply_adds(self, layer: Layer) -> int:
         return 0

@@ -8,18 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from armrun.errors import Error, located, require
+from armrun.errors import Error, Unsupported, located, require
 from armrun.graph import SUB_BYTE, Array, Graph, Layer, State, Tensor
 from armrun.limits import check_shape
 from armrun.ops.base import results
 from armrun.ops.widening import round_to_bfloat16, widened
 
+ONLY_WEIGHTS = "which only the weights of FULLY_CONNECTED and EMBEDDING_LOOKUP may be"
 Watch = Callable[[Layer, list[Any], list[Array]], None]  # a layer, its inputs and its outputs
 
 
 def infer(layer: Layer) -> None:
     """Checks a layer whose inputs have shapes, and sets the shapes of its outputs."""
     outputs, layer = layer.outputs, widened(layer)
+    for place, each in enumerate(layer.inputs + outputs):
+        if each and each.block_size and not (place == 1 and layer.operator.takes_blocks):
+            raise Unsupported(f"tensor {each.name!r} is block-quantized, {ONLY_WEIGHTS}")
     shapes = results(layer.operator.shapes(layer, *layer.operator.arguments(layer.inputs)))
     if len(shapes) != len(layer.outputs):
         raise Error(f"it has {len(layer.outputs)} outputs, and must have {len(shapes)}")
@@ -96,9 +100,9 @@ def run_graph(
             return values[tensor]
         if tensor.is_variable:
             return state[tensor]
-        if tensor.data is None:
+        if not tensor.is_constant:
             raise Error(f"tensor {tensor.name!r} is read before it is written")
-        return tensor.data.reshape(tensor.shape)
+        return tensor.values.reshape(tensor.shape)
 
     for layer, finished in last_uses(graph).items():
         with located(layer):

@@ -57,8 +57,11 @@ def _weight_kinds(found: Inspection) -> dict[str, int]:
     """Bytes by type."""
     kinds = Counter[str]()
     for tensor in found.weights:
-        per_channel = tensor.is_quantized and tensor.scales.size > 1
-        kinds[f"{tensor.dtype}{' per channel' * per_channel}"] += tensor.nbytes
+        kind = tensor.sub_byte or tensor.dtype.name
+        kind += " per channel" * (tensor.is_quantized and tensor.scales.size > 1)
+        kind += f" in blocks of {tensor.block_size}" * bool(tensor.block_size)
+        scales_bytes = 0 if tensor.block_scales is None else tensor.block_scales.nbytes
+        kinds[kind] += (tensor.size * tensor.bits + 7) // 8 + scales_bytes
     return dict(kinds.most_common())
 
 

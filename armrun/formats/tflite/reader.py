@@ -94,8 +94,7 @@ class Reader:
 
     def graph(self, graph: Graph, table: Table) -> list[Tensor]:
         """Fills the graph, and returns its tensors by index."""
-        stored = enumerate(table.tables(GraphSlot.TENSORS))
-        tensors = graph.tensors = [self.tensors.read(each, index) for index, each in stored]
+        tensors = graph.tensors = self.tensors.read_all(table.tables(GraphSlot.TENSORS))
         graph.inputs = pick_tensors(tensors, table, GraphSlot.INPUTS)
         graph.outputs = pick_tensors(tensors, table, GraphSlot.OUTPUTS)
         written: set[Tensor] = set()
@@ -119,7 +118,7 @@ class Reader:
         return tensors
 
     def check_readable(self, tensor: Tensor, written: set[Tensor]) -> None:
-        if tensor in written or tensor.data is not None or tensor.is_variable:
+        if tensor in written or tensor.is_constant or tensor.is_variable:
             return
         if tensor.size == 0:  # an empty constant looks like one without a buffer
             tensor.data = np.empty(tensor.shape, tensor.dtype)

@@ -60,6 +60,13 @@ class QuantizationSlot:
     SCALES, ZERO_POINTS, DETAILS_TYPE, DETAILS, AXIS = range(2, 7)
 
 
+BLOCKWISE = 2  # the type of details that has these slots
+
+
+class BlockSlot:
+    SCALES, ZERO_POINTS, SIZE, SHAPE = range(4)
+
+
 class SparsitySlot:
     ORDER, BLOCK_MAP, LEVELS = range(3)
 

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from armrun import limits
-from armrun.errors import Error, require
+from armrun.errors import Error, located, require
 from armrun.formats.flat import Damaged, Table
 from armrun.formats.tflite.schema import (
+    BLOCKWISE,
     TYPES,
+    BlockSlot,
     BufferSlot,
     LevelSlot,
     QuantizationSlot,
     SparsitySlot,
     TensorSlot,
 )
-from armrun.graph import SUB_BYTE, Array, DType, Quantization, Shape, Tensor
+from armrun.graph import SUB_BYTE, Array, DType, Packed, Quantization, Shape, Tensor, unpack
 
 OPAQUE = np.dtype("V1")  # stands for every type that armrun cannot compute with
 HELD_AS = {"int4": "i1", "int2": "i1", "uint4": "u1", "bfloat16": "f4", "resource": "i4"}
@@ -25,6 +28,7 @@ LACKING = ("string", "variant", *TYPES[TYPES.index("float8_e4m3fn") :])
 NARROW_BITS = {"int4": 4, "int2": 2, "uint4": 4, "bfloat16": 16}
 DTYPES = {name: np.dtype(HELD_AS.get(name, name)) for name in TYPES if name not in LACKING}
 ZERO_POINT_RANGES = {"int8": (-128, 127), "uint8": (0, 255), "int16": (-32768, 32767)}
+KNOWN_DETAILS = (0, BLOCKWISE)
 INDEX_CODES = {1: "i", 2: "H", 3: "B"}
 
 
@@ -35,6 +39,7 @@ class TensorReader:
         self.buffers = buffers
         self.lacking: dict[Tensor, str] = {}  # tensors that no layer can use, and what they are
         self.copied_bytes = 0
+        self.finite: set[tuple[int, int]] = set()  # the block scales that signatures may share
 
     def buffer(self, index: int) -> Array:
         if index >= len(self.buffers):
@@ -47,12 +52,50 @@ class TensorReader:
             return table.document.view(offset, table.scalar(BufferSlot.SIZE, "Q"))
         return table.view(BufferSlot.DATA)
 
+    def read_all(self, tables: list[Table]) -> list[Tensor]:
+        """A graph's tensors. Block scales are tensors too, and may come after their weights."""
+        tensors = [self.read(table, index) for index, table in enumerate(tables)]
+        for tensor, table in zip(tensors, tables):
+            found = table.table(TensorSlot.QUANTIZATION)
+            if found and found.scalar(QuantizationSlot.DETAILS_TYPE, "B") == BLOCKWISE:
+                with located(f"tensor {tensor.name!r}"):
+                    self.read_blocks(tensor, found, tensors)
+        return tensors
+
+    def read_blocks(self, tensor: Tensor, quantization: Table, tensors: list[Tensor]) -> None:
+        if not (details := quantization.table(QuantizationSlot.DETAILS)):
+            raise Damaged("its block quantization is missing")
+        index, size = (details.scalar(slot, "i") for slot in (BlockSlot.SCALES, BlockSlot.SIZE))
+        block = details.numbers(BlockSlot.SHAPE) or (1, size)
+        if details.scalar(BlockSlot.ZERO_POINTS, "i") >= 0:
+            self.lacking[tensor] = "block-quantized tensors with zero points"
+        elif tensor.dtype != np.int8:
+            self.lacking[tensor] = f"block-quantized {tensor.type_name} tensors"
+        elif tensor.rank != 2 or block[:-1] != (1,):
+            self.lacking[tensor] = "quantization blocks that are not parts of a matrix's rows"
+        if tensor in self.lacking:
+            return
+        (rows, depth), size = tensor.shape, block[1]
+        if not 0 < size <= depth or depth % size:
+            raise Damaged(f"blocks of {size} do not divide its rows of {depth} values")
+        if not 0 <= index < len(tensors) or not tensors[index].is_constant:
+            raise Damaged(f"its block scales, tensor {index}, are not a constant")
+        scales, shape = tensors[index], (rows, depth // size)
+        if scales.dtype != np.float16 or scales.shape not in (shape, (math.prod(shape),)):
+            raise Damaged(f"its block scales are {scales}, and must be float16{list(shape)}")
+        values = scales.values.reshape(shape)
+        if (place := (values.ctypes.data, values.nbytes)) not in self.finite:
+            require(np.isfinite(values).all(), "one of its block scales is not finite")
+            self.finite.add(place)
+        tensor.quantization = replace(Quantization.of(1), block_scales=values)
+
     def read(self, table: Table, index: int) -> Tensor:
         code = table.scalar(TensorSlot.TYPE, "B")
         stored = TYPES[code] if code < len(TYPES) else f"type {code}"
         shape = () if stored == "resource" else table.numbers(TensorSlot.SHAPE)
         name = table.text(TensorSlot.NAME) or f"tensor_{index}"
-        tensor = Tensor(name, shape, DTYPES.get(stored, OPAQUE), index=index)
+        kind = Packed if stored in SUB_BYTE else Tensor
+        tensor = kind(name, shape, DTYPES.get(stored, OPAQUE), index=index)
         tensor.sub_byte = stored if stored in SUB_BYTE else None
         tensor.is_bfloat16 = stored == "bfloat16"
         try:
@@ -75,14 +118,19 @@ class TensorReader:
         quantization = table.table(TensorSlot.QUANTIZATION)
         if tensor.dtype == OPAQUE:
             self.lacking[tensor] = f"{stored} tensors"
-        elif quantization and quantization.scalar(QuantizationSlot.DETAILS_TYPE, "B"):
-            self.lacking[tensor] = "block-quantized tensors"
+        elif (
+            quantization
+            and quantization.scalar(QuantizationSlot.DETAILS_TYPE, "B") not in KNOWN_DETAILS
+        ):
+            self.lacking[tensor] = "tensors with custom or multi-axis quantization"
         elif table.scalar(TensorSlot.OTHER_FILE, "I"):
             self.lacking[tensor] = "weights in another file"
         else:
             raw = self.buffer(table.scalar(TensorSlot.BUFFER, "I"))
             sparsity = table.table(TensorSlot.SPARSITY)
-            if raw.size or sparsity:
+            if isinstance(tensor, Packed) and raw.size and not (sparsity or tensor.is_variable):
+                tensor.stored = first_bytes(raw, tensor.bits, tensor.size)
+            elif raw.size or sparsity:
                 tensor.data = self.data(tensor, raw, stored, sparsity)
             if quantization:
                 tensor.quantization = read_quantization(quantization, tensor)
@@ -100,16 +148,19 @@ class TensorReader:
         return dense.reshape(tensor.shape)
 
 
-def decode(raw: Array, stored: str, dtype: DType, count: int) -> Array:
-    """The first values of a buffer; in place, unless they are packed or misaligned."""
-    bits = NARROW_BITS.get(stored, 8 * dtype.itemsize)
+def first_bytes(raw: Array, bits: int, count: int) -> Array:
     size_bytes = (count * bits + 7) // 8
     if raw.size < size_bytes:
         raise Damaged(f"{count} values need {size_bytes} bytes, and {raw.size} are stored")
-    raw = raw[:size_bytes]
-    if bits < 8:  # from each byte's low end; the shift right extends a sign
-        parts = [raw.view(dtype) << left >> (8 - bits) for left in range(8 - bits, -1, -bits)]
-        return np.stack(parts, axis=1).ravel()[:count]
+    return raw[:size_bytes]
+
+
+def decode(raw: Array, stored: str, dtype: DType, count: int) -> Array:
+    """The first values of a buffer; in place, unless they are packed or misaligned."""
+    bits = NARROW_BITS.get(stored, 8 * dtype.itemsize)
+    raw = first_bytes(raw, bits, count)
+    if bits < 8:
+        return unpack(raw, bits, dtype)[:count]
     if stored == "bfloat16":
         return (raw.view(np.uint16).astype(np.uint32) << 16).view(dtype)
     values = raw != 0 if stored == "bool" else raw.view(dtype)
@@ -118,7 +169,8 @@ def decode(raw: Array, stored: str, dtype: DType, count: int) -> Array:
 
 def read_quantization(table: Table, tensor: Tensor) -> Quantization | None:
     scales = table.array(QuantizationSlot.SCALES, "f")
-    if not scales.size or (scales.size == 1 and scales[0] == 0 and tensor.data is None):
+    has_values = tensor.is_constant or tensor.data is not None
+    if not scales.size or (scales.size == 1 and scales[0] == 0 and not has_values):
         return None
     zero_points = table.array(QuantizationSlot.ZERO_POINTS, "q").view(np.int64)
     if zero_points.size != scales.size:

@@ -13,6 +13,7 @@ from armrun.formats.tflite import schema
 from armrun.formats.tflite.equivalents import handles, in_tflite
 from armrun.formats.tflite.options import write_options
 from armrun.formats.tflite.schema import (
+    BlockSlot,
     BufferSlot,
     CodeSlot,
     EntrySlot,
@@ -60,14 +61,10 @@ def entry(name: str, index: int) -> Tree:
 
 
 def stored_data(tensor: Tensor) -> Array:
-    """Sub-byte values are packed from each byte's low end."""
+    if tensor.sub_byte:
+        return tensor.packed(tensor.bits)
     data = np.asarray(tensor.data, tensor.dtype)
-    if tensor.is_bfloat16:
-        return (data.view(np.uint32) >> 16).astype(np.uint16)
-    if not tensor.sub_byte:
-        return data
-    bytes_, width = data.reshape(-1, 1).view(np.uint8), int(tensor.sub_byte[-1])
-    return np.packbits(np.unpackbits(bytes_, 1, width, "little"), bitorder="little")
+    return (data.view(np.uint32) >> 16).astype(np.uint16) if tensor.is_bfloat16 else data
 
 
 def describe_code(name: str, origin: str) -> Tree:
@@ -106,16 +103,21 @@ class Writer:
             with located(f"{layer} {layer.name!r}"):
                 layers.append(in_tflite(layer))
         tensors = tensors_of(Graph(graph.name, graph.inputs, graph.outputs, layers))
-        self.tensors[graph] = {tensor: index for index, tensor in enumerate(tensors)}
+        scales = {
+            t: Tensor(f"{t.name}_scales", values.shape, values.dtype, data=values)
+            for t in tensors
+            if (values := t.block_scales) is not None
+        }
+        places = self.tensors[graph] = {t: at for at, t in enumerate([*tensors, *scales.values()])}
         return {
             GraphSlot.LAYERS: [self.layer(graph, layer) for layer in layers],
-            GraphSlot.TENSORS: [self.tensor(tensor) for tensor in self.tensors[graph]],
+            GraphSlot.TENSORS: [self.tensor(t, places[scales.get(t, t)]) for t in places],
             GraphSlot.INPUTS: self.indices(graph, graph.inputs),
             GraphSlot.OUTPUTS: self.indices(graph, graph.outputs),
             GraphSlot.NAME: graph.name,
         }
 
-    def tensor(self, tensor: Tensor) -> Tree:
+    def tensor(self, tensor: Tensor, scales_index: int) -> Tree:
         stored = "resource" if tensor in self.handles else tensor.type_name
         if stored not in schema.TYPES:
             raise Error(f"tensor {tensor.name!r} has a type that armrun cannot write")
@@ -126,11 +128,20 @@ class Writer:
             TensorSlot.IS_VARIABLE: np.bool_(tensor.is_variable),
             TensorSlot.HAS_RANK: np.True_,
         }
-        if tensor.data is not None:
+        if tensor.is_constant or tensor.data is not None:
             table[TensorSlot.BUFFER] = np.uint32(self.buffer(stored_data(tensor)))
         if tensor.shape_signature:
             table[TensorSlot.SIGNATURE] = np.array(tensor.shape_signature, np.int32)
-        if quantization := tensor.quantization:
+        if tensor.block_size:
+            table[TensorSlot.QUANTIZATION] = {
+                QuantizationSlot.DETAILS_TYPE: np.uint8(schema.BLOCKWISE),
+                QuantizationSlot.DETAILS: {
+                    BlockSlot.SCALES: np.int32(scales_index),
+                    BlockSlot.ZERO_POINTS: np.int32(-1),
+                    BlockSlot.SIZE: np.int32(tensor.block_size),
+                },
+            }
+        elif quantization := tensor.quantization:
             table[TensorSlot.QUANTIZATION] = {
                 QuantizationSlot.SCALES: np.asarray(quantization.scales, np.float32),
                 QuantizationSlot.ZERO_POINTS: np.asarray(quantization.zero_points, np.int64),

@@ -121,6 +121,9 @@ class GraphWriter:
 
     def scales(self, tensor: Tensor, key: str) -> dict[str, Any]:
         require(not tensor.is_bfloat16, f"YAML cannot hold {tensor.name!r}, which is bfloat16")
+        require(
+            not tensor.block_size, f"YAML cannot hold {tensor.name!r}, which is block-quantized"
+        )
         if not (quantization := tensor.quantization):
             return {}
 

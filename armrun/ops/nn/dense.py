@@ -7,15 +7,17 @@ import math
 import numpy as np
 
 from armrun import limits
-from armrun.errors import require
+from armrun.errors import Unsupported, require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Geometry
-from armrun.ir.values import Value, View
+from armrun.ir.values import FLOAT32, INT8, UINT8, Value, View
 from armrun.ops.base import Operator, Parameter, activation_option, check_rank, operator, option
 from armrun.ops.checks import broadcast
 from armrun.ops.nn.convolution import count_of, filter_parameters
 from armrun.ops.nn.products import Weighting, bias_type_option
+
+BLOCK_STEP = 16  # `BlockDense` takes blocks of any multiple of this
 
 
 def lower_product(
@@ -38,6 +40,8 @@ class FullyConnected(Operator):
     weights_format: str = option("default", "WeightsFormat", choices=("default", "shuffled"))
     bias_type: str = bias_type_option()
 
+    takes_blocks = True
+
     def parameters(  # type: ignore[override]
         self, x: Tensor, *, units: int
     ) -> dict[str, Parameter]:
@@ -48,12 +52,15 @@ class FullyConnected(Operator):
     def weighting(self, layer: Layer) -> Weighting:
         x, weights, bias = self.arguments(layer.inputs)
         weighting = Weighting(x, weights, bias, layer.output, self.activation, self.bias_type)
-        weighting.symmetric, weighting.in_double = not self.asymmetric_quantize_inputs, True
+        # LiteRT's kernel for blocks does not read the option.
+        weighting.symmetric = not (self.asymmetric_quantize_inputs or weights.block_size)
+        weighting.in_double = True
         return weighting
 
     def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
         require(self.weights_format == "default", "shuffled weights are not supported")
         units, depth = check_rank(weights, 2)
+        require(x.dtype == FLOAT32 or not weights.block_size, "block scales need a float input")
         self.weighting(layer).check(units)
         fits = x.shape[-1:] == (depth,) if self.keep_num_dims else x.size % depth == 0
         require(fits, f"its input {x} does not have rows of {depth} values, as its weights do")
@@ -64,15 +71,37 @@ class FullyConnected(Operator):
 
     def reference(self, layer: Layer, x: Array, weights: Array, bias: Array | None = None) -> Array:
         rows = x.reshape(-1, weights.shape[1])
-        result = self.weighting(layer).reference(np.matmul, rows, weights.T, bias)
+
+        def products(rows: Array, weights: Array) -> Array:
+            if (scales := layer.input(1).block_scales) is not None:
+                weights = weights * scales.repeat(layer.input(1).block_size, 1)
+            return rows @ weights.T
+
+        result = self.weighting(layer).reference(products, rows, weights, bias)
         return result.reshape(layer.output.shape)
+
+    def packed_bits(self, layer: Layer) -> int:
+        """The layers that have any are a `BlockDense`."""
+        weights = layer.input(1)
+        fits = weights.is_constant and (weights.block_size or weights.shape[1]) % BLOCK_STEP == 0
+        return max(weights.bits, 4) if fits and weights.block_size else 0
 
     def lower(
         self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None
     ) -> Value:
-        depth = weights.shape[1]
+        (units, depth), weighting = layer.input(1).shape, self.weighting(layer)
         rows = build.reshape(x, (1, x.size // depth, depth))
-        return lower_product(build, self.weighting(layer), rows, weights[None], bias)
+        if bits := self.packed_bits(layer):
+            weights = build.reshape(
+                weights.on(weights.buffer, INT8 if bits == 8 else UINT8), (units, depth * bits // 8)
+            )
+            result = weighting.lower_blocks(
+                build, rows[0], weights, bias and build.reshape(bias, (units,))
+            )
+            return build.reshape(result, layer.output.shape)
+        if weighting.weights.block_size:
+            raise Unsupported(f"its blocks must be constant, and a multiple of {BLOCK_STEP} long")
+        return lower_product(build, weighting, rows, weights[None], bias)
 
 
 @operator("BATCH_MATMUL", "BatchMatMulOptions")

@@ -166,10 +166,20 @@ class Weighting:
             kernel = partial(
                 kernel, input_scales=scales, input_zeros=zeros, weight_scales=weight_scales
             )
+        return self._lower_float(partial(kernel, x, weights, FLOAT32), bias)
+
+    def lower_blocks(self, build: Builder, x: View, weights: View, bias: View | None) -> Value:
+        """One `BlockDense` of [rows, depth]. Without block scales, each row is one block."""
+        scales, symmetric = self.weights.block_scales, self.symmetric and build.exact
+        if scales is None:
+            scales = np.resize(self.weights.scales, (weights.shape[0], 1))
+        return self._lower_float(partial(build.block_dense, x, weights, scales, symmetric), bias)
+
+    def _lower_float(self, kernel: Callable[..., View], bias: View | None) -> Value:
         low, high = self.limits
         if bias is not None and bias.data is None:
-            return (kernel(x, weights, FLOAT32) + bias).clamp(low, high)
-        return kernel(x, weights, FLOAT32, bias=bias and bias.data, low=low, high=high)
+            return (kernel() + bias).clamp(low, high)
+        return kernel(bias=bias and bias.data, low=low, high=high)
 
     def _lower_integer(
         self, build: Builder, kernel: Kernel, x: View, weights: View, bias: View | None, count: int

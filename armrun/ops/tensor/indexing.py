@@ -92,7 +92,9 @@ class GatherNd(Mover):
 
 @operator("EMBEDDING_LOOKUP")
 class EmbeddingLookup(Operator):
-    """Rows of a table. For a float output, 8-bit rows are signed, and have a scale or one each."""
+    """Rows of a table. For a float output, bytes are signed, and scaled by table, row or block."""
+
+    takes_blocks = True
 
     def parameters(self, *inputs: Tensor, rows: int = 0, units: int = 0) -> dict[str, Parameter]:
         return {"table": Parameter((rows, units), fan_in=1)}
@@ -108,6 +110,7 @@ class EmbeddingLookup(Operator):
         check_type(ids, *INDEX_TYPES)
         require(table.rank >= 2, "its table must have rank 2 or more")
         check_symmetric(table)
+        require(self._is_hybrid(layer) or not table.block_size, "block scales need a float output")
         if self._is_hybrid(layer) and table.scales.size > 1:
             assert table.quantization
             by_row = table.quantization.axis == 0 and table.scales.size == table.shape[0]
@@ -118,16 +121,34 @@ class EmbeddingLookup(Operator):
         rows = table[in_range(ids, len(table))]
         if not self._is_hybrid(layer):
             return rows
+        if (blocks := layer.input(1).block_scales) is not None:
+            return rows * blocks[ids].astype(FLOAT32).repeat(layer.input(1).block_size, -1)
         scales = np.broadcast_to(layer.input(1).scales, len(table))[ids]
         return rows.view(np.int8) * scales.reshape(ids.shape + (1,) * (table.ndim - 1))
 
+    def packed_bits(self, layer: Layer) -> int:
+        table = layer.input(1)
+        is_whole = (table.block_size or math.prod(table.shape[1:])) * table.bits % 8 == 0
+        is_narrow = table.is_constant and table.sub_byte in ("int4", "int2")
+        return table.bits if is_narrow and is_whole and self._is_hybrid(layer) else 0
+
     def lower(self, build: Builder, layer: Layer, ids: View, table: View) -> Value:
-        rows = build.gather(table, ids)
         if not self._is_hybrid(layer):
-            return rows
-        scales: Any = layer.input(1).scales.reshape(-1, *[1] * (table.rank - 1))
-        scales = build.gather(constant(scales), ids) if scales.size > 1 else scales.item()
-        return build.reshape(build.bitcast(rows, INT8), rows.shape).astype(FLOAT32) * scales
+            return build.gather(table, ids)
+        source, bits = layer.input(1), self.packed_bits(layer) or 8
+        scales: Any = source.block_scales if source.block_size else source.scales[:, None]
+        blocks = scales.shape[1]
+        shape = (source.shape[0], blocks, math.prod(source.shape[1:]) * bits // 8 // blocks)
+        rows = build.gather(build.reshape(build.bitcast(table, INT8), shape), ids)
+        scales = (
+            build.gather(constant(scales[..., None]), ids) if scales.size > 1 else scales.item()
+        )
+        if bits == 8:
+            return build.reshape(rows.astype(FLOAT32) * scales, layer.output.shape)
+        result = build.empty((*rows.shape, 8 // bits), FLOAT32)
+        for place, left in enumerate(range(32 - bits, 23, -bits)):  # the shift right keeps the sign
+            build.assign(result[..., place], (rows << left >> 32 - bits).astype(FLOAT32) * scales)
+        return build.reshape(result, layer.output.shape)
 
 
 @operator("REVERSE_SEQUENCE", "ReverseSequenceOptions")

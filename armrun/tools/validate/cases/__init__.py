@@ -23,6 +23,7 @@ from armrun.tools.validate.cases.operands import (
     i16,
     i32,
     i64,
+    narrow,
     u8,
     variable,
 )
@@ -45,6 +46,7 @@ __all__ = [
     "i16",
     "i32",
     "i64",
+    "narrow",
     "u8",
     "variable",
 ]

@@ -22,6 +22,7 @@ class Operand:
     quantization: Quantization | None = None
     values: Array | None = None
     role: str = "input"  # or "constant" or "variable"
+    sub_byte: str | None = None
 
     def draw(self, random: np.random.Generator) -> Array:
         if self.values is not None:
@@ -35,7 +36,7 @@ class Operand:
     def __str__(self) -> str:
         if self.values is not None and self.values.size <= 8:
             return str(self.values.astype(object).tolist()).replace(" ", "")[:40]
-        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+        return f"{self.sub_byte or self.dtype}[{','.join(map(str, self.shape))}]"
 
 
 def _operand(
@@ -81,6 +82,15 @@ def given(values: Any) -> Operand:
 def const(operand: Any) -> Operand:
     """An operand, or plain values, stored in the model."""
     return replace(given(operand), role="constant")
+
+
+def narrow(bits: int, rows: int, depth: int, block: int = 0) -> Operand:
+    """Constant weights of 2, 4 or 8 bits, with a scale for each block, or else for each row."""
+    scales = np.random.default_rng(0).uniform(0.01, 0.1, (rows, depth // (block or depth)))
+    by_block = replace(Quantization.of(1), block_scales=scales.astype(np.float16))
+    weights = const(i8(rows, depth, low=-(1 << bits - 1), high=(1 << bits - 1) - 1))
+    quantization = by_block if block else Quantization.of(scales[:, 0])
+    return replace(weights, quantization=quantization, sub_byte=f"int{bits}" if bits < 8 else None)
 
 
 def variable(operand: Operand) -> Operand:

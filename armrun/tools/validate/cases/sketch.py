@@ -31,7 +31,8 @@ class Sketch:
 
     def _declare(self, like: Operand | Tensor) -> Tensor:
         self._count += 1
-        return Tensor(f"t{self._count}", like.shape, like.dtype, like.quantization)
+        name = f"t{self._count}"
+        return Tensor(name, like.shape, like.dtype, like.quantization, sub_byte=like.sub_byte)
 
     def tensor(self, operand: Any) -> Tensor:
         """A new input, constant or variable. A tensor stays as it is."""
