@@ -10,16 +10,28 @@ from armrun.errors import Error
 
 if TYPE_CHECKING:
     from armrun.interpreter import Interpreter
+    from armrun.language.model import LanguageModel
     from armrun.network import Network, load
     from armrun.profiler import Profiler, scope
     from armrun.workload import Operand, Workload
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Interpreter", "Network", "Operand", "Profiler", "Workload", "load", "scope"]
+__all__ = [
+    "Error",
+    "Interpreter",
+    "LanguageModel",
+    "Network",
+    "Operand",
+    "Profiler",
+    "Workload",
+    "load",
+    "scope",
+]
 
 # Imported on first use, so that `armrun --help` does not wait for NumPy.
 _MODULES = {
     "Interpreter": "interpreter",
+    "LanguageModel": "language.model",
     "Network": "network",
     "Operand": "workload",
     "Profiler": "profiler",

@@ -293,6 +293,7 @@ class Model:
     metadata: dict[str, bytes] = field(default_factory=dict)
     description: str = ""
     content: Any = None  # the bytes of the .tflite file that it was read from, if any
+    bundle: Any = None  # the .litertlm `Bundle` that holds that file, if any
     compiled: Any = None  # the `CompiledFile` that it is the source of, if any
 
     def entry_point(self, signature: str | None) -> tuple[Graph, list[Tensor], list[Tensor]]:

@@ -40,7 +40,7 @@ _recording = profiler.current.get
 def load(
     path: str | Path, backend: str | Sequence[str] = backends.DEFAULT, **options: Any
 ) -> Network:
-    """Reads and compiles a .tflite or .armrun file, a YAML network or a built-in network by name.
+    """Reads and compiles a .tflite, .litertlm or .armrun file, or a YAML or built-in network.
 
     The options are those of `Network`. If anything falls back, a warning says why.
     """
@@ -358,7 +358,8 @@ class Network:
         model = self.model
         source: Any = replace(model, compiled=None)
         if model.content is not None:
-            source = "tflite", bytes(model.content), b"", model.name
+            kind, content, _ = formats.source_of(model)
+            source = kind, bytes(content), b"", model.name
         options = {**vars(self.options), "signature": self.signature}
         if model.compiled or any(
             a.shape != b.shape for a, b in zip(self.inputs, self.graph.inputs)

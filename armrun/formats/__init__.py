@@ -1,4 +1,4 @@
-"""Reads models from files: `.tflite`, `.armrun`, YAML, or a built-in network by its name.
+"""Reads models from files: `.tflite`, `.litertlm`, `.armrun`, YAML, or a built-in network.
 
 Each reader is imported when it is needed, because it brings all the operators with it.
 """
@@ -11,6 +11,7 @@ from typing import Any
 
 from armrun.errors import Error, located
 from armrun.formats.compiled import CompiledFile, is_compiled
+from armrun.formats.foreign import BUNDLE
 from armrun.formats.sources import config_names, find, is_yaml, read_bytes
 from armrun.graph import Model
 
@@ -30,7 +31,9 @@ def open_model(source: str | Path) -> Model | CompiledFile:
         return _read_yaml(path)
     content = read_bytes(path, is_tflite=True)
     with located(path):
-        return read_source("tflite", content, b"", path.stem)
+        return read_source(
+            "litertlm" if content[:8] == BUNDLE else "tflite", content, b"", path.stem
+        )
 
 
 def read_model(source: str | Path) -> Model:
@@ -51,6 +54,8 @@ def read_compiled(file: CompiledFile) -> Model:
 def source_of(model: Model) -> tuple[str, Any, bytes]:
     """A model in a stored format: the format's name, its file, and the weights beside that."""
     if model.content is not None:
+        if model.bundle:
+            return "litertlm", model.bundle.content, b""
         return "tflite", model.content, b""
     from armrun.data.arrays import write_archive
     from armrun.formats.yaml import writer
@@ -66,6 +71,13 @@ def read_source(kind: str, content: Any, weights: bytes, name: str) -> Model:
         from armrun.formats import tflite
 
         return tflite.read(content, name)
+    if kind == "litertlm":
+        from armrun.formats.litertlm import Bundle
+
+        bundle = Bundle(content)
+        model = read_source("tflite", bundle.decoder, b"", name)
+        model.bundle = bundle
+        return model
     if kind != "yaml":
         raise Error(f"its source model is {kind}, which only a later release reads")
     import tempfile

@@ -27,7 +27,7 @@ class Damaged(Error):
 class Document:
     """The bytes of one FlatBuffer."""
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes | memoryview) -> None:
         self.content = content
         self.size = len(content)
         # Offsets may all point at one long vector, which would make the work quadratic. A real
@@ -102,7 +102,7 @@ class Table:
     def raw(self, slot: int, itemsize: int = 1) -> bytes:
         start, count = self.span(slot, itemsize)
         self.document.spend(count * itemsize)
-        return self.document.content[start : start + count * itemsize]
+        return bytes(self.document.content[start : start + count * itemsize])
 
     def array(self, slot: int, code: str) -> Array:
         return np.frombuffer(self.raw(slot, struct.calcsize(code)), code)

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from armrun.errors import Error
 
+BUNDLE = b"LITERTLM"
 WITH_TORCH = "convert it to .tflite with litert-torch"
 KERAS = "a Keras model; convert it to .tflite with tf.lite.TFLiteConverter.from_keras_model"
 PYTORCH = f"a PyTorch file; load the model in PyTorch, and {WITH_TORCH}"
@@ -21,7 +22,7 @@ STARTS = {
     rb"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
     rb'.{4}\0{4}\{\s*["}]': SAFETENSORS,
     rb"GGUF": f"a GGUF model, for llama.cpp; get the PyTorch model behind it, and {WITH_TORCH}",
-    rb"LITERTLM": "a .litertlm bundle, for LiteRT-LM; export the model as a .tflite file instead",
+    BUNDLE: "a .litertlm bundle; give its path to `armrun.load` or `armrun.LanguageModel`",
     rb"\x89HDF": KERAS,
     rb"\x80\x02\x8a\x0a": PYTORCH,
     rb".{4}ET\d\d": f"an ExecuTorch program; get the PyTorch model behind it, and {WITH_TORCH}",
@@ -41,15 +42,19 @@ MEMBERS = {
     r"\.npy$": NUMPY,
 }
 SUFFIXES = {".onnx": ONNX, ".keras": KERAS, ".pt": PYTORCH, ".pth": PYTORCH, ".ckpt": PYTORCH}
+SUFFIXES[".litertlm"] = "a .litertlm bundle whose start is damaged; get a new copy of it"
 MOST_LISTED = 12
 
 
 def check_is_tflite(file: BinaryIO, name: str = "") -> None:
-    """It reads little, because another kind of model can be larger than memory."""
+    """It reads little, because another kind of model can be larger than memory.
+
+    A file that has a name may also be a .litertlm bundle.
+    """
     start = file.read(64)
     if not start:
         raise Error("the file is empty")
-    if start[4:8] == b"TFL3":
+    if start[4:8] == b"TFL3" or (name and start.startswith(BUNDLE)):
         return
     kinds = (kind for mark, kind in STARTS.items() if re.match(mark, start, re.DOTALL))
     kind = _archive(file, start) or next(kinds, None) or SUFFIXES.get(Path(name).suffix.lower())

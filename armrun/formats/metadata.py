@@ -111,7 +111,7 @@ def fill(tensor: TensorMetadata, table: Table) -> None:
 
 def labels_text(model: Model, output: int = 0) -> str | None:
     """The packed label file of an output. Without metadata, a sole text file is taken for it."""
-    if not model.content or b"PK\x05\x06" not in model.content[-(1 << 16) - 22 :]:
+    if not model.content or b"PK\x05\x06" not in bytes(model.content[-(1 << 16) - 22 :]):
         return None
     import zipfile  # here, because it is slow to import and most models have no archive
     import zlib

@@ -11,7 +11,7 @@ from armrun import limits
 from armrun.errors import Error, located
 from armrun.formats import foreign
 
-SUFFIXES = (".tflite", ".armrun", ".yaml", ".yml")
+SUFFIXES = (".tflite", ".litertlm", ".armrun", ".yaml", ".yml")
 MIN_MAPPED_BYTES = 32 << 20
 PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel holds the folder inside the package, and a checkout beside it.
@@ -73,6 +73,7 @@ def read_bytes(path: Path, is_tflite: bool = False) -> Any:
 
 def check_unchanged(content: object) -> None:
     """Refuses a mapped file that was written in place. One that was replaced or removed is safe."""
+    content = content.obj if isinstance(content, memoryview) else content
     if isinstance(content, Mapped) and content.path.exists():
         then, now = content.opened, content.path.stat()
         is_changed = (then.st_size, then.st_mtime_ns) != (now.st_size, now.st_mtime_ns)

@@ -103,6 +103,10 @@ class Saved:
     def outline(self) -> Model:
         content = self.file.source if self.file.manifest["source"] == "tflite" else None
         model = outline.read(json.loads(self._lines[2]), self.file.name, content)
+        if self.file.manifest["source"] == "litertlm":
+            from armrun.formats.litertlm import Bundle
+
+            model.bundle = Bundle(self.file.source)
         self.file.resize(model)
         return model
 

@@ -21,7 +21,6 @@ def archive(*names):
     [
         (b"<" + bytes(7) + b'{"__metadata__":', "safetensors.*litert-torch"),
         (b"GGUF\3\0\0\0", "GGUF.*litert-torch"),
-        (b"LITERTLM\1\0\0\0", "litertlm.*export"),
         (b"\x89HDF\r\n\x1a\n", "Keras.*from_keras_model"),
         (archive("config.json", "model.weights.h5"), "Keras.*from_keras_model"),
         (archive("net/data.pkl", "net/data/0"), "PyTorch.*litert-torch"),

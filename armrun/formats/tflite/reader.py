@@ -36,7 +36,7 @@ Item = TypeVar("Item")
 
 def read(content: Any, name: str) -> Model:
     """The model's weights are read-only views of `content`."""
-    if not isinstance(content, mmap.mmap):  # which was checked before it was mapped
+    if not isinstance(content, mmap.mmap | memoryview):  # which were checked when they were made
         content = bytes(content)
         check_is_tflite(io.BytesIO(content))
     return Reader(Document(content).root()).model(name)
