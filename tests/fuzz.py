@@ -28,7 +28,7 @@ import armrun
 from armrun import formats
 from armrun.data.arrays import write_archive
 from armrun.formats import flat
-from armrun.formats.tflite.writer import describe
+from armrun.formats.tflite.writer import describe, write
 from armrun.formats.yaml import writer
 from armrun.tools.validate.cases import all_cases
 
@@ -118,7 +118,7 @@ class Fuzzer:
         """Writes one damaged model, and returns its files."""
         rng = random.Random(seed)
         path = rng.choice(self.paths) if rng.random() < 0.3 else None
-        yaml, tflite, weights = (self.folder / f"{seed}.{end}" for end in ("yaml", "tflite", "npz"))
+        yaml, binary, weights = (self.folder / f"{seed}.{end}" for end in ("yaml", "tflite", "npz"))
         if path and path.suffix == ".yaml" and rng.random() < 0.8:
             yaml.write_text(damage_text(rng, path.read_text()))
             return [yaml]
@@ -126,11 +126,11 @@ class Fuzzer:
         if rng.random() < 0.7:
             with contextlib.suppress(armrun.Error):  # TFLite lacks some operators
                 if rng.random() < 0.7:
-                    tflite.write_bytes(damage_tables(rng, model))
+                    binary.write_bytes(damage_tables(rng, model))
                 else:
-                    content = model.content or tflite.write(model)
-                    tflite.write_bytes(damage_bytes(rng, content))
-                return [tflite]
+                    content = model.content or write(model)
+                    binary.write_bytes(damage_bytes(rng, content))
+                return [binary]
         text, arrays = writer.write(model, weights.name)
         with weights.open("wb") as file:
             write_archive(file, arrays)
