@@ -3,6 +3,7 @@
 PoCL takes a third of a second for each program, so this is a sample. opencl_cases.py runs them all.
 """
 
+import gc
 import json
 import multiprocessing
 import os
@@ -27,14 +28,26 @@ from armrun.backends.opencl import cache, counting, driver, program, source, tun
 from armrun.backends.opencl.schedules import Schedule, signature
 from armrun.cli import main
 from armrun.compiler import memory
+from armrun.compiler.specialize import specialize
 from armrun.errors import Unsupported
 from armrun.graph import Graph, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Lowered
 from armrun.ir.values import apply
-from armrun.planner.driver import plan_steps
+from armrun.planner.driver import compile_graph, plan_steps
 from armrun.quant import rounding
-from armrun.tools.validate.cases import all_cases, const, f32, given, graph_case, i8, i32, u8
+from armrun.tools.bench import tuner
+from armrun.tools.validate.cases import (
+    all_cases,
+    const,
+    f32,
+    given,
+    graph_case,
+    i8,
+    i32,
+    narrow,
+    u8,
+)
 
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt.so")
 # The starts of the names of small cases that between them run every kernel.
@@ -376,3 +389,37 @@ def test_a_damaged_tuning_file_is_reported_and_left_alone(content, message, tmp_
     result = tune(tmp_path)
     assert result.exit_code == 2 and message in result.stderr
     assert tuning.tuning_path().read_text() == content
+
+
+@pytest.mark.parametrize(("bits", "block"), [(4, 32), (8, 16), (4, 0)])
+def test_block_weights_take_the_whole_epilogue(bits, block):
+    def draw(g):
+        x = g.layer("FULLY_CONNECTED", f32(3, 96), narrow(bits, 7, 96, block), const(f32(7)))
+        x = g.layer("ADD", g.layer("MUL", x, const(f32(7))), f32(3, 7))
+        return g.layer("RELU6", g.layer("PRELU", x, const(f32(7))))
+
+    assert fault(graph_case("FULLY_CONNECTED", "blocks", draw)) is None
+
+
+def test_tuning_passes_over_block_weights():
+    def draw(g):
+        x = g.layer("FULLY_CONNECTED", f32(3, 32), narrow(4, 8, 32, 16), None)
+        return g.layer("FULLY_CONNECTED", x, const(f32(4, 8)), None)
+
+    (tuned,) = tuner.tune(opencl.OpenClBackend(Options()), model_of(draw)[0].graphs[0], "rapid")
+    assert tuned.layer.index == 1
+
+
+def test_shapes_share_their_weights_until_the_last_goes():
+    model, _ = model_of(lambda g: g.layer("FULLY_CONNECTED", f32(1, 64), const(f32(64, 64)), None))
+    backend = opencl.OpenClBackend(Options())
+    programs = [compile_graph(specialize(model.graphs[0], [(n, 64)]), backend) for n in (1, 2)]
+    first, second = (
+        {place for place, *_ in each.loops[0].launches[0].operands if type(place) is driver.Handle}
+        for each in programs
+    )
+    assert first == second == set(backend.uploaded.values())
+    assert programs[0].private_bytes < 64 * 64 * 4 <= programs[0].memory.weights_bytes
+    del programs, first, second
+    gc.collect()
+    assert not backend.uploaded

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from ctypes import c_void_p
 from dataclasses import replace
+from weakref import WeakValueDictionary
 
-from armrun import profiler
+from armrun import native, profiler
 from armrun.arithmetic import ceil_divide
 from armrun.backends.base import KernelBackend, Memory, Options, StepInfo
 from armrun.backends.opencl import cache, tuning
@@ -36,6 +37,8 @@ class OpenClBackend(KernelBackend):
         self.level = self.device.name
         self.context = cache.context(self.device.index)
         self.schedules: Mapping[str, Schedule] = tuning.stored_schedules(self.device)
+        # Constants by their content, so that a network's shapes and signatures share them.
+        self.uploaded: WeakValueDictionary[tuple[int, int], Handle] = WeakValueDictionary()
 
     def legalize(self, steps: Sequence[p.Step]) -> Sequence[p.Step]:
         return with_counted_loops(steps)
@@ -119,8 +122,11 @@ class OpenClBackend(KernelBackend):
         for view in kernel.operands.values():
             buffer, data = view.buffer, view.buffer.data
             if data is not None and data.size and buffer not in constants:
-                address = c_void_p(data.ctypes.data)
-                constants[buffer] = Handle("buffer", self.context, data.nbytes, address)
+                key, address = (native.checksum(data), data.nbytes), c_void_p(data.ctypes.data)
+                found = self.uploaded.get(key) or Handle(
+                    "buffer", self.context, data.nbytes, address
+                )
+                constants[buffer] = self.uploaded[key] = found
             place = constants.get(buffer, buffer) if buffer.size_bytes else None
             operands.append((place, view.dtype.itemsize, view.offset))
         name = f"{kernel.files[-1]} {kernel.detail}".strip()

@@ -11,10 +11,11 @@ import numpy as np
 from armrun.arithmetic import ceil_divide
 from armrun.backends.opencl.driver import Device
 from armrun.backends.opencl.schedules import Product, Schedule
-from armrun.backends.opencl.source import Kernel, absent, is_aligned
+from armrun.backends.opencl.source import Kernel, absent, is_aligned, plain_group
 from armrun.errors import Unsupported
 from armrun.graph import Array
 from armrun.ir import primitives as p
+from armrun.ir.transformer_primitives import BlockDense
 from armrun.ir.values import FLOAT32, INT8, INT16, INT32, UINT8, View, collapse, constant
 
 BIAS, SCALE, SLOPE, EXPONENT, WEIGHT_SUM = 0, 1, 2, 2, 3  # as in epilogue.cl
@@ -126,6 +127,27 @@ def depthwise_kernel(step: p.Depthwise, device: Device, schedule: Schedule) -> K
     return kernel
 
 
+def block_dense_kernel(step: BlockDense, device: Device) -> Kernel:
+    schedule = Schedule(rows=1, vectors=1, lanes=plain_group(device), tiles=1, parts=1)
+    kernel = _epilogue(step, device, schedule, "block_dense", _channels(step, 1, 1, None))
+    (channels, blocks), (_, rows, _, depth) = step.block_scales.shape, step.input.shape
+    kernel.items, kernel.detail = rows * ceil_divide(channels, 4), ""
+    kernel.operands |= {"weights": step.weights, "block_scales": constant(step.block_scales)}
+    kernel.numbers |= {
+        "items": kernel.items,
+        "input_row": step.input.strides[1],
+        "weights_row": step.weights.strides[0],
+        "blocks": blocks,
+        "sixteens": depth // blocks // 16,
+    }
+    kernel.switches |= {
+        "FLOAT_SUMS": True,
+        "FOUR_BITS": step.weights.dtype == UINT8,
+        "HALF_SCALES": step.block_scales.dtype != FLOAT32,
+    }
+    return kernel
+
+
 def _channels(step: p.Weighted, sets: int, groups: int, weight_sums: Array | None) -> View:
     """The constants of each channel, as epilogue.cl reads them."""
     words = np.zeros((4, sets, step.output.shape[3]), INT32)
@@ -150,7 +172,7 @@ def _channels(step: p.Weighted, sets: int, groups: int, weight_sums: Array | Non
 def _epilogue(
     step: p.Weighted, device: Device, schedule: Schedule, name: str, channels: View
 ) -> Kernel:
-    """A kernel with what both kinds of convolution need."""
+    """A kernel with what every `Weighted` step needs."""
     if not -128 <= step.input_zero < 128:
         raise Unsupported("its input's zero point does not fit in a byte")
     output, residual = step.output, step.residual

@@ -25,6 +25,7 @@ from armrun.backends.opencl.source import (
 from armrun.errors import Unsupported
 from armrun.graph import DType
 from armrun.ir import primitives as p
+from armrun.ir.transformer_primitives import BlockDense
 from armrun.ir.values import FLOAT32, INT32, Buffer, View, constant
 
 MAX_SORTED = 1 << 16  # sorting takes time that grows with the square of a row's length
@@ -46,6 +47,8 @@ def kernel_for(step: p.Step, device: Device, tuned: Mapping[str, Schedule]) -> K
         return convolutions.conv_kernel(step, device, schedule_for(step, device, tuned))
     if isinstance(step, p.Depthwise):
         return convolutions.depthwise_kernel(step, device, schedule_for(step, device, tuned))
+    if isinstance(step, BlockDense):
+        return convolutions.block_dense_kernel(step, device)
     if isinstance(step, p.Jump):
         raise Unsupported("it branches on data, which would stall the device's queue")
     if type(step) not in KERNELS:

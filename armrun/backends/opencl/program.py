@@ -64,6 +64,10 @@ class OpenClProgram(Program):
         # The first instance's memory is taken now, while another backend can still step in.
         self._reserved = {"first": self._allocate()}
 
+    @property
+    def private_bytes(self) -> int:
+        return self.memory.scratch_bytes  # its weights are the backend's
+
     def _allocate(self) -> Places:
         arena = Handle("buffer", self.context, max(self.arena.size_bytes, 1), None)
         places = {buffer: (arena, at) for buffer, at in self.arena.offsets.items()}

@@ -12,7 +12,7 @@ from armrun.backends.opencl import OpenClBackend
 from armrun.backends.opencl.schedules import Schedule, candidates, schedule_for, signature
 from armrun.data.random import random_inputs
 from armrun.graph import Graph, Layer, State
-from armrun.ir.primitives import Weighted
+from armrun.ir.primitives import Conv, Depthwise
 from armrun.planner.driver import compile_graph, plan_steps
 
 LEVELS = {"rapid": 4, "normal": 24, "exhaustive": None}  # how many schedules to try for a shape
@@ -42,8 +42,9 @@ def tune(
     So each step finds the device's caches as it will in use.
     """
     device, steps = backend.device, plan_steps(graph, backend)[0].steps
-    signatures = [signature(step) for step in steps if isinstance(step, Weighted)]
-    shapes = {signature(step): step for step in steps[::-1] if isinstance(step, Weighted)}
+    scheduled = [step for step in steps if isinstance(step, Conv | Depthwise)]
+    signatures = [signature(step) for step in scheduled]
+    shapes = {signature(step): step for step in scheduled[::-1]}
     trials = {}
     for key, step in shapes.items():
         current = schedule_for(step, device, backend.schedules)
