@@ -240,20 +240,24 @@ class Graph:
 
     def walk(self) -> Iterator[Layer]:
         """Its layers, and then those of every graph that they call, each once."""
-        graphs, seen = [self], {self}
-        for graph in graphs:
-            for layer in graph.layers:
-                yield layer
-                for called in layer.subgraphs:
-                    if called not in seen:
-                        graphs.append(called)
-                        seen.add(called)
+        return (layer for graph in with_subgraphs([self]) for layer in graph.layers)
 
     def free_tensors(self) -> list[Tensor]:
         """What it reads or gives that is neither a constant nor made by one of its layers."""
         made = {tensor for layer in self.layers for tensor in layer.outputs}
         read = [tensor for layer in self.layers for tensor in layer.given_inputs] + self.outputs
         return [t for t in dict.fromkeys(read) if t not in made and not t.is_constant]
+
+
+def with_subgraphs(graphs: Sequence[Graph]) -> list[Graph]:
+    """These graphs, and then all others that they call."""
+    found, seen = list(graphs), set(graphs)
+    for graph in found:
+        for called in (called for layer in graph.layers for called in layer.subgraphs):
+            if called not in seen:
+                seen.add(called)
+                found.append(called)
+    return found
 
 
 def needed(layers: Sequence[Layer], outputs: Sequence[Tensor]) -> list[Layer]:

@@ -16,16 +16,15 @@ import numpy as np
 
 from armrun import backends
 from armrun.backends.base import Memory, Options
+from armrun.compiler.graph_builder import GraphBuilder, Output
 from armrun.errors import Error, Unsupported, located, require
 from armrun.formats.tflite.tensors import check_quantization
 from armrun.formats.yaml import keys
 from armrun.formats.yaml.layers import form_of
-from armrun.graph import Array, Graph, Layer, Model, Quantization, Tensor
+from armrun.graph import Array, Model, Quantization, Tensor
 from armrun.limits import check_shape
 from armrun.network import Network
 from armrun.ops import OPERATORS
-from armrun.ops.base import results
-from armrun.ops.evaluate import infer
 from armrun.planner import driver
 
 _ids = itertools.count(1)
@@ -66,6 +65,11 @@ def _tensor(name: str, given: Any) -> Tensor:
     return tensor
 
 
+def _output(operand: Operand | None) -> Output:
+    like = _tensor("output", operand or Operand())
+    return Output("", operand and operand.dtype, like.quantization or "input", like.shape)
+
+
 def _operator(kind: Any, options: dict[str, Any]) -> Any:
     """Options are checked and converted as those of a YAML layer are."""
     fields, converted = form_of(kind).options, {}
@@ -74,10 +78,8 @@ def _operator(kind: Any, options: dict[str, Any]) -> Any:
         field, hint = fields[name]
         value = keys.convert(given if isinstance(given, str) else np.array(given).tolist(), hint)
         require(value is not keys.WRONG, f"{name} must be {keys.noun(hint)}, not {given!r}")
-        choices = field.metadata.get("choices")
-        converted[name] = (
-            keys.choose(value, choices) if choices and isinstance(value, str) else value
-        )
+        choices = field.metadata.get("choices") if isinstance(value, str) else None
+        converted[name] = keys.choose(value, choices) if choices else value
     return kind(**converted)
 
 
@@ -122,13 +124,15 @@ class Workload:
             given += [options.pop(role, None) for role in names[len(given) :]]
             roles = itertools.chain(names, map(str, itertools.count(len(names))))
             inputs = [None if x is None else _tensor(role, x) for role, x in zip(roles, given)]
-            layer = Layer(self.name, _operator(kind, options), inputs, [], index=self.id)
-            layer.operator.arguments(inputs)
-            layer.intermediates = [_tensor("intermediate", each) for each in intermediates]
-            _add_outputs(layer, output)
-            infer(layer)
-        read = [t for t in layer.given_inputs if not (t.is_constant or t.is_variable)]
-        self._graph = Graph(self.name, read, layer.outputs, [layer])
+            builder = GraphBuilder(self.name, folds=False)
+            inner = [_tensor("intermediate", each) for each in intermediates]
+            outputs = [*map(_output, output)] if isinstance(output, Sequence) else _output(output)
+            layer = builder.add(self.name, _operator(kind, options), inputs, outputs, inner)
+        layer.index, self._graph = self.id, builder.graph
+        for place, tensor in enumerate(layer.outputs):
+            tensor.name = f"output {place}"
+        self._graph.inputs = [t for t in layer.given_inputs if not (t.is_constant or t.is_variable)]
+        self._graph.outputs = layer.outputs
 
     def refusal(self, backend: str) -> str | None:
         """Why this backend cannot run the workload, or None if it can."""
@@ -201,16 +205,3 @@ class Workload:
 
     def __repr__(self) -> str:
         return f"<Workload {self.id} {self.name!r}: {self._graph.inputs} -> {self._graph.outputs}>"
-
-
-def _add_outputs(layer: Layer, described: Operand | Sequence[Operand] | None) -> None:
-    count = layer.operator.output_count(layer)
-    operands = described if isinstance(described, Sequence) else [described or Operand()] * count
-    require(len(operands) == count, f"it has {count} outputs, and {len(operands)} are described")
-    layer.outputs = [_tensor(f"output {i}", operand) for i, operand in enumerate(operands)]
-    dtypes = itertools.cycle(results(layer.operator.dtypes(layer)))
-    for tensor, operand, dtype in zip(layer.outputs, operands, dtypes):
-        tensor.dtype = np.dtype(operand.dtype or dtype)
-        if operand.scale is None:
-            alike = (x.quantization for x in layer.given_inputs if x.dtype == tensor.dtype)
-            tensor.quantization = next(alike, None)

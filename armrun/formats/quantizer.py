@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from armrun.compiler.graph_builder import GraphBuilder
 from armrun.compiler.specialize import specialize
 from armrun.errors import Error, located
 from armrun.formats import quantized
@@ -77,7 +78,7 @@ class Quantizer:
 
     def __init__(self, graph: Graph, ranges: dict[Tensor, Range], dtype: DType) -> None:
         self.graph, self.ranges, self.dtype = graph, ranges, dtype
-        self.layers: list[Layer] = []
+        self.builder = GraphBuilder(folds=False)
         # For a float tensor, the forms that exist so far. The first is its producer's.
         self.forms: dict[Tensor, list[Tensor]] = {}
         self.uses = Counter(graph.inputs + graph.outputs)
@@ -113,7 +114,7 @@ class Quantizer:
                     form.name = name if form is ends[tensor] else f"{name}/{form.dtype}"
         graph.inputs = [ends[tensor] for tensor in graph.inputs]
         graph.outputs = [ends[tensor] for tensor in graph.outputs]
-        graph.layers = self.layers
+        graph.layers = self.builder.graph.layers
         return ends
 
     def measured(self, tensor: Tensor, least: float = 0) -> Quantization:
@@ -124,7 +125,7 @@ class Quantizer:
 
     def convert(self, operator: str, forms: list[Tensor], output: Tensor) -> Tensor:
         output.name = f"{forms[0].name}/{output.dtype}"
-        self.layers.append(Layer(output.name, OPERATORS[operator](), [forms[0]], [output]))
+        self.builder.add(output.name, OPERATORS[operator](), forms[:1], [output])
         forms.append(output)
         return output
 
@@ -147,7 +148,7 @@ class Quantizer:
         if made is None:
             inputs = [tensor and self.real(tensor) for tensor in layer.inputs]
             made = dataclasses.replace(layer, inputs=inputs)
-        self.layers.append(made)
+        self.builder.graph.layers.append(made)
         self.forms.update((tensor, [form]) for tensor, form in zip(layer.outputs, made.outputs))
 
     def has_integer_form(self, layer: Layer) -> bool:

@@ -18,22 +18,6 @@ def graph_fields(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in fields if "Graph" in str(field.type))
 
 
-def subgraphs(graph: Graph) -> list[Graph]:
-    """The graphs that this one's layers call, once for each call."""
-    return [called for layer in graph.layers for called in layer.subgraphs]
-
-
-def with_subgraphs(graphs: list[Graph]) -> list[Graph]:
-    """These graphs, and then all others that they call."""
-    found, seen = list(graphs), set(graphs)
-    for graph in found:
-        for called in subgraphs(graph):
-            if called not in seen:
-                seen.add(called)
-                found.append(called)
-    return found
-
-
 def tensors_of(graph: Graph) -> list[Tensor]:
     tensors = list(graph.inputs)
     for layer in graph.layers:
@@ -58,7 +42,8 @@ def check_nesting(graphs: list[Graph]) -> None:
         if graph in callers:
             raise Error(f"subgraph {graph.name!r} calls itself")
         if graph not in known and len(callers) <= limits.MAX_NESTING:
-            inner = [measure(called, (*callers, graph)) for called in subgraphs(graph)]
+            calls = (called for layer in graph.layers for called in layer.subgraphs)
+            inner = [measure(called, (*callers, graph)) for called in calls]
             depth = max((depth + 1 for depth, _ in inner), default=0)
             known[graph] = depth, len(graph.layers) + sum(count for _, count in inner)
         depth, count = known.get(graph, (0, 0))

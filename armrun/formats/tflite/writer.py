@@ -24,8 +24,8 @@ from armrun.formats.tflite.schema import (
     SignatureSlot,
     TensorSlot,
 )
-from armrun.formats.topology import tensors_of, with_subgraphs
-from armrun.graph import Array, Graph, Layer, Model, Signature, Tensor
+from armrun.formats.topology import tensors_of
+from armrun.graph import Array, Graph, Layer, Model, Signature, Tensor, with_subgraphs
 
 # A version only tells an old runtime to refuse a model: each kernel takes every type that it
 # knows at any version in its range. That range starts at 1, except for these.

@@ -5,30 +5,28 @@ from __future__ import annotations
 import dataclasses
 from contextlib import suppress
 
+from armrun.compiler.graph_builder import GraphBuilder
 from armrun.errors import Error, require
 from armrun.formats.topology import tensors_of
-from armrun.formats.yaml.shapes import Shapes
-from armrun.graph import Graph, Layer, Shape, Tensor
+from armrun.graph import Graph, Shape, Tensor
 from armrun.ops import OPERATORS
 from armrun.ops.unknown import Unknown
 
 
-def embed(
-    graph: Graph, given: list[Tensor], prefix: str, shapes: Shapes
-) -> tuple[list[Layer], list[Tensor]]:
-    """Takes the graph apart. Gives its layers, now reading the given tensors, and its outputs."""
+def embed(graph: Graph, given: list[Tensor], prefix: str, builder: GraphBuilder) -> list[Tensor]:
+    """Takes the graph apart. Adds its layers, now reading the given tensors. Gives its outputs."""
     require(len(given) == len(graph.inputs), f"it takes the inputs {graph.inputs}")
     for tensor in tensors_of(graph):
         tensor.name = prefix + tensor.name
-    layers: list[Layer] = []
-    inputs = {end: adapted(tensor, end, layers) for tensor, end in zip(given, graph.inputs)}
+    inputs = {end: adapted(tensor, end, builder) for tensor, end in zip(given, graph.inputs)}
     for layer in graph.layers:
         layer.name = prefix + layer.name
         layer.inputs = [tensor and inputs.get(tensor, tensor) for tensor in layer.inputs]
         if not isinstance(layer.operator, Unknown):
             with suppress(Error):  # the stored shapes stand in, and loading names any fault
-                shapes.infer(layer)
-    return layers + graph.layers, [inputs.get(tensor, tensor) for tensor in graph.outputs]
+                builder.infer(layer)
+    builder.graph.layers += graph.layers
+    return [inputs.get(tensor, tensor) for tensor in graph.outputs]
 
 
 def separate_variables(graph: Graph, owner: str) -> None:
@@ -47,13 +45,12 @@ def fitted_shape(tensor: Tensor, end: Tensor) -> Shape:
     return shape
 
 
-def adapted(tensor: Tensor, end: Tensor, layers: list[Layer]) -> Tensor:
+def adapted(tensor: Tensor, end: Tensor, builder: GraphBuilder) -> Tensor:
     """The tensor as the model's input `end` takes it. Real values are kept, and raw bytes too."""
 
     def through(operator: str, output: Tensor, **options: Shape) -> Tensor:
         output.name, output.shape_signature = f"{end.name}/{operator.lower()}", None
-        layers.append(Layer(output.name, OPERATORS[operator](**options), [tensor], [output]))
-        return output
+        return builder.add(output.name, OPERATORS[operator](**options), [tensor], [output]).output
 
     shape = fitted_shape(tensor, end)
     is_raw = tensor.dtype == end.dtype and end.is_quantized and not tensor.is_quantized

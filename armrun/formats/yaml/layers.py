@@ -12,8 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
+from armrun.compiler.graph_builder import Output, add_outputs
 from armrun.errors import DataDependent, Error, require
 from armrun.formats import quantized
 from armrun.formats.topology import graph_fields
@@ -33,7 +32,6 @@ from armrun.formats.yaml.tensors import (
     read_dtype,
 )
 from armrun.graph import Array, Graph, Layer, Quantization, Tensor
-from armrun.ops.base import results
 from armrun.ops.checks import is_scaled
 
 LAYER_KEYS = (*COMMON_KEYS, "outputs", "intermediates")
@@ -207,6 +205,10 @@ class LayerMaker:
             keys.check_keys(spec, OUTPUT_KEYS)
         return specs
 
+    def output(self, spec: Mapping) -> Output:
+        name = keys.get(spec, "name", str, "")
+        return Output(name and self.scope.prefix + name, read_dtype(spec, None), None)
+
     def finish(self, layer: Layer, scaled: Tensor | None) -> Layer:
         """Gives the layer its outputs, and checks it. `scaled` is its data, if quantized."""
         item, operator = self.item, layer.operator
@@ -222,15 +224,8 @@ class LayerMaker:
             raise item.error(f"{len(specs)} outputs are listed, and it has {count}", "outputs")
         common = {key: item[key] for key in self.form.short_keys if key in item}
         specs = [spec.but(common | spec) for spec in specs] or [item.but(common)] * count
-        for index, spec in enumerate(specs):
-            name = keys.get(spec, "name", str, "")
-            whole = self.name if count == 1 else f"{self.name}:{index}"
-            tensor = Tensor(self.scope.prefix + name if name else whole, (), FLOAT32)
-            tensor.dtype = read_dtype(spec, FLOAT32)
-            layer.outputs.append(tensor)
-        dtypes = itertools.cycle(results(operator.dtypes(layer)) if count else [])
-        for tensor, spec, dtype in zip(layer.outputs, specs, dtypes):
-            tensor.dtype = read_dtype(spec, np.dtype(dtype))
+        add_outputs(layer, [self.output(spec) for spec in specs])
+        for tensor, spec in zip(layer.outputs, specs):
             self.tensors.set_quantization(tensor, spec)
             if "scale" not in spec and scaled and tensor.dtype == scaled.dtype:
                 tensor.quantization = quantized.implied(operator, scaled)

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from armrun import limits
+from armrun.compiler.graph_builder import GraphBuilder
 from armrun.errors import Error, located, require
 from armrun.formats import tflite
 from armrun.formats.sources import find, is_yaml, read_bytes
-from armrun.formats.topology import check_nesting, number, with_subgraphs
+from armrun.formats.topology import check_nesting, number
 from armrun.formats.yaml import keys
 from armrun.formats.yaml.blocks import COMMON_KEYS, MODEL, Entry, Expander, spelling
 from armrun.formats.yaml.calibration import quantize_as_asked
@@ -18,9 +19,8 @@ from armrun.formats.yaml.document import Mapping, load
 from armrun.formats.yaml.embedding import embed, separate_variables
 from armrun.formats.yaml.layers import LayerMaker
 from armrun.formats.yaml.scopes import PREVIOUS, Scope
-from armrun.formats.yaml.shapes import Shapes
 from armrun.formats.yaml.tensors import TensorMaker, Usage
-from armrun.graph import Graph, Layer, Model, Signature, Tensor
+from armrun.graph import Graph, Layer, Model, Signature, Tensor, with_subgraphs
 from armrun.ops import OPERATORS
 
 VERSION = 1
@@ -65,7 +65,7 @@ class Reader:
         self.specs = keys.mappings(network, "graphs")
         self.graphs: dict[str, tuple[Graph, Scope]] = {}
         self.unfinished: list[str] = []
-        self.shapes = Shapes()  # of the graph that is being built
+        self.builder = GraphBuilder()  # of the graph that is being read
 
     def model(self) -> Model:
         network = self.network
@@ -92,9 +92,7 @@ class Reader:
                 raise Error(f"graphs are nested past the limit of {limits.MAX_NESTING}")
             keys.check_keys(self.specs[name], GRAPH_KEYS)
             self.unfinished.append(name)
-            outer, self.shapes = self.shapes, Shapes()
             self.graphs[name] = self.graph(name, self.specs[name], f"{name}/")
-            self.shapes = outer
             self.unfinished.pop()
         return self.graphs[name][0]
 
@@ -110,19 +108,19 @@ class Reader:
         for key, each in keys.mappings(spec, "tensors").items():
             with each.at("", f"tensor {key!r}"):
                 scope.add(key, [self.tensors.constant(prefix + key, each)])
-        layers: list[Layer] = []
-        outputs = self.sequence(spec, entries, scope, layers)
+        outer, self.builder = self.builder, GraphBuilder(name)
+        outputs = self.sequence(spec, entries, scope)
+        graph, self.builder = self.builder.graph, outer
+        graph.inputs, graph.outputs = list(inputs.values()), outputs
         if not prefix and not outputs:
             raise spec.error("the network has no outputs", "outputs")
         # An output is known by the name that the file lists it under.
         for key, tensor in zip(keys.names(spec, "outputs"), outputs):
             if key != PREVIOUS and tensor not in inputs.values():
                 tensor.name = key
-        return Graph(name, list(inputs.values()), outputs, layers), scope
+        return graph, scope
 
-    def sequence(
-        self, owner: Mapping, entries: list[Entry], scope: Scope, layers: list[Layer]
-    ) -> list[Tensor]:
+    def sequence(self, owner: Mapping, entries: list[Entry], scope: Scope) -> list[Tensor]:
         """Appends the layers of a graph or a block, and returns its outputs."""
         scope.later = {keys.get(entry.keys, "name", str, "") for entry in entries}
         for entry in entries:
@@ -131,7 +129,7 @@ class Reader:
             if len(scope.prefix) + len(name) > LONGEST_NAME:
                 raise entry.keys.error(f"its name is past the limit of {LONGEST_NAME} characters")
             with entry.keys.at("", f"{kind} {scope.prefix + name!r}"):
-                outputs = self.repetitions(entry, name, scope, layers)
+                outputs = self.repetitions(entry, name, scope)
             with entry.keys.at("name"):
                 scope.add(name, outputs)
             scope.previous = outputs or scope.previous
@@ -140,18 +138,16 @@ class Reader:
         with owner.at("outputs"):
             return [scope.find(name) for name in keys.names(owner, "outputs")]
 
-    def repetitions(
-        self, entry: Entry, name: str, scope: Scope, layers: list[Layer]
-    ) -> list[Tensor]:
+    def repetitions(self, entry: Entry, name: str, scope: Scope) -> list[Tensor]:
         sources = keys.get(entry.keys, "inputs", list | str | None, None)
         sources = [sources] if isinstance(sources, str) else sources
         if entry.repeat is None:
-            return self.once(entry, name, sources, scope, layers)
+            return self.once(entry, name, sources, scope)
         if entry.repeat == 0:
             return self.sources(sources, scope)[:1]
         usage, before = self.usage, dataclasses.replace(self.usage)
         for turn in range(entry.repeat):
-            scope.previous = self.once(entry, f"{name}/{turn + 1}", sources, scope, layers)
+            scope.previous = self.once(entry, f"{name}/{turn + 1}", sources, scope)
             if sources and PREVIOUS not in sources:
                 sources = [PREVIOUS, *sources[1:]]
             # The rest are taken to be like this one, so that too much is refused at once.
@@ -170,30 +166,30 @@ class Reader:
         return [scope.find(name) for name in names]
 
     def once(
-        self, entry: Entry, name: str, sources: list[Any] | None, scope: Scope, layers: list[Layer]
+        self, entry: Entry, name: str, sources: list[Any] | None, scope: Scope
     ) -> list[Tensor]:
-        whole = scope.prefix + name
+        whole, layers = scope.prefix + name, self.builder.graph.layers
+        before = len(layers)
         if entry.block is not None:
             names = keys.names(entry.block, "inputs") or ("input",)
             given = self.sources(sources, scope)
             require(len(given) == len(names), f"it takes the inputs {', '.join(names)}")
             inner = Scope(f"{whole}/", dict(zip(names, given)))
-            return self.sequence(entry.block, entry.body, inner, layers)
+            return self.sequence(entry.block, entry.body, inner)
         if entry.type == MODEL:
             # Without a name of its own, its layers keep theirs.
             prefix = f"{whole}/" if entry.keys.keys() & {"name", "repeat"} else scope.prefix
             graph, given = self.included(entry.keys), self.sources(sources, scope)
             separate_variables(graph, whole)
-            made, outputs = embed(graph, given, prefix, self.shapes)
+            outputs = embed(graph, given, prefix, self.builder)
         else:
-            kind, infer = OPERATORS[entry.type], self.shapes.infer
+            kind, infer = OPERATORS[entry.type], self.builder.infer
             maker = LayerMaker(kind, entry.keys, whole, scope, self.tensors, self.subgraph, infer)
-            layer = maker.make(sources)
-            made, outputs = [layer], layer.outputs
+            layers.append(layer := maker.make(sources))
+            outputs = layer.outputs
             self.name_parts(layer, name, scope)
-        self.usage.layers += len(made)
+        self.usage.layers += len(layers) - before
         self.usage.check()
-        layers += made
         return outputs
 
     def name_parts(self, layer: Layer, name: str, scope: Scope) -> None:

@@ -10,19 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from armrun.compiler.graph_builder import GraphBuilder, add_outputs
 from armrun.errors import Error, located, require
 from armrun.formats import quantized
 from armrun.formats.tflite.tensors import OPAQUE
-from armrun.formats.topology import tensors_of, with_subgraphs
+from armrun.formats.topology import tensors_of
 from armrun.formats.yaml.blocks import spelling
 from armrun.formats.yaml.layers import form_of
 from armrun.formats.yaml.layout import block_lines, flow
 from armrun.formats.yaml.reader import LONGEST_NAME, VERSION
 from armrun.formats.yaml.scopes import PREVIOUS
-from armrun.formats.yaml.shapes import Shapes
 from armrun.formats.yaml.tensors import FLOAT32, natural_dtype
-from armrun.graph import Array, Graph, Layer, Model, Tensor, map_graphs
-from armrun.ops.base import results
+from armrun.graph import Array, Graph, Layer, Model, Tensor, map_graphs, with_subgraphs
 from armrun.ops.checks import is_scaled
 from armrun.ops.unknown import check_operators
 
@@ -83,7 +82,7 @@ class GraphWriter:
     def __init__(self, graph: Graph, graphs: dict[Graph, str], arrays: dict[str, Array]) -> None:
         self.graph, self.graphs, self.arrays = graph, graphs, arrays
         self.prefix = f"{graphs[graph]}/" if graph in graphs else ""
-        self.taken, self.shapes = Names(), Shapes()
+        self.taken, self.builder = Names(), GraphBuilder()
         self.ends = set(graph.outputs)
         self.names = {t: self.taken.new(t.name, "input") for t in graph.inputs}
         for tensor in graph.outputs:
@@ -224,10 +223,9 @@ class GraphWriter:
         """What a reader would not work out by itself."""
         operator, specs = layer.operator, []
         data = next((tensor for tensor in layer.given_inputs if not tensor.is_constant), None)
-        blank = dataclasses.replace(layer, outputs=[Tensor("", (), FLOAT32) for _ in layer.outputs])
-        dtypes = itertools.cycle(results(operator.dtypes(blank)) if layer.outputs else [])
-        for tensor, dtype in zip(layer.outputs, dtypes):
-            spec = {"dtype": tensor.type_name} if tensor.sub_byte or tensor.dtype != dtype else {}
+        add_outputs(blank := dataclasses.replace(layer, outputs=[]))
+        for tensor, usual in zip(layer.outputs, blank.outputs, strict=True):
+            spec = {"dtype": tensor.type_name} if tensor.type_name != usual.type_name else {}
             scales = self.scales(tensor, self.names[tensor])
             if data and is_scaled(data) and tensor.dtype == data.dtype:
                 implied = dataclasses.replace(
@@ -243,9 +241,9 @@ class GraphWriter:
     def has_evident_shapes(self, layer: Layer) -> bool:
         outputs = [dataclasses.replace(tensor, shape=()) for tensor in layer.outputs]
         with suppress(Error):
-            self.shapes.infer(dataclasses.replace(layer, outputs=outputs))
+            self.builder.infer(dataclasses.replace(layer, outputs=outputs))
             if all(new.shape == old.shape for new, old in zip(outputs, layer.outputs)):
-                statics = self.shapes.statics
+                statics = self.builder.statics
                 statics.update((old, statics[new]) for new, old in zip(outputs, layer.outputs))
                 return True
         return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,28 +11,27 @@ from typing import Any
 
 import numpy as np
 
+from armrun.compiler.graph_builder import GraphBuilder, Output
 from armrun.errors import DataDependent
-from armrun.graph import Array, Graph, Layer, Model, Tensor
-from armrun.ops import OPERATORS, evaluate
+from armrun.graph import Array, Graph, Layer, Model, Tensor, with_subgraphs
+from armrun.ops import OPERATORS
 from armrun.ops.base import results
 from armrun.tools.validate.cases.operands import Operand, const
 
 FLOAT_TOLERANCE = 2e-5
 
 
-class Sketch:
+class Sketch(GraphBuilder):
     """A graph in the making, with seeded values for its inputs and constants."""
 
     def __init__(self, random: np.random.Generator) -> None:
+        super().__init__(folds=False)
         self.random = random
-        self.graph = Graph("main", [], [], [])
-        self.subgraphs: list[Graph] = []
         self.arrays: list[Array] = []
-        self._count = 0
+        self._names = (f"t{number}" for number in itertools.count(1))
 
     def _declare(self, like: Operand | Tensor) -> Tensor:
-        self._count += 1
-        name = f"t{self._count}"
+        name = next(self._names)
         return Tensor(name, like.shape, like.dtype, like.quantization, sub_byte=like.sub_byte)
 
     def tensor(self, operand: Any) -> Tensor:
@@ -62,40 +62,35 @@ class Sketch:
         `out` gives the outputs' types and quantization. Without it, an output is quantized like
         the first input of its type.
         """
-        operator, index = OPERATORS[name](**options), len(self.graph.layers)
         inputs = [None if operand is None else self.tensor(operand) for operand in operands]
-        layer = Layer(f"{name.lower()}_{index}", operator, inputs, [], index=index)
-        layer.intermediates = [self._declare(operand) for operand in intermediates]
-        count = operator.output_count(layer)
-        described = _one_each(out or Operand(np.dtype(np.float32), ()), count)
-        layer.outputs = [self._declare(operand) for operand in described]
-        if out is None:
-            for tensor, dtype in zip(layer.outputs, _one_each(operator.dtypes(layer), count)):
-                alike = (each.quantization for each in layer.given_inputs if each.dtype == dtype)
-                tensor.dtype, tensor.quantization = np.dtype(dtype), next(alike, None)
-        self._infer(layer)
-        self.graph.layers.append(layer)
-        return layer.outputs if count != 1 else layer.output
+        inner = [self._declare(operand) for operand in intermediates]
+        outputs = [*map(_output, out)] if isinstance(out, list) else _output(out)
+        title = f"{name.lower()}_{len(self.graph.layers)}"
+        layer = self.add(title, OPERATORS[name](**options), inputs, outputs, inner)
+        for tensor in layer.outputs:
+            tensor.name = next(self._names)
+        return layer.outputs if len(layer.outputs) != 1 else layer.output
 
-    def _infer(self, layer: Layer) -> None:
+    def infer(self, layer: Layer) -> None:
         """A shape that follows an input's values is taken from the values that it will be given."""
         try:
-            evaluate.infer(layer)
+            super().infer(layer)
         except DataDependent:
             given = dict(zip(self.graph.inputs, self.arrays))
             inputs = [replace(x, data=given[x]) if x in given else x for x in layer.inputs]
-            evaluate.infer(replace(layer, inputs=inputs))
+            super().infer(replace(layer, inputs=inputs))
 
     def subgraph(self, draw: Callable[[Sketch], Any]) -> Graph:
         """A graph for a control-flow operator's option."""
         inner = Sketch(self.random)
         inner.graph.outputs = results(draw(inner))
-        self.subgraphs += [inner.graph, *inner.subgraphs]
         return inner.graph
 
 
-def _one_each(described: Any, count: int) -> list[Any]:
-    return described if isinstance(described, list) else [described] * count
+def _output(like: Operand | None) -> Output:
+    return (
+        Output("", like.dtype, like.quantization, like.shape, like.sub_byte) if like else Output()
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,15 +115,14 @@ class Case:
         return sketch
 
     def model(self) -> Model:
-        sketch = self._sketch()
-        return Model(self.name, [sketch.graph, *sketch.subgraphs])
+        return Model(self.name, with_subgraphs([self._sketch().graph]))
 
     def inputs(self) -> list[Array]:
         return self._sketch().arrays
 
     @cached_property
     def is_quantized(self) -> bool:
-        layers = (layer for graph in self.model().graphs for layer in graph.layers)
+        layers = self._sketch().graph.walk()
         return any(t.is_quantized for layer in layers for t in layer.given_inputs + layer.outputs)
 
     def mismatch(
