@@ -1,8 +1,11 @@
 """The exceptions that armrun raises, and how a name is made safe to show."""
 
-from collections.abc import Iterator
+import reprlib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+MOST_LISTED = 70
 
 
 class Error(Exception):
@@ -47,6 +50,20 @@ def located(place: object) -> Iterator[None]:
     except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
         cause = f"{type(error).__name__}: {error}"
         raise Error(f"{place}: its tensors or options are not valid ({cause})") from error
+
+
+def nearest(word: str, known: Iterable[str], noun: str) -> str:
+    """The message for an unknown word."""
+    import difflib
+
+    names = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower()[:100], names, 1, 0)
+    message = f"unknown {noun} {reprlib.repr(word)}"
+    if close:
+        message += f"; the nearest is {names[close[0]]!r}"
+    if 1 < len(names) <= MOST_LISTED:
+        message += f" (known: {', '.join(names.values())})"
+    return message
 
 
 def printable(text: object) -> str:

@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 import re
 import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from tokenize import TokenError
 from typing import BinaryIO
 
 import numpy as np
 
+from armrun.data.archive import numpy_errors
 from armrun.data.files import file_name, read_text, replace, write_text
 from armrun.data.values import Target, store
 from armrun.errors import Error, printable, require
@@ -40,41 +38,9 @@ def checked(array: Array, target: Target, quantize: bool) -> tuple[Array, list[s
     return np.array(array, tensor.dtype, order="C"), []
 
 
-@contextmanager
-def _numpy_errors(suffix: str) -> Iterator[None]:
-    try:
-        yield
-    except (
-        ValueError,
-        EOFError,
-        TokenError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        raise Error(f"it is not a whole {suffix} file of numbers ({error})") from None
-
-
 def read_npy(path: Path) -> Array:
-    with _numpy_errors(".npy"):
+    with numpy_errors(path, ".npy"):
         return np.lib.format.open_memmap(path, "r")
-
-
-def read_npz(path: Path, keys: Sequence[Sequence[str]]) -> list[Array]:
-    """For each list of names, the array under the first that is there. A sole one needs no name."""
-    with _numpy_errors(".npz"), zipfile.ZipFile(path) as archive:
-        members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
-        arrays = []
-        for names in keys:
-            sole = list(members) if len(members) == len(keys) == 1 else []
-            name = next((name for name in [*names, *sole] if name in members), None)
-            if name is None:
-                held = ", ".join(map(repr, list(members)[:10])) or "nothing"
-                raise Error(f"it has no array named {' or '.join(map(repr, names))}, but {held}")
-            require(members[name].file_size <= MAX_TENSOR_BYTES, f"{name!r} is past 2 GiB")
-            with archive.open(members[name]) as file:
-                arrays.append(np.lib.format.read_array(file, allow_pickle=False))
-        return arrays
 
 
 def _shape_for(target: Target, count: int, unit: str) -> tuple[int, ...]:

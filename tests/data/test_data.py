@@ -10,6 +10,7 @@ from PIL import Image
 
 from armrun import Error
 from armrun.data import arrays, files
+from armrun.data.archive import Archive
 from armrun.data.labels import fit_labels, read_label_lines
 from armrun.data.pictures import Normalization, read_picture, to_picture, upright_size
 from armrun.data.random import random_inputs
@@ -229,7 +230,7 @@ def test_damaged_and_pickled_arrays_are_refused(tmp_path):
         with pytest.raises(Error, match=r"not a whole \.npy file"):
             arrays.read_npy(tmp_path / "a.npy")
         with pytest.raises(Error, match=r"not a whole \.npz file"):
-            arrays.read_npz(tmp_path / "a.npy", [["x"]])
+            Archive(tmp_path / "a.npy").pick([["x"]])
 
 
 def test_saved_outputs_keep_their_names_unless_those_are_harmful(tmp_path):

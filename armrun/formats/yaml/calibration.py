@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from armrun.data.archive import Archive
 from armrun.data.random import random_inputs
 from armrun.errors import Error, require
 from armrun.formats.quantizer import Quantizer, calibrate
 from armrun.formats.yaml import keys
 from armrun.formats.yaml.document import Mapping
 from armrun.formats.yaml.tensors import cast
-from armrun.formats.yaml.weights import Archive
 from armrun.graph import Array, Graph, Model
 
 MAX_SAMPLES = 10_000
@@ -47,9 +47,7 @@ def quantize_as_asked(model: Model, network: Mapping, seed: int) -> None:
 def given_samples(archive: Archive, graph: Graph) -> list[list[Array]]:
     """Each input's array holds its samples along a new first axis, or along a batch of one."""
     columns = []
-    for tensor in graph.inputs:
-        is_sole = len(archive.members) == len(graph.inputs) == 1
-        array = archive.read(next(iter(archive.members)) if is_sole else tensor.name)
+    for tensor, array in zip(graph.inputs, archive.pick([[x.name] for x in graph.inputs])):
         stacked = array.shape[1:] == tensor.shape or (1, *array.shape[1:]) == tensor.shape
         if array.shape == tensor.shape:
             array = array[None]

@@ -5,12 +5,12 @@ from __future__ import annotations
 import reprlib
 import types
 import typing
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from armrun.errors import Error
+from armrun.errors import Error, nearest
 from armrun.formats.yaml.document import Mapping, plain_value
 from armrun.ops.base import Int64
 
@@ -27,22 +27,7 @@ NOUNS = {
 FLAGS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 REQUIRED: Any = object()
-MOST_LISTED = 70
 WRONG = object()
-
-
-def nearest(word: str, known: Iterable[str], noun: str) -> str:
-    """The message for an unknown word."""
-    import difflib
-
-    names = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word.lower()[:100], names, 1, 0)
-    message = f"unknown {noun} {reprlib.repr(word)}"
-    if close:
-        message += f"; the nearest is {names[close[0]]!r}"
-    if 1 < len(names) <= MOST_LISTED:
-        message += f" (known: {', '.join(names.values())})"
-    return message
 
 
 def check_keys(mapping: Mapping, known: Collection[str]) -> None:

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from armrun import limits
+from armrun.data.archive import Archive
 from armrun.errors import Error, require
 from armrun.formats.tflite.tensors import DTYPES, check_quantization
 from armrun.formats.yaml import keys
 from armrun.formats.yaml.document import Mapping
-from armrun.formats.yaml.weights import Archive
 from armrun.graph import SUB_BYTE, Array, DType, Quantization, Shape, Tensor
 from armrun.ops.base import Parameter
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from armrun.data import arrays
+from armrun.data.archive import Archive
 from armrun.data.random import aliases, find_input, input_shapes, random_inputs
 from armrun.data.values import Target
 from armrun.errors import Error, located, require
@@ -149,7 +150,7 @@ class Feeder:
             array, notes = self._read_media(path, positions[0])
             return [array], notes
         if kind == "npz":
-            values = arrays.read_npz(path, [self._keys(position) for position in positions])
+            values = Archive(path).pick([self._keys(position) for position in positions])
         elif kind == "npy":
             values = [arrays.read_npy(path)]
         else:
