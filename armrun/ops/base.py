@@ -80,6 +80,9 @@ class Operator:
     # It meets float16 tensors as they are. Other operators meet float32 ones; see widening.py.
     takes_float16: ClassVar[bool] = False
     takes_blocks: ClassVar[bool] = False  # its second input may be block-quantized
+    # For each output, its type, or the position of the input whose type it has. Where options or
+    # inputs decide more than that, a class overrides `dtypes` and `output_count`.
+    output_types: ClassVar[tuple[Any, ...]] = (0,)
 
     shapes: Callable[..., Any]
     reference: Callable[..., Any]
@@ -87,11 +90,11 @@ class Operator:
 
     def dtypes(self, layer: Layer) -> Any:
         """The output's type, or a list of types. One type serves all outputs."""
-        return layer.input().dtype
+        return [layer.input(x).dtype if type(x) is int else x for x in self.output_types]
 
     def output_count(self, layer: Layer) -> int:
         """How many outputs a layer has. Only the layer's inputs are known yet."""
-        return 1
+        return len(self.output_types)
 
     def parameters(self, *inputs: Tensor) -> dict[str, Parameter]:
         """The weights of a YAML layer, by input name. Keyword-only arguments are YAML keys."""

@@ -66,7 +66,7 @@ class Elementwise(Operator):
     def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
         check_type(inputs[0], *dict.fromkeys(self.plain_types + self.scaled_types))
         self.check_operands(*inputs)
-        check_type(layer.output, self.dtypes(layer))
+        check_type(layer.output, *self.dtypes(layer))
         if self.is_quantized(layer):
             check_scale(*inputs, *(each for each in layer.outputs if each.dtype.kind in "iu"))
         return broadcast(*(tensor.shape for tensor in inputs))

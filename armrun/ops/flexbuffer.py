@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
+from armrun.errors import require
 from armrun.ops.base import Operator
 
 
 class MapOptions(Operator):
     """The map's keys are the names of the fields. One that is missing keeps its default."""
 
+    optional_keys: ClassVar[tuple[str, ...] | None] = None  # if not all may be missing
+
     @classmethod
     def from_custom(cls: Any, data: bytes) -> Operator:
         from flatbuffers import flexbuffers
 
         options = {}
-        for field in dataclasses.fields(cls) if data else ():
+        for field in dataclasses.fields(cls):
             try:
-                stored = flexbuffers.GetRoot(data).AsMap[field.name]
+                stored = (flexbuffers.GetRoot(data).AsMap if data else {})[field.name]
             except KeyError:
+                may_lack = cls.optional_keys is None or field.name in cls.optional_keys
+                require(may_lack, f"its option {field.name} is missing")
                 continue
             options[field.name] = getattr(stored, f"As{str(field.type).split()[0].title()}")
         return cls(**options)

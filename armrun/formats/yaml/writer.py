@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from armrun.compiler.graph_builder import GraphBuilder, add_outputs
+from armrun.compiler.graph_builder import GraphBuilder, Output, add_outputs
 from armrun.errors import Error, located, require
 from armrun.formats import quantized
 from armrun.formats.tflite.tensors import OPAQUE
@@ -223,8 +223,10 @@ class GraphWriter:
         """What a reader would not work out by itself."""
         operator, specs = layer.operator, []
         data = next((tensor for tensor in layer.given_inputs if not tensor.is_constant), None)
-        add_outputs(blank := dataclasses.replace(layer, outputs=[]))
-        for tensor, usual in zip(layer.outputs, blank.outputs, strict=True):
+        add_outputs(
+            blank := dataclasses.replace(layer, outputs=[]), [Output()] * len(layer.outputs)
+        )
+        for tensor, usual in zip(layer.outputs, blank.outputs):
             spec = {"dtype": tensor.type_name} if tensor.type_name != usual.type_name else {}
             scales = self.scales(tensor, self.names[tensor])
             if data and is_scaled(data) and tensor.dtype == data.dtype:

@@ -39,11 +39,7 @@ def _resource(layer: Layer) -> Resource:
 
 
 class Outputless(Control):
-    def output_count(self, layer: Layer) -> int:
-        return 0
-
-    def dtypes(self, layer: Layer) -> Any:
-        return []
+    output_types = ()
 
     def shapes(self, layer: Layer, *inputs: Tensor) -> list[Shape]:
         return []
@@ -56,8 +52,7 @@ class VarHandle(Control):
     container: str = ""
     shared_name: str = ""
 
-    def dtypes(self, layer: Layer) -> Any:
-        return np.int32
+    output_types = (np.int32,)
 
     def shapes(self, layer: Layer) -> Shape:
         return ()

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 from operator import and_, ge, gt, le, lt, or_
-from typing import Any
 
 import numpy as np
 
 from armrun.errors import require
-from armrun.graph import Array, DType, Layer, Shape, Tensor
+from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT32, LANES, Value, View, apply, constant, table, where
 from armrun.ops.base import Operator, check_type, operator
@@ -23,9 +22,7 @@ class Comparison(Binary):
 
     plain_types = (*FLOATS, *INTEGERS, np.bool_)
     scaled_types = SCALED
-
-    def dtypes(self, layer: Layer) -> Any:
-        return np.dtype(bool)
+    output_types = (np.bool_,)
 
     def quantized(self, layer: Layer, a: Array, b: Array) -> Array:
         pairs = zip((a, b), layer.given_inputs)
@@ -58,9 +55,7 @@ class SelectV2(Operator):
     """`chosen` where the condition holds, else `other`. All three broadcast."""
 
     keeps_quantization = True
-
-    def dtypes(self, layer: Layer) -> DType:
-        return layer.input(1).dtype
+    output_types = (1,)
 
     def aligned(self, layer: Layer) -> Shape:
         """The shape in which the condition broadcasts."""
@@ -106,8 +101,7 @@ class Bucketize(Operator):
 
     boundaries: tuple[float, ...] = ()
 
-    def dtypes(self, layer: Layer) -> DType:
-        return INT32
+    output_types = (INT32,)
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
         check_type(x, np.float32, np.float64, np.int32, np.int64)

@@ -77,8 +77,7 @@ class Quantize(Conversion):
 
 @operator("DEQUANTIZE", "DequantizeOptions")
 class Dequantize(Operator):
-    def dtypes(self, layer: Layer) -> DType:
-        return FLOAT32
+    output_types = (FLOAT32,)
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
         if check_type(x, *FLOATS, *SCALED, np.int32).kind != "f":

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from armrun.errors import Unsupported, require
-from armrun.graph import Array, DType, Layer, Shape, Tensor
+from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Geometry
 from armrun.ir.values import FLOAT32, View, constant
@@ -56,8 +56,7 @@ def transform(build: Builder, x: View, bins: int) -> View:
 class RealFourier(Operator):
     """Over the last two axes, which are cut or padded with zeros to `fft_length`."""
 
-    def dtypes(self, layer: Layer) -> DType:
-        return np.dtype(np.complex64)
+    output_types = (np.complex64,)
 
     def shapes(self, layer: Layer, x: Tensor, fft_length: Tensor) -> Shape:
         check_type(x, np.float32)

@@ -70,9 +70,7 @@ class LshProjection(Operator):
     form: str = option("dense", "Type", choices=("unknown", "sparse", "dense"))
 
     takes_float16 = True  # it hashes the stored bytes
-
-    def dtypes(self, layer: Layer) -> Any:
-        return INT32
+    output_types = (INT32,)
 
     def shapes(self, layer: Layer, seeds: Tensor, x: Tensor, weights: Tensor | None) -> Shape:
         check_type(seeds, FLOAT32)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import secrets
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -84,11 +84,7 @@ class RngBitGenerator(Operator):
     def rounds(self) -> Rounds:
         return threefry if self.algorithm == "threefry" else philox
 
-    def output_count(self, layer: Layer) -> int:
-        return 2
-
-    def dtypes(self, layer: Layer) -> Any:
-        return [np.uint64, np.uint32]
+    output_types = (np.uint64, np.uint32)
 
     def shapes(self, layer: Layer, state: Tensor) -> list[Shape]:
         require(len(layer.outputs) == 2, "it must have 2 outputs")
@@ -120,6 +116,8 @@ class RandomUniform(Operator):
     seed: Int64 = Int64(0)
     seed2: Int64 = Int64(0)  # if both are 0, they are drawn when the model is read
 
+    output_types: ClassVar[tuple[Any, ...]] = (FLOAT32,)
+
     def expand(self, specializer: Specializer, layer: Layer) -> list[Tensor]:
         *given, state = self.arguments(layer.inputs)
         require(state is None, "it makes its own state")
@@ -130,9 +128,6 @@ class RandomUniform(Operator):
         state = Tensor(f"{layer.name}/state", (3,), INT64, data=first, is_variable=True)
         layer.inputs = [*given, specializer.resources.setdefault(self, state)]
         return specializer.keep(layer)
-
-    def dtypes(self, layer: Layer) -> Any:
-        return FLOAT32
 
     def shapes(self, layer: Layer, shape: Tensor, *_: Any) -> Shape:
         check_rank(shape, 1)
@@ -187,8 +182,7 @@ class RandomStandardNormal(RandomUniform):
 class Multinomial(RandomUniform):
     """Draws classes by the softmax of each row. A logit that is not finite is never drawn."""
 
-    def dtypes(self, layer: Layer) -> Any:
-        return INT64
+    output_types = (INT64,)
 
     def shapes(self, layer: Layer, logits: Tensor, *others: Any) -> Shape:
         check_type(logits, FLOAT32)

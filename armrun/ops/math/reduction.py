@@ -241,9 +241,7 @@ class TopK(Operator):
     """The k largest along the last axis and their indices. Ties keep their order; NaN is last."""
 
     keeps_quantization = True
-
-    def output_count(self, layer: Layer) -> int:
-        return 2
+    output_types = (0, INT32)
 
     def dtypes(self, layer: Layer) -> list[DType]:
         stored = layer.outputs[-1].dtype if layer.outputs else INT32

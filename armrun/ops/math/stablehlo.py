@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import gt, lt
 from typing import Any, ClassVar
 
 import numpy as np
@@ -92,28 +93,21 @@ class ShiftLeft(Binary):
         return a.astype(np.int64) << (b % max(32, 8 * a.itemsize))
 
 
-def _less(a: Value, b: Value, dtype: DType) -> Value:
-    """uint64 values come as int64, and a flip of the top bit puts those in the same order."""
-    return (a ^ -(2**63)) < (b ^ -(2**63)) if dtype == np.uint64 else a < b
-
-
 @operator("STABLEHLO_MAXIMUM")
 class Maximum(Binary):
     """Gives `a` if either is NaN."""
 
+    function: ClassVar[Any] = lt  # whether `b` wins
+
     def reference(self, layer: Layer, a: Array, b: Array) -> Array:
-        return np.where(a < b, b, a)
+        return np.where(self.function(a, b), b, a)
 
     def expression(self, a: Value, b: Value, dtype: DType) -> Value:
-        return where(_less(a, b, dtype), b, a)
+        # uint64 values come as int64, and a flip of the top bit puts those in the same order.
+        ordered = (x ^ -(2**63) if dtype == np.uint64 else x for x in (a, b))
+        return where(self.function(*ordered), b, a)
 
 
 @operator("STABLEHLO_MINIMUM")
-class Minimum(Binary):
-    """Gives `a` if either is NaN."""
-
-    def reference(self, layer: Layer, a: Array, b: Array) -> Array:
-        return np.where(b < a, b, a)
-
-    def expression(self, a: Value, b: Value, dtype: DType) -> Value:
-        return where(_less(b, a, dtype), b, a)
+class Minimum(Maximum):
+    function = gt

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from armrun.errors import Unsupported, require
-from armrun.graph import Array, DType, Layer, Shape, Tensor
+from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, Value, View
 from armrun.ops.base import check_type, operator
@@ -22,12 +22,11 @@ class NumericVerify(MapOptions):
     tolerance: float = 0.0  # in steps of x's scale
     log_if_failed: bool = False
 
+    output_types = (FLOAT32,)
+
     @property
     def can_fail(self) -> bool:
         return self.log_if_failed and self.tolerance >= 0.1  # LiteRT's threshold
-
-    def dtypes(self, layer: Layer) -> DType:
-        return FLOAT32
 
     def shapes(self, layer: Layer, x: Tensor, expected: Tensor) -> Shape:
         if check_type(x, *SCALED, FLOAT32) != FLOAT32:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from armrun.errors import Error, require
-from armrun.graph import Array, DType, Layer, Shape, Tensor
+from armrun.errors import require
+from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT32, Value, View, apply, constant, where
 from armrun.ops.base import Operator, check_rank, check_type, operator
 from armrun.ops.checks import check_scale, check_shape, check_size, integers
+from armrun.ops.flexbuffer import MapOptions
 from armrun.quant import requantize, rounding
+
+SUPPRESSION_INPUTS: tuple[str, ...] = ("boxes", "scores", "max_output_size")
+SUPPRESSION_INPUTS += ("iou_threshold", "score_threshold", "sigma")
 
 
 def _overlaps(box: Array, boxes: Array) -> Array:
@@ -57,11 +60,16 @@ def _next_above(build: Builder, x: Value) -> Value:
     return build.bitcast(moved, FLOAT32)
 
 
+@operator("NON_MAX_SUPPRESSION_V4", "NonMaxSuppressionV4Options")
 class Suppression(Operator):
     """Keeps boxes scored above a threshold. An overlap that reaches its own threshold drops one.
 
     The outputs are the kept indices, then their scores for V5, all padded with 0, then the count.
     """
+
+    input_names = SUPPRESSION_INPUTS[:-1]
+    required_inputs = frozenset(input_names)
+    output_types: ClassVar[tuple[Any, ...]] = (INT32, INT32)
 
     def shapes(
         self, layer: Layer, boxes: Tensor, scores: Tensor, count: Tensor, *limits: Tensor
@@ -73,13 +81,14 @@ class Suppression(Operator):
         check_shape(boxes, (*check_rank(scores, 1), 4))
         return [tuple(integers(count, 1))] * (self.output_count(layer) - 1) + [()]
 
-    def select(
-        self, boxes: Array, scores: Array, count: Array, overlap: Array, least: Array, sigma: float
+    def reference(
+        self, layer: Layer, boxes: Array, scores: Array, count: Array, *limits: Array
     ) -> list[Array]:
+        overlap, least, sigma = (*limits, np.zeros(()))[:3]
         passes, clashes = least.ravel().__lt__, overlap.ravel().__le__
-        kept = _greedy(boxes, scores, count.item(), passes, clashes, sigma)
+        kept = _greedy(boxes, scores, count.item(), passes, clashes, sigma.item())
         rows = np.array(kept + [(0, 0)] * (count.item() - len(kept))).reshape(-1, 2)
-        return [rows[:, 0].astype(INT32), rows[:, 1].astype(FLOAT32), np.array(len(kept), INT32)]
+        return [*rows.T[: len(layer.outputs) - 1], np.array(len(kept))]
 
     def lower(
         self, build: Builder, layer: Layer, boxes: View, scores: View, _: View, *limits: View
@@ -92,52 +101,17 @@ class Suppression(Operator):
         return [apply("maximum", indices[0], 0), *[kept[0]] * (len(limits) - 2), count]
 
 
-@operator("NON_MAX_SUPPRESSION_V4", "NonMaxSuppressionV4Options")
-class HardSuppression(Suppression):
-    def output_count(self, layer: Layer) -> int:
-        return 2
-
-    def dtypes(self, layer: Layer) -> DType:
-        return INT32
-
-    def reference(
-        self,
-        layer: Layer,
-        boxes: Array,
-        scores: Array,
-        max_output_size: Array,
-        iou_threshold: Array,
-        score_threshold: Array,
-    ) -> list[Array]:
-        return self.select(boxes, scores, max_output_size, iou_threshold, score_threshold, 0)[::2]
-
-
 @operator("NON_MAX_SUPPRESSION_V5", "NonMaxSuppressionV5Options")
 class SoftSuppression(Suppression):
     """A positive `sigma` also lowers the scores of the boxes that overlap less."""
 
-    def output_count(self, layer: Layer) -> int:
-        return 3
-
-    def dtypes(self, layer: Layer) -> list[DType]:
-        return [INT32, FLOAT32, INT32]
-
-    def reference(
-        self,
-        layer: Layer,
-        boxes: Array,
-        scores: Array,
-        max_output_size: Array,
-        iou_threshold: Array,
-        score_threshold: Array,
-        sigma: Array,
-    ) -> list[Array]:
-        limits = (iou_threshold, score_threshold, sigma.item())
-        return self.select(boxes, scores, max_output_size, *limits)
+    input_names = SUPPRESSION_INPUTS
+    required_inputs = frozenset(input_names)
+    output_types = (INT32, FLOAT32, INT32)
 
 
 @operator("TFLite_Detection_PostProcess", origin="custom")
-class DetectionPostProcess(Operator):
+class DetectionPostProcess(MapOptions):
     """Decodes boxes against their anchors and suppresses them, by class if `use_regular_nms`.
 
     The outputs are boxes, classes, scores and a count, all float32. Unused rows hold 0.
@@ -155,33 +129,8 @@ class DetectionPostProcess(Operator):
     h_scale: float = 5.0
     w_scale: float = 5.0
 
-    @classmethod
-    def from_custom(cls, data: bytes) -> DetectionPostProcess:
-        from flatbuffers import flexbuffers
-
-        options: dict[str, Any] = {}
-        for field in dataclasses.fields(cls):
-            try:
-                stored = flexbuffers.GetRoot(bytes(data)).AsMap[field.name]
-                kind = {"int": "AsInt", "float": "AsFloat", "bool": "AsBool"}[str(field.type)]
-                options[field.name] = getattr(stored, kind)
-            except KeyError:
-                optional = field.name in ("detections_per_class", "use_regular_nms")
-                require(optional, f"its option {field.name} is missing")
-            except Exception:  # the parser raises many kinds
-                raise Error("its options are damaged") from None
-        return cls(**options)
-
-    def to_custom(self) -> bytes:
-        from flatbuffers import flexbuffers
-
-        return bytes(flexbuffers.Dumps(dataclasses.asdict(self)))
-
-    def output_count(self, layer: Layer) -> int:
-        return 4
-
-    def dtypes(self, layer: Layer) -> DType:
-        return FLOAT32
+    output_types = (FLOAT32,) * 4
+    optional_keys = ("detections_per_class", "use_regular_nms")
 
     def shapes(self, layer: Layer, boxes: Tensor, scores: Tensor, anchors: Tensor) -> list[Shape]:
         for tensor in (boxes, scores, anchors):

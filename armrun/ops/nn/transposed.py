@@ -5,8 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 import struct
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,12 +27,8 @@ from armrun.ops.base import (
     operator,
     option,
 )
-from armrun.ops.nn.convolution import (
-    VolumeConvolution,
-    count_of,
-    filter_parameters,
-    lower_volume,
-)
+from armrun.ops.checks import replaced
+from armrun.ops.nn.convolution import VolumeConvolution, count_of, filter_parameters, lower_volume
 from armrun.ops.nn.products import Weighting, bias_type_option
 from armrun.ops.nn.sliding import Axis, Sliding, per_axis
 
@@ -129,64 +127,52 @@ def phase_groups(forward: Axis, padded: Axis) -> list[tuple[slice, slice, Axis]]
     return [(slice(full), slice(None), padded), (slice(full, None), slice(1, None), shorter)]
 
 
-def forward_sliding(layer: Layer, kernel: Shape, dilation: int | Shape) -> Sliding:
-    """For the builtins, whose inputs are the output's shape, the weights, x and a bias."""
-    wanted, x, kind = layer.input(0), layer.input(2), layer.operator
-    check_type(wanted, INT32)
-    require(wanted.shape == (x.rank,), f"its output_shape {wanted} must hold {x.rank} sizes")
-    image = tuple(wanted.values[1:-1].tolist())
-    require(min(image) > 0, f"its output size {list(image)} must be positive")
-    sliding = Sliding.padded(image, kernel, kind.stride, dilation, kind.padding)
-    fits = sliding.outputs == x.shape[1:-1]
-    require(fits, f"no convolution with its options takes a size of {list(image)} to {x}")
-    return sliding
-
-
-def checked_shape(weighting: Weighting, sliding: Sliding, channels: int) -> Shape:
+def checked_shape(weighting: Weighting, sliding: Sliding, filter_axis: int) -> Shape:
     x, weights = weighting.input, weighting.weights
-    weighting.check(channels)
+    weighting.check(channels := weights.shape[filter_axis])
     require(weights.shape[-1] == x.shape[-1], f"its weights {weights} do not match {x}")
     return (x.shape[0], *(axis.inputs for axis in sliding.axes), channels)
 
 
-def usual_shape(x: Tensor, kernel: Shape, stride: Shape, padding: str, filters: int) -> Parameter:
-    """The output shape that Keras gives such a layer."""
-    image = [
-        size * step + (max(taps - step, 0) if padding == "valid" else 0)
-        for size, taps, step in zip(x.shape[1:], kernel, per_axis(stride, len(kernel), "stride"))
-    ]
-    return Parameter((x.rank,), values=np.array([x.shape[0], *image, filters], INT32))
+class Transposed(Operator):
+    """The builtins, which are given their output's shape. Weights end with the input channels."""
 
+    axes: ClassVar[int]  # of the image
+    filter_axis: ClassVar[int]  # of the weights
+    stride: Any
+    padding: str
+    weighting: Callable[[Layer], Weighting]
 
-@operator("TRANSPOSE_CONV", "TransposeConvOptions")
-class TransposeConv(Operator):
-    """Weights are [filters, height, width, inputs]."""
-
-    stride: tuple[int, int] = option((1, 1), "StrideH", "StrideW")
-    padding: str = option("same", "Padding", choices=PADDINGS)
-    activation: str = activation_option()
-    bias_type: str = bias_type_option()
+    output_types: ClassVar[tuple[Any, ...]] = (2,)
 
     def parameters(  # type: ignore[override]
         self, x: Tensor, *, filters: int, kernel: int | Shape = 1
     ) -> dict[str, Parameter]:
-        size = per_axis(kernel, 2, "kernel")
-        weights = filter_parameters((count_of(filters, "filters"), *size, check_rank(x, 4)[3]), 0)
-        return {"output_shape": usual_shape(x, size, self.stride, self.padding, filters), **weights}
+        size = per_axis(kernel, self.axes, "kernel")
+        shape = [*size, check_rank(x, self.axes + 2)[-1]]
+        shape.insert(self.filter_axis, count_of(filters, "filters"))
+        image = [  # as Keras has it
+            n * step + (max(taps - step, 0) if self.padding == "valid" else 0)
+            for n, taps, step in zip(x.shape[1:], size, per_axis(self.stride, self.axes, "stride"))
+        ]
+        wanted = Parameter((x.rank,), values=np.array([x.shape[0], *image, filters], INT32))
+        return {"output_shape": wanted, **filter_parameters(tuple(shape), self.filter_axis)}
 
     def sliding(self, layer: Layer) -> Sliding:
-        check_rank(layer.input(2), 4)
-        return forward_sliding(layer, check_rank(layer.input(1), 4)[1:3], 1)
-
-    def weighting(self, layer: Layer) -> Weighting:
-        _, weights, x, bias = self.arguments(layer.inputs)
-        return Weighting(x, weights, bias, layer.output, self.activation, self.bias_type)
-
-    def dtypes(self, layer: Layer) -> object:
-        return layer.input(2).dtype
+        wanted, x, dilation = layer.input(0), layer.input(2), getattr(self, "dilation", 1)
+        check_rank(x, self.axes + 2)
+        kernel = replaced(check_rank(layer.input(1), x.rank), self.filter_axis)[:-1]
+        check_type(wanted, INT32)
+        require(wanted.shape == (x.rank,), f"its output_shape {wanted} must hold {x.rank} sizes")
+        image = tuple(wanted.values[1:-1].tolist())
+        require(min(image) > 0, f"its output size {list(image)} must be positive")
+        sliding = Sliding.padded(image, kernel, self.stride, dilation, self.padding)
+        fits = sliding.outputs == x.shape[1:-1]
+        require(fits, f"no convolution with its options takes a size of {list(image)} to {x}")
+        return sliding
 
     def shapes(self, layer: Layer, *_: Tensor | None) -> Shape:
-        return checked_shape(self.weighting(layer), self.sliding(layer), layer.input(1).shape[0])
+        return checked_shape(self.weighting(layer), self.sliding(layer), self.filter_axis)
 
     def multiply_adds(self, layer: Layer) -> int:
         return layer.input(2).size * math.prod(layer.input(1).shape[:-1])
@@ -195,53 +181,42 @@ class TransposeConv(Operator):
         self, layer: Layer, output_shape: Array, weights: Array, x: Array, bias: Array | None = None
     ) -> Array:
         products = partial(spread, self.sliding(layer))
-        return self.weighting(layer).reference(products, x, weights, bias)
+        filters = np.moveaxis(weights, self.filter_axis, 0)
+        return self.weighting(layer).reference(products, x, filters, bias)
 
     def lower(
         self, build: Builder, layer: Layer, _: View, weights: View, x: View, bias: View | None
     ) -> Value:
-        return lower_spread(build, self.weighting(layer), self.sliding(layer), x, weights, bias)
+        filters = weights.moveaxis(self.filter_axis, 0)
+        return lower_spread(build, self.weighting(layer), self.sliding(layer), x, filters, bias)
+
+
+@operator("TRANSPOSE_CONV", "TransposeConvOptions")
+class TransposeConv(Transposed):
+    """Weights are [filters, height, width, inputs]."""
+
+    stride: tuple[int, int] = option((1, 1), "StrideH", "StrideW")
+    padding: str = option("same", "Padding", choices=PADDINGS)
+    activation: str = activation_option()
+    bias_type: str = bias_type_option()
+
+    axes, filter_axis = 2, 0
+
+    def weighting(self, layer: Layer) -> Weighting:
+        _, weights, x, bias = self.arguments(layer.inputs)
+        return Weighting(x, weights, bias, layer.output, self.activation, self.bias_type)
 
 
 @operator("CONV_3D_TRANSPOSE", "Conv3DOptions")
-class TransposeConv3d(VolumeConvolution):
+class TransposeConv3d(VolumeConvolution, Transposed):
     """x is NDHWC, and weights are [depth, height, width, filters, inputs]."""
 
-    def parameters(  # type: ignore[override]
-        self, x: Tensor, *, filters: int, kernel: int | Shape = 1
-    ) -> dict[str, Parameter]:
-        size = per_axis(kernel, 3, "kernel")
-        weights = filter_parameters((*size, count_of(filters, "filters"), check_rank(x, 5)[4]), 3)
-        return {"output_shape": usual_shape(x, size, self.stride, self.padding, filters), **weights}
-
-    def sliding(self, layer: Layer) -> Sliding:
-        check_rank(layer.input(2), 5)
-        return forward_sliding(layer, check_rank(layer.input(1), 5)[:3], self.dilation)
+    axes, filter_axis, output_types = 3, 3, (FLOAT32,)
 
     def weighting(self, layer: Layer) -> Weighting:
         _, weights, x, bias = self.arguments(layer.inputs)
         check_type(weights, check_type(x, FLOAT32))
         return Weighting(x, weights, bias, layer.output, self.activation, stays_finite=True)
-
-    def dtypes(self, layer: Layer) -> object:
-        return FLOAT32
-
-    def shapes(self, layer: Layer, *_: Tensor | None) -> Shape:
-        return checked_shape(self.weighting(layer), self.sliding(layer), layer.input(1).shape[3])
-
-    multiply_adds = TransposeConv.multiply_adds
-
-    def reference(
-        self, layer: Layer, output_shape: Array, weights: Array, x: Array, bias: Array | None = None
-    ) -> Array:
-        products = partial(spread, self.sliding(layer))
-        return self.weighting(layer).reference(products, x, np.moveaxis(weights, 3, 0), bias)
-
-    def lower(
-        self, build: Builder, layer: Layer, _: View, weights: View, x: View, bias: View | None
-    ) -> Value:
-        filters = weights.moveaxis(3, 0)
-        return lower_spread(build, self.weighting(layer), self.sliding(layer), x, filters, bias)
 
 
 @operator("Convolution2DTransposeBias", origin="custom")
@@ -282,7 +257,7 @@ class MediaPipeTransposeConv(Operator):
 
     def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor) -> Shape:
         check_type(weights, check_type(x, FLOAT32))
-        return checked_shape(self.weighting(layer), self.sliding(layer), weights.shape[0])
+        return checked_shape(self.weighting(layer), self.sliding(layer), 0)
 
     def multiply_adds(self, layer: Layer) -> int:
         return layer.input().size * math.prod(layer.input(1).shape[:-1])

@@ -49,8 +49,7 @@ class Tiled(Operator):
 class ArgmaxPool(Tiled):
     """Each window's largest value and its index, the first of equals. Padding repeats the edge."""
 
-    def output_count(self, layer: Layer) -> int:
-        return 2
+    output_types = (0, 0)
 
     def sliding(self, layer: Layer) -> Sliding:
         image = check_rank(layer.input(), 4)[1:3]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from armrun.ops.base import (
 from armrun.ops.nn.convolution import count_of
 from armrun.ops.recurrent.lstm_cell import AUXILIARY, NORMS, STATES, WEIGHTS, Cell, Layout
 from armrun.ops.recurrent.lstm_integer import IntegerCell
-from armrun.ops.recurrent.recurrence import by_time
+from armrun.ops.recurrent.recurrence import Sequential, by_time
 
 DIRECTIONS = ("forward_", "backward_")
 ESSENTIAL = ("input_to_output", "recurrent_to_output", *STATES)
@@ -43,18 +43,11 @@ def parameter(name: str, shape: Shape) -> Parameter:
 
 
 @dataclass(eq=False, repr=False)
-class Recurrent(Operator):
+class Recurrent(Sequential):
     activation: str = activation_option("tanh")
     cell_clip: float = 0.0
     projection_clip: float = option(0.0, "ProjClip")
     asymmetric_quantize_inputs: bool = False
-
-    rank: ClassVar[int] = 3
-    prefixes: ClassVar[tuple[str, ...]] = ("",)
-
-    @property
-    def is_time_major(self) -> bool:
-        return getattr(self, "time_major", True)
 
     def parameters(  # type: ignore[override]
         self,
@@ -68,7 +61,7 @@ class Recurrent(Operator):
     ) -> dict[str, Parameter]:
         shape = check_rank(x, self.rank)
         outputs = count_of(projection or count_of(units, "units"), "projection")
-        sizes = shape[-2 if self.is_time_major else 0], shape[-1], units, outputs
+        sizes = shape[-2 if self.time_major else 0], shape[-1], units, outputs
         layout = Layout(*sizes, cifg, peephole, bool(projection), layer_norm)
         require(not layer_norm or NORMS[0] in self.input_names, "it has no layer normalisation")
         return {
@@ -87,7 +80,7 @@ class Recurrent(Operator):
             (self.cell_clip, self.projection_clip),
             not self.asymmetric_quantize_inputs,
         )
-        return (self.activation, *clips, symmetric, self.is_time_major)
+        return (self.activation, *clips, symmetric, self.time_major)
 
     def multiply_adds(self, layer: Layer) -> int:
         named, x = self.named(layer.inputs), layer.input()
@@ -139,7 +132,7 @@ class OneWay(Recurrent):
         gives_states = len(layer.outputs) > 1
         c = build.copy(views["cell_state"], mutable=True) if gives_states else views["cell_state"]
         sequence, h = self.cell(layer).lower(build, views, c)
-        sequence = by_time(sequence, self.is_time_major) if self.rank == 3 else sequence[0]
+        sequence = by_time(sequence, self.time_major) if self.rank == 3 else sequence[0]
         if gives_states:
             return [sequence, h, c]
         build.assign(views["output_state"], h)
@@ -190,9 +183,6 @@ class BidirectionalLstm(Recurrent):
     input_names = ("x", *for_both(WEIGHTS), *for_both(STATES), "auxiliary", *for_both(AUXILIARY))
     required_inputs = frozenset(("x", *for_both(ESSENTIAL)))
     prefixes = DIRECTIONS
-
-    def output_count(self, layer: Layer) -> int:
-        return 1 if self.merge_outputs else 2
 
     def directions(self, values: Sequence[Any]) -> list[dict[str, Any]]:
         """Each direction's inputs, under the names that a `Cell` knows."""

@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from armrun.errors import Error, Unsupported, require
-from armrun.graph import Array, Shape, Tensor
+from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Geometry
 from armrun.ir.values import FLOAT32, INT8, Value, View, apply, constant, where
+from armrun.ops.base import Operator
 from armrun.quant import rounding
+
+
+class Sequential(Operator):
+    """A layer over a sequence, or at rank 2 over one step, in one direction or in both."""
+
+    rank: ClassVar[int] = 3
+    prefixes: ClassVar[tuple[str, ...]] = ("",)  # of each direction's inputs
+    time_major = True  # some have these two as options
+    merge_outputs = False
+
+    def output_count(self, layer: Layer) -> int:
+        return 1 if self.merge_outputs else len(self.prefixes)
 
 
 def check_input(name: str, tensor: Tensor | None, shape: Shape, *dtypes: Any) -> Tensor:

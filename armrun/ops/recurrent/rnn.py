@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,17 +12,11 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT8, INT16, INT32, UINT8, Value, View
-from armrun.ops.base import (
-    Operator,
-    Parameter,
-    activation_option,
-    check_rank,
-    check_type,
-    operator,
-)
+from armrun.ops.base import Operator, Parameter, activation_option, check_rank, check_type, operator
 from armrun.ops.nn.convolution import count_of
 from armrun.ops.recurrent.lstm import DIRECTIONS, for_both
 from armrun.ops.recurrent.recurrence import (
+    Sequential,
     by_time,
     check_input,
     lower_product,
@@ -49,25 +43,11 @@ class Direction(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class PlainRecurrent(Operator):
+class PlainRecurrent(Sequential):
     """h = activation(weights @ x + recurrent_weights @ h + bias). Weights may have 8 bits."""
 
     activation: str = activation_option("tanh")
     asymmetric_quantize_inputs: bool = False
-
-    rank: ClassVar[int] = 3
-    prefixes: ClassVar[tuple[str, ...]] = ("",)
-
-    @property
-    def is_time_major(self) -> bool:
-        return getattr(self, "time_major", True)
-
-    @property
-    def merges(self) -> bool:
-        return getattr(self, "merge_outputs", False)
-
-    def output_count(self, layer: Layer) -> int:
-        return 1 if self.merges else len(self.prefixes)
 
     def parameters(  # type: ignore[override]
         self, x: Tensor, *, units: int
@@ -78,7 +58,7 @@ class PlainRecurrent(Operator):
             Parameter((units, features), fan_in),
             Parameter((units, units), fan_in),
             Parameter((units,), role="bias"),
-            Parameter((x.shape[-2 if self.is_time_major else 0], units), role="state"),
+            Parameter((x.shape[-2 if self.time_major else 0], units), role="state"),
         ]
         return {p + name: each for p in self.prefixes for name, each in zip(INPUTS, parameters)}
 
@@ -98,11 +78,11 @@ class PlainRecurrent(Operator):
                 check_input(prefix + name, weights, (units, features), dtype)
             check_input(prefix + "recurrent_weights", each.recurrent_weights, (units, units), dtype)
             check_input(prefix + "bias", each.bias, (units,), FLOAT32)
-            batch = lead[-1 if self.is_time_major else 0]
+            batch = lead[-1 if self.time_major else 0]
             check_input(prefix + "state", each.state, (batch, units), FLOAT32)
             require(each.state.is_variable, f"its input '{prefix}state' must be a variable")
             sizes.append(units)
-        return [(*lead, size) for size in ([sum(sizes)] if self.merges else sizes)]
+        return [(*lead, size) for size in ([sum(sizes)] if self.merge_outputs else sizes)]
 
     def multiply_adds(self, layer: Layer) -> int:
         directions, x = self.directions(self.arguments(layer.inputs)), layer.input()
@@ -111,7 +91,7 @@ class PlainRecurrent(Operator):
 
     def in_order(self, sequence: Any, backward: int) -> Any:
         """An array or a view in the layer's layout, in the order in which its steps run."""
-        steps = by_time(sequence, self.is_time_major) if self.rank == 3 else sequence[None]
+        steps = by_time(sequence, self.time_major) if self.rank == 3 else sequence[None]
         return steps[:: -1 if backward else 1]
 
     def reference(self, layer: Layer, *inputs: Array | None) -> list[Array]:
@@ -127,12 +107,12 @@ class PlainRecurrent(Operator):
                 )
                 each.state[...] = row[...] = squash(row, self.activation)
             outputs.append(drive)
-        return [np.concatenate(outputs, -1)] if self.merges else outputs
+        return [np.concatenate(outputs, -1)] if self.merge_outputs else outputs
 
     def lower(self, build: Builder, layer: Layer, *inputs: View | None) -> list[View]:
         pairs = zip(self.directions(inputs), self.directions(self.arguments(layer.inputs)))
         outputs = [self.lower_pass(build, *pair, backward) for backward, pair in enumerate(pairs)]
-        return [build.concatenate(outputs, -1)] if self.merges else outputs
+        return [build.concatenate(outputs, -1)] if self.merge_outputs else outputs
 
     def lower_pass(
         self, build: Builder, views: Direction, tensors: Direction, backward: int
@@ -150,7 +130,7 @@ class PlainRecurrent(Operator):
         history = lower_sequence(build, self.in_order(drive, backward), views.state, FLOAT32, step)
         build.assign(views.state, history[-1])
         sequence = history[:0:-1] if backward else history[1:]
-        return by_time(sequence, self.is_time_major) if self.rank == 3 else sequence[0]
+        return by_time(sequence, self.time_major) if self.rank == 3 else sequence[0]
 
 
 @operator("RNN", "RNNOptions")

@@ -45,8 +45,7 @@ class ShapeOf(Operator):
 
 @operator("RANK", "RankOptions")
 class Rank(Operator):
-    def dtypes(self, layer: Layer) -> DType:
-        return INT32
+    output_types = (INT32,)
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
         return ()
@@ -72,8 +71,7 @@ class ZerosLike(Operator):
 
 @operator("FILL", "FillOptions")
 class Fill(Mover):
-    def dtypes(self, layer: Layer) -> DType:
-        return layer.input(1).dtype
+    output_types = (1,)
 
     def shapes(self, layer: Layer, shape: Tensor, value: Tensor) -> Shape:
         check_size(value, 1)
@@ -140,8 +138,7 @@ class OneHot(Mover):
 
     axis: int = -1
 
-    def dtypes(self, layer: Layer) -> DType:
-        return layer.input(2).dtype
+    output_types = (2,)
 
     def shapes(
         self, layer: Layer, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from armrun.errors import require
-from armrun.graph import Array, DType, Layer, Shape, Tensor
+from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import View
 from armrun.ops.base import activation_option, check_type, operator, option
@@ -135,11 +135,10 @@ def _cut(layer: Layer, x: View, axis: Tensor) -> list[View]:
 class Split(Mover):
     num_splits: int = 2
 
+    output_types = (1,)
+
     def output_count(self, layer: Layer) -> int:
         return self.num_splits
-
-    def dtypes(self, layer: Layer) -> DType:
-        return layer.input(1).dtype
 
     def shapes(self, layer: Layer, axis: Tensor, x: Tensor) -> list[Shape]:
         at, count = check_axis(integers(axis, 1)[0], x.rank), self.num_splits

@@ -30,11 +30,7 @@ def count_up_to(build: Builder, rows: View, x: Value) -> View:
 class HashtableLookup(Mover):
     """The row of each id among the sorted keys, or zeros; and whether it was there."""
 
-    def output_count(self, layer: Layer) -> int:
-        return 2
-
-    def dtypes(self, layer: Layer) -> Any:
-        return [layer.input(2).dtype, np.uint8]
+    output_types = (2, np.uint8)
 
     def shapes(self, layer: Layer, ids: Tensor, keys: Tensor, values: Tensor) -> list[Shape]:
         for tensor in (ids, keys):
@@ -63,8 +59,7 @@ class EmbeddingLookupSparse(Operator):
 
     combiner: str = option("sum", choices=("sum", "mean", "sqrtn"))
 
-    def dtypes(self, layer: Layer) -> Any:
-        return FLOAT32
+    output_types = (FLOAT32,)
 
     def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
         ids, indices, dense_shape, weights, table = inputs

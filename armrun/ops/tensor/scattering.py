@@ -36,9 +36,7 @@ class ScatterNd(Mover):
     """Zeros, plus each update at its coordinates."""
 
     takes_float16 = False  # it adds
-
-    def dtypes(self, layer: Layer) -> DType:
-        return layer.input(1).dtype
+    output_types = (1,)
 
     def shapes(self, layer: Layer, indices: Tensor, updates: Tensor, shape: Tensor) -> Shape:
         check_type(indices, *INDEX_TYPES)
@@ -68,8 +66,7 @@ class SparseToDense(Mover):
 
     validate_indices: bool = False  # as in TFLite, indices may be in any order either way
 
-    def dtypes(self, layer: Layer) -> DType:
-        return layer.input(2).dtype
+    output_types = (2,)
 
     def _points(self, layer: Layer) -> Shape:
         """The indices' shape as [points, coordinates]."""

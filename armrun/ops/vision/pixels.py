@@ -36,8 +36,7 @@ class Threshold(ImageOperator):
     true_value: int = 255
     false_value: int = 0
 
-    def dtypes(self, layer: Layer) -> Any:
-        return UINT8
+    output_types = (UINT8,)
 
     def sizes(self, layer: Layer, x: Tensor) -> Shape:
         check_type(x, UINT8, INT16, INT32)
@@ -227,8 +226,7 @@ class Magnitude(ImageOperator):
 class Phase(ImageOperator):
     """The angle of each gradient from x towards y, in 256ths of a turn, rounded to nearest."""
 
-    def dtypes(self, layer: Layer) -> Any:
-        return UINT8
+    output_types = (UINT8,)
 
     def sizes(self, layer: Layer, x: Tensor, y: Tensor) -> Shape:
         return check_pair(x, y, INT16)
