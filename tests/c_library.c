@@ -49,6 +49,7 @@ static int signatures_and_state(armrun_network* network) {
   FAILS(armrun_select_entry(network, 4), "no entry 4");
   FAILS(!armrun_input(network, -1), "no input -1");
   FAILS(!armrun_output(network, 1), "no output 1");
+  CHECK(armrun_updated_input(network, 0) == -1);
   FAILS(armrun_invoke(network, inputs, NULL), "'scaled' is NULL");
   FAILS(armrun_invoke(NULL, inputs, outputs), "network is NULL");
   armrun_close(network);

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from armrun.compiler.activations import activation_of, operands_of
 from armrun.compiler.dataflow import Flow, relocate
 from armrun.graph import Array, Shape
 from armrun.ir import primitives as p
@@ -19,6 +20,8 @@ def fuse_epilogues(flow: Flow) -> None:
     """The fused step runs where the later one did, so its residual is ready."""
     for at, step in flow:
         if not isinstance(step, p.Map | p.Blend | p.Lookup) or not step.output.is_dense:
+            continue
+        if isinstance(step, p.Map) and step.shift:
             continue
         found = (flow.sole_producer(view.buffer, at) for view in flow.reads[at])
         for source in sorted({source for source in found if source is not None}, reverse=True):
@@ -59,7 +62,7 @@ def _scaled_view(step: p.Step) -> tuple[View, float] | None:
     """The operands of a map that only multiplies a dense float32 view by a number."""
     if not isinstance(step, p.Map) or step.output.dtype != FLOAT32:
         return None
-    match _operands(step.value, "multiply"):
+    match operands_of(step.value, "multiply"):
         case (View() as x, Scalar(value=scale)) if x.dtype == FLOAT32:
             return (x, scale) if x.is_dense and x.size == step.output.size else None
     return None
@@ -99,14 +102,16 @@ def _after_floats(head: p.Weighted, tail: p.Map) -> p.Weighted | None:
         step = None
         if isinstance(node, View) and node.buffer is head.output.buffer:
             step = head if node.dtype == FLOAT32 else None
-        elif isinstance(node, Expression) and (x := _hard_swish_input(node)) in steps:
-            step = _activated(steps[x], "hard_swish")
+        elif isinstance(node, Expression) and (known := activation_of(node)) and known[1] in steps:
+            step = _activated(steps[known[1]], known[0])
         elif isinstance(node, Expression):
             first, *others = node.operands
             if node.name in ("add", "multiply") and first not in steps:
                 first, others = others[0], [first]
             if first in steps and not any(other in steps for other in others):
                 step = _extended(steps[first], node.name, others, tail.output.shape)
+        if step and step.has_long_epilogue:
+            step = None if isinstance(step, p.Depthwise) or step.last_clamp != UNBOUNDED else step
         if step:
             steps[node] = step
     return steps.get(tail.value)
@@ -134,14 +139,17 @@ def _extended(
         return _activated(step, name, values)
     if values is not None and is_open and (step.low, step.high) == UNBOUNDED:
         return _folded(step, name, values)
-    if name == "add" and is_open and isinstance(other, View) and other.dtype == FLOAT32:
-        fits = other.is_dense and other.size == step.output.size
-        return replace(step, residual=other.reshaped(step.output.shape)) if fits else None
-    return None
+    if name not in ("add", "multiply") or step.residual or step.last_clamp != UNBOUNDED:
+        return None
+    if not isinstance(other, View) or other.dtype != FLOAT32 or not other.is_dense:
+        return None
+    join = "add_before" if name == "add" and is_open else f"{name}_after"
+    fits = other.size == step.output.size
+    return replace(step, residual=other.reshaped(step.output.shape), join=join) if fits else None
 
 
 def _activated(step: p.Weighted, name: str, slopes: Array | None = None) -> p.Weighted | None:
-    is_free = not step.activation and step.last_clamp == UNBOUNDED
+    is_free = not (step.activation or step.has_long_epilogue) and step.last_clamp == UNBOUNDED
     return replace(step, activation=name, slopes=slopes) if is_free else None
 
 
@@ -177,39 +185,3 @@ def _per_channel(value: Value, shape: Shape, output: View) -> Array | None:
     if rows is None or (rows.shape[0] > 1 and rows.strides[0]):
         return None
     return np.array(rows[0].data, FLOAT32)
-
-
-def _number(value: Value) -> float | None:
-    return value.value if isinstance(value, Scalar) else None
-
-
-def _operands(value: Value, name: str) -> tuple[Value, ...]:
-    return value.operands if isinstance(value, Expression) and value.name == name else ()
-
-
-def _hard_swish_input(node: Expression) -> Value | None:
-    """x, if the node is x * relu6(x + 3) / 6 with its factors in any order."""
-    scale, factors, pending = 1.0, [], list[Value]([node])
-    for _ in range(6):  # enough for three factors
-        if not pending:
-            break
-        value = pending.pop()
-        quotient = _operands(value, "divide")
-        if product := _operands(value, "multiply"):
-            pending += product
-        elif quotient and (divisor := _number(quotient[1])):
-            scale /= divisor
-            pending.append(quotient[0])
-        elif isinstance(value, Scalar):
-            scale *= value.value
-        else:
-            factors.append(value)
-    if pending or len(factors) != 2 or not math.isclose(scale, 1 / 6, rel_tol=3e-6):
-        return None
-    for x, gate in (factors, factors[::-1]):
-        clamp = _operands(gate, "clamp")
-        if [_number(bound) for bound in clamp[1:]] == [0, 6]:
-            terms = _operands(clamp[0], "add")
-            if x in terms and 3 in map(_number, terms):
-                return x
-    return None

@@ -56,13 +56,16 @@ def inline_maps(flow: Flow) -> None:
     for at, step in flow:
         if not isinstance(step, p.Map | p.Copy):
             continue
-        for buffer in dict.fromkeys(view.buffer for view in flow.reads[at]):
+        for buffer in dict.fromkeys(
+            view.buffer for view in flow.reads[at] if view is not step.shift
+        ):
             source = flow.sole_producer(buffer, at)
             if source is None:
                 continue
             head, tail = flow.steps[source], flow.steps[at]
             assert isinstance(tail, p.Map | p.Copy)
             if isinstance(head, p.Map | p.Copy) and (joined := _join(head, tail)):
+                joined.shift = tail.shift
                 computes = isinstance(head, p.Map) and isinstance(tail, p.Copy)
                 flow.join(source, at, joined, main=source if computes else at)
 

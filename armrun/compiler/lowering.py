@@ -98,7 +98,13 @@ def lower(graph: Graph, build: Builder) -> Lowered:
     views.update(zip(graph.inputs, inputs))
     count = lower_layers(build, graph.layers, views)
 
+    taken = {view.buffer for view in views.variables.values()}
+
     def leaving(view: View) -> Buffer:
+        # The passes cannot move a mutable buffer, so one that is to be an output starts as that.
+        if view.is_whole and view.buffer.is_mutable and view.buffer not in taken:
+            taken.add(view.buffer)
+            return view.buffer
         return build.assign(build.empty(view.shape, view.dtype), view).buffer
 
     outputs = [leaving(views[tensor]) for tensor in graph.outputs]

@@ -7,8 +7,10 @@ otherwise. The builder makes steps, and checks what their kernels rely on.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import ClassVar
 
 import numpy as np
@@ -112,7 +114,8 @@ class Weighted(Step):
 
     Padding adds nothing. What follows depends on the types:
 
-    float32 to float32  clamp(low, high), + residual, then `activation`, then clamp(last_clamp)
+    float32 to float32  clamp(low, high), then `activation`, then clamp(last_clamp). The residual
+                        comes in as `join` says.
     bytes to bytes      `requantization`, then `mix` with the residual as b, then `table`
     bytes to int32      nothing
     bytes to float32    bias + sum * (input_scales[group] * weight_scales[channel]), then as for
@@ -134,11 +137,17 @@ class Weighted(Step):
     low: float = -math.inf
     high: float = math.inf
     residual: View | None = None
-    activation: str | None = None  # "prelu" or "hard_swish"
+    activation: str | None = None  # prelu, hard_swish, silu, gelu or gelu_tanh
+    join: str = "add_before"  # the activation; or add_after or multiply_after it
     slopes: Array | None = None  # for prelu, per channel
     last_clamp: tuple[float, float] = (-math.inf, math.inf)
     mix: Mix | None = None
     table: Array | None = None  # as in Lookup
+
+    @property
+    def has_long_epilogue(self) -> bool:
+        """Such a step is no `Depthwise`, and has no last clamp."""
+        return self.join != "add_before" or self.activation in ("silu", "gelu", "gelu_tanh")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -182,10 +191,15 @@ class Pool(Step):
 
 @dataclass(eq=False, kw_only=True)
 class Map(Step):
-    """Stores an expression. Views have any strides, and a narrower integer keeps the low bits."""
+    """Stores an expression. Views have any strides, and a narrower integer keeps the low bits.
+
+    With a `shift`, which is one int32, the output starts that many elements further on in its
+    mutable buffer. Whoever computes the shift keeps it in range.
+    """
 
     value: Value
     output: View
+    shift: View | None = None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -209,10 +223,15 @@ class Lookup(Step):
 
 @dataclass(eq=False, kw_only=True)
 class Copy(Step):
-    """Both views have one shape, one item size and any strides."""
+    """Both views have one shape, one item size and any strides. `shift` is as in `Map`."""
 
     input: View
     output: View
+    shift: View | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return self.input.is_whole and self.output.is_whole
 
 
 @dataclass(eq=False, kw_only=True)
@@ -393,6 +412,21 @@ class Lowered:
     @property
     def external(self) -> list[Buffer]:
         return self.inputs + self.written
+
+    def updates(self) -> dict[int, tuple[int, Step]]:
+        """For each output that starts as a copy of an input that nothing else reads: that input's
+        position, and the copy. A caller may give the two one buffer, and the copy is then idle."""
+        readers = Counter(view.buffer for step in self.steps for view in step.reads())
+        inputs, outputs = ({x: at for at, x in enumerate(xs)} for xs in (self.inputs, self.outputs))
+        found: dict[int, tuple[int, Step]] = {}
+        for step in takewhile(lambda step: not isinstance(step, Control), self.steps):
+            for view in step.writes():
+                position = outputs.pop(view.buffer, None)
+                if position is None or not isinstance(step, Copy) or not step.is_whole:
+                    continue
+                if step.input.buffer in inputs and readers[step.input.buffer] == 1:
+                    found[position] = inputs[step.input.buffer], step
+        return found
 
 
 FLIP = np.arange(256, dtype=np.uint8) ^ 0x80  # the table between int8 and uint8 that keeps order

@@ -130,6 +130,7 @@ class TransformerEmitter(Emitter):
     ) -> View:
         (values, scales, zeros), outputs = quantized, weights.shape[0]
         result = self.empty((1, values.shape[0], 1, outputs), FLOAT32)
+        fields.setdefault("bias", None)
         self.emit(
             BlockDense(
                 input=values[None, :, None],
@@ -140,7 +141,7 @@ class TransformerEmitter(Emitter):
                 weight_scales=np.ones(outputs, FLOAT32),
                 output=result,
                 geometry=Geometry(),
-                **{"bias": None, **fields},
+                **fields,
             )
         )
         return result[0, :, 0]

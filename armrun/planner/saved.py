@@ -115,6 +115,10 @@ class Saved:
             self._codes[number] = SavedCode(self, number)
         return self._codes[number]
 
+    def _fields(self, number: int) -> dict[str, Any]:
+        updates = dict(self.summary["programs"][number]["updates"])
+        return {"code": self.code(number), "threads": self.threads, "updates": updates}
+
     def constants(self) -> dict[str, Array]:
         """For the weight store, so that a shape that is compiled later packs no second copy."""
         codes = map(self.code, range(len(self.summary["programs"])))
@@ -130,7 +134,7 @@ class Saved:
             return None
         inputs, outputs = ([*map(outline.read_tensor, entry[x])] for x in ("inputs", "outputs"))
         graph = Graph(self.file.name, inputs, outputs, [])
-        return Unattached(graph, code=self.code(entry["program"]), threads=self.threads)
+        return Unattached(graph, **self._fields(entry["program"]))
 
     def find(self, graph: int, shapes: Sequence[Shape]) -> int | None:
         for number, program in enumerate(self.summary["programs"]):
@@ -149,7 +153,7 @@ class Saved:
             steps[-1].backend = backend
         own = [variables[position] for position in details["variables"]]
         needs = code.memory(self.threads) + Memory(state_bytes=sum(t.nbytes for t in own))
-        return CpuProgram(static, steps, needs, code=code, threads=self.threads, variables=own)
+        return CpuProgram(static, steps, needs, variables=own, **self._fields(number))
 
 
 class SavedCode(Code):

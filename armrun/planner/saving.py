@@ -124,15 +124,18 @@ class _File:
             self.variables.setdefault(tensor, len(self.variables))
         keys = [step.layer.key if step.layer else EDGES for step in program.steps]
         numbers = {layer: number for number, layer in enumerate(dict.fromkeys(keys))}
+        updated = [program.updates.get(at, [-1]) for at in range(len(program.graph.outputs))]
         self.records[program] = record = {
             "image": add(code.image),
             "constants": add(np.array([start for start, _ in sections], np.int64)),
             "variables": add(np.array([self.variables[t] for t in program.variables], np.int32)),
             "layers": self._structs([self._layer(*each) for each in numbers]),
+            "in_place": add(np.array([x[0] for x in updated], np.int32)),
             "step_layers": add(np.array([numbers[each] for each in keys], np.int32)),
         }
         self.summary["programs"].append(
             {"graph": key[0], "shapes": key[1], "has_state": bool(program.variables)}
+            | {"updates": list(program.updates.items())}
             | {name: record[name] for name in ("image", "constants")}
         )
         self.details.append(saved.describe_program(program))

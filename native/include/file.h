@@ -44,6 +44,7 @@ struct EntryRecord {
   Section variables;    // int32 indices into the directory's
   Section layers;       // of LayerRecord
   Section step_layers;  // int32 indices into those
+  Section in_place;     // for each output, the int32 index of the input that it may be, or -1
 };
 
 struct Directory {

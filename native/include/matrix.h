@@ -16,7 +16,9 @@ enum OutputStage {
   kHybrid,
 };
 
-enum Activation { kNoActivation, kPrelu, kHardSwish };
+// From kSilu on, and with any join but the first, a tile is revisited after it has been stored.
+enum Activation { kNoActivation, kPrelu, kHardSwish, kSilu, kGelu, kGeluTanh };
+enum Join { kAddBefore, kAddAfter, kMultiplyAfter };
 
 // Arrays are per channel, and padded to whole tiles.
 struct Epilogue {
@@ -30,7 +32,7 @@ struct Epilogue {
   float* offsets;  // added after scaling: a hybrid layer's bias, or see `requantize_plain`
   float* slopes;
   uint8_t* table;
-  int32_t output_stage, activation;
+  int32_t output_stage, activation, join, revisits;
   int32_t scales_per_pixel;  // else per image
   int32_t zero_point, low, high;
   int32_t clamps_first, clamps_last;

@@ -30,9 +30,17 @@ struct Strided {
   int64_t row_bytes, column_bytes, item_bytes;
 };
 
+// The output starts `item_bytes` times an int32 further on.
+struct Shift {
+  Ref items;
+  int64_t item_bytes;
+};
+
 struct CopyParams {
   Tiling tiling;
   Strided input, output;
+  Shift shift;
+  int64_t is_whole;  // both views are, so there is nothing to do if they start together
 };
 
 // How a map reaches one tile of a view: as a dense run, as one number, or through a dense copy.
@@ -68,6 +76,7 @@ struct MapParams {
   const MapView* views;  // the output comes last
   int64_t view_count;
   const MapInstruction* program;
+  Shift shift;
 };
 
 struct BlendParams {

@@ -43,9 +43,15 @@ AR_INLINE char* corner(const Frame& frame, const Tiling& t, const Strided& view,
 
 AR_INLINE Steps steps_of(const Strided& view) { return {view.row_bytes, view.column_bytes}; }
 
+AR_INLINE int64_t bytes_of(const Frame& frame, const Shift& shift) {
+  return shift.items.slot ? *at<int32_t>(frame, shift.items) * shift.item_bytes : 0;
+}
+
 inline void copy(const CopyParams& p, Frame& frame, Window window) {
+  if (p.is_whole && at(frame, p.input.start) == at(frame, p.output.start)) return;
+  const int64_t shift = bytes_of(frame, p.shift);
   for_tiles(p.tiling, window, [&](Patch patch) {
-    copy_plane(corner(frame, p.tiling, p.output, patch), steps_of(p.output),
+    copy_plane(corner(frame, p.tiling, p.output, patch) + shift, steps_of(p.output),
                corner(frame, p.tiling, p.input, patch), steps_of(p.input), patch.rows,
                patch.columns, p.input.item_bytes);
   });

@@ -66,7 +66,7 @@ AR_INLINE void depthwise_float_tiles(const KernelRows& rows, const Target& targe
           }
         }
       }
-      finish(tile, target, {0, channel, Cols > 1 ? Cols * kLanes : count});
+      finish<false>(tile, target, {0, channel, Cols > 1 ? Cols * kLanes : count});
     }
   };
   const intptr_t right = left + (Pixels - 1) * gap * in.stride_x + (in.size_x - 1) * in.dilation_x;

@@ -33,32 +33,36 @@ AR_INLINE Range range_of(const float* in, int64_t count, bool symmetric) {
   return {float(scale), 1 / float(scale), float(int(zero + (zero < 0 ? -0.5 : 0.5))), -128};
 }
 
-inline void dynamic_quantize(const DynamicQuantizeParams& p, Frame& frame, Window window) {
+AR_INLINE void quantize_row(const DynamicQuantizeParams& p, Frame& frame, int64_t row,
+                            const float* in) {
   const int64_t count = p.count;
   const uint8_t offset = p.offset;
-  for (int64_t row = window.row_begin; row < window.row_end; ++row) {
-    const float* in = at<float>(frame, p.input) + row * count;
-    uint8_t* out = at<uint8_t>(frame, p.output) + row * count;
-    const Range range = range_of(in, count, p.symmetric);
-    at<float>(frame, p.scales)[row] = range.scale;
-    at<int32_t>(frame, p.zeros)[row] = int32_t(range.zero) + offset;
-    const auto steps = [=](F32 x) {
-      const F32 real = max(range.zero + x * range.gain, splat<F32>(range.least));
-      return round_to_int(round_away(min(real, splat<F32>(127.0f))));
-    };
-    for (int64_t i = 0; i < count; i += kVectorBytes) {
-      Quad x;
-      if (i + kVectorBytes <= count) {
-        AR_UNROLL for (int k = 0; k < 4; ++k) x.part[k] = steps(load<F32>(in + i + k * kLanes));
-        store(out + i, low_bytes(x) ^ offset);
-        continue;
-      }
-      AR_UNROLL for (int k = 0; k < 4; ++k) {
-        const int64_t start = min(i + k * kLanes, count);
-        x.part[k] = steps(load_part<F32>(in + start, 4 * min<int>(count - start, kLanes)));
-      }
-      store_part(out + i, low_bytes(x) ^ offset, count - i);
+  uint8_t* out = at<uint8_t>(frame, p.output) + row * count;
+  const Range range = range_of(in, count, p.symmetric);
+  at<float>(frame, p.scales)[row] = range.scale;
+  at<int32_t>(frame, p.zeros)[row] = int32_t(range.zero) + offset;
+  const auto steps = [=](F32 x) {
+    const F32 real = max(range.zero + x * range.gain, splat<F32>(range.least));
+    return round_to_int(round_away(min(real, splat<F32>(127.0f))));
+  };
+  for (int64_t i = 0; i < count; i += kVectorBytes) {
+    Quad x;
+    if (i + kVectorBytes <= count) {
+      AR_UNROLL for (int k = 0; k < 4; ++k) x.part[k] = steps(load<F32>(in + i + k * kLanes));
+      store(out + i, low_bytes(x) ^ offset);
+      continue;
     }
+    AR_UNROLL for (int k = 0; k < 4; ++k) {
+      const int64_t start = min(i + k * kLanes, count);
+      x.part[k] = steps(load_part<F32>(in + start, 4 * min<int>(count - start, kLanes)));
+    }
+    store_part(out + i, low_bytes(x) ^ offset, count - i);
+  }
+}
+
+inline void dynamic_quantize(const DynamicQuantizeParams& p, Frame& frame, Window window) {
+  for (int64_t row = window.row_begin; row < window.row_end; ++row) {
+    quantize_row(p, frame, row, at<float>(frame, p.input) + row * p.count);
   }
 }
 

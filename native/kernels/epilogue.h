@@ -3,6 +3,7 @@
 
 #include "bytes.h"
 #include "dot.h"
+#include "elementary.h"
 #include "kernel.h"
 #include "matrix.h"
 
@@ -57,13 +58,55 @@ AR_INLINE void clamp_tile(F32 (&tile)[Rows][Cols], const float (&bounds)[2]) {
   AR_EACH(r, c) tile[r][c] = clamp(tile[r][c], low, high);
 }
 
-// Only the last vector of a row may be partly real.
-template <int Rows, int Cols>
+// The long activations, and what follows them, on a stored tile. Inlined, they would be most of
+// every tile's code.
+AR_NOINLINE void revisit_floats(const Target& target, Place place, int rows) {
+  const Epilogue& e = target.params;
+  const intptr_t step = target.step, other_step = target.residual_step, bytes = 4 * place.count;
+  const int join = e.join;
+  const auto each_vector = [&](auto activate) AR_INLINE_LAMBDA {
+    char* to = target.output + place.pixel * step + 4 * place.channel;
+    const char* other = join ? target.residual + place.pixel * other_step + 4 * place.channel : to;
+    const auto joined = [&](auto read) AR_INLINE_LAMBDA {
+      const F32 x = activate(read(to));
+      return join == kAddBefore ? x : join == kAddAfter ? x + read(other) : x * read(other);
+    };
+    for (; rows; --rows, to += step, other += other_step) {
+      intptr_t i = 0;
+      for (; i + kVectorBytes <= bytes; i += kVectorBytes) {
+        store(to + i, joined([=](const char* from) { return load<F32>(from + i); }));
+      }
+      if (const int rest = bytes - i) {
+        const F32 x = joined([=](const char* from) { return load_part<F32>(from + i, rest); });
+        store_part(to + i, x, rest);
+      }
+    }
+  };
+  constexpr float kGain = 1.59576912f;  // (1 + tanh(u)) / 2 = logistic(2u)
+  switch (e.activation) {
+    case kSilu:
+      return each_vector([](F32 x) AR_INLINE_LAMBDA { return x * logistic(x); });
+    case kGelu:
+      return each_vector([](F32 x) AR_INLINE_LAMBDA {
+        return x * (error_function(x * 0.707106781f) * 0.5f + 0.5f);
+      });
+    case kGeluTanh:
+      return each_vector([](F32 x) AR_INLINE_LAMBDA {
+        return x * logistic(x * (x * x * (0.044715f * kGain) + kGain));
+      });
+    default:
+      return each_vector([](F32 x) { return x; });
+  }
+}
+
+// Only the last vector of a row may be partly real. A depthwise tile is never revisited, because a
+// call would cost it the registers that hold its weights.
+template <bool MayRevisit = true, int Rows, int Cols>
 AR_INLINE void finish(F32 (&tile)[Rows][Cols], const Target& target, Place place) {
   const Epilogue& e = target.params;
   const int last_bytes = 4 * place.count - (Cols - 1) * kVectorBytes;
   if (e.clamps_first) clamp_tile(tile, e.first_clamp);
-  if (target.residual) {
+  if (target.residual && e.join == kAddBefore) {
     const int64_t step = target.residual_step;
     const char* from = target.residual + place.pixel * step + 4 * place.channel;
     if (last_bytes == kVectorBytes) {
@@ -95,6 +138,7 @@ AR_INLINE void finish(F32 (&tile)[Rows][Cols], const Target& target, Place place
       c < Cols - 1 ? store(part, tile[r][c]) : store_part(part, tile[r][c], last_bytes);
     }
   }
+  if (MayRevisit && e.revisits) revisit_floats(target, place, Rows);
 }
 
 template <int Rows, int Cols>

@@ -120,12 +120,13 @@ inline void map(const MapParams& p, Frame& frame, Window window) {
   MapCursor* cursors = (MapCursor*)frame.scratch;
   cursors[kBaseImage].base = frame.slots[kImage], cursors[kBaseScratch].base = frame.scratch;
   bool is_first = true;
+  const int64_t shift = bytes_of(frame, p.shift);
   for_tiles(p.tiling, window, [&](Patch patch) AR_INLINE_LAMBDA {
     const int64_t last = p.view_count - 1;
     for (int64_t v = 0; v <= last; ++v) {
       const MapView& view = p.views[v];
       MapCursor& cursor = cursors[kBaseViews + v];
-      char* source = corner(frame, p.tiling, view.strided, patch);
+      char* source = corner(frame, p.tiling, view.strided, patch) + (v == last ? shift : 0);
       if (view.reach != kReachStaged) {
         cursor.base = source;
         continue;

@@ -85,8 +85,12 @@ const armrun_tensor* armrun_input(const armrun_network* network, int index);
 const armrun_tensor* armrun_output(const armrun_network* network, int index);
 
 /* Runs once, and allocates nothing. Each buffer is the caller's, with its tensor's `bytes` and
- * aligned for its type. An output must not overlap any other buffer. */
+ * aligned for its type. An output must not overlap any other buffer, except as below. */
 int armrun_invoke(armrun_network* network, const void* const* inputs, void* const* outputs);
+
+/* The input that an output is an updated copy of, as a KV cache is, or -1. If both are given one
+ * buffer, it is updated in place. */
+int armrun_updated_input(const armrun_network* network, int output);
 
 /* LSTM state and variables carry over between runs, and all entries share them. The data is live:
  * writing to it sets the state. `armrun_reset` gives it its first values again. */

@@ -34,7 +34,8 @@ Model::Model(Mapping file) : file_(std::move(file)) {
     }
     entries.push_back({at(record.signature), tensors(record.inputs), tensors(record.outputs),
                        &link(record), items<int32_t>(record.variables),
-                       items<int32_t>(record.step_layers), std::move(layers)});
+                       items<int32_t>(record.step_layers), items<int32_t>(record.in_place),
+                       std::move(layers)});
   }
 }
 

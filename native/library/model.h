@@ -29,7 +29,7 @@ struct EntryPoint {
   const char* signature;
   std::vector<armrun_tensor> inputs, outputs;
   const Linked* linked;
-  Items<int32_t> variables, step_layers;
+  Items<int32_t> variables, step_layers, in_place;
   std::vector<armrun_layer> layers;
 };
 

@@ -214,6 +214,10 @@ int armrun_invoke(armrun_network* network, const void* const* inputs, void* cons
   return is_given(network) ? network->run(inputs, outputs, false) : 1;
 }
 
+int armrun_updated_input(const armrun_network* network, int output) {
+  return armrun_output(network, output) ? network->entry().in_place.first[output] : -1;
+}
+
 int armrun_state_count(const armrun_network* network) {
   return is_given(network) ? network->state.size() : 0;
 }

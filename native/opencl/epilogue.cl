@@ -28,9 +28,14 @@ INLINE float4 finish(const Step* s, Sum sum, global const int4* constants, int p
 #endif
   x += as_float4(constants[BIAS]);
   x = CLAMP(x, (float4)s->low, (float4)s->high);
-  if (s->has_residual) x += residual;
+  if (s->has_residual && !s->add_after && !s->multiply_after) x += residual;
   if (s->is_prelu) x = x < 0 ? x * as_float4(constants[SLOPE]) : x;
   if (s->is_hard_swish) x = x * clamp(x + 3, 0.0f, 6.0f) * (1.0f / 6);
+  if (s->is_silu) x /= 1 + exp(-x);
+  if (s->is_gelu) x *= erf(x * M_SQRT1_2_F) * 0.5f + 0.5f;
+  if (s->is_gelu_tanh) x /= 1 + exp(-1.59576912f * x * (x * x * 0.044715f + 1));
+  if (s->add_after) x += residual;
+  if (s->multiply_after) x *= residual;
   if (s->has_last_clamp) x = CLAMP(x, (float4)s->last_low, (float4)s->last_high);
   return x;
 }

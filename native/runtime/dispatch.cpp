@@ -13,7 +13,7 @@
 #include <sys/auxv.h>
 #endif
 
-// ISA(name, whose tensor kernels it shares, the features that it needs), best first.
+// ISA(name, whose kernels it shares but for the products, the features that it needs), best first.
 #if defined(__x86_64__)
 #define AR_ISAS(ISA)                                                                   \
   ISA(avx512vnni, avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni") \
@@ -30,7 +30,8 @@
 
 namespace armrun {
 
-#define AR_DECLARE(name, shared, ...) extern const Entry name##_matrix[], shared##_tensor[];
+#define AR_DECLARE(name, shared, ...) \
+  extern const Entry name##_matrix[], name##_blocks[], shared##_tensor[], shared##_transformer[];
 AR_ISAS(AR_DECLARE)
 AR_DECLARE(portable, portable, )
 
@@ -38,7 +39,7 @@ namespace {
 
 struct Isa {
   const char* name;
-  const Entry* tables[2];
+  const Entry* tables[4];
   std::vector<const char*> needs;
 };
 
@@ -75,7 +76,8 @@ std::string detect_features() {
 
 const std::vector<Isa>& isas() {
   static const std::vector<Isa> usable = [] {
-#define AR_DESCRIBE(name, shared, ...) {#name, {name##_matrix, shared##_tensor}, {__VA_ARGS__}},
+#define AR_DESCRIBE(name, shared, ...) \
+  {#name, {name##_matrix, name##_blocks, shared##_tensor, shared##_transformer}, {__VA_ARGS__}},
     const Isa built[] = {AR_ISAS(AR_DESCRIBE) AR_DESCRIBE(portable, portable, )};
     std::vector<Isa> kept;
     for (const Isa& isa : built) {

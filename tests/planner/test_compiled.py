@@ -59,7 +59,8 @@ def test_every_kind_of_step_survives_saving(tmp_path):
     path, saves = tmp_path / "case.armrun", 0
     for case in {case.operator: case for case in all_cases()}.values():
         try:
-            network = Network(case.model(), "neon", threads=2)
+            model = formats.as_tflite(case.model()) if case.oracle else case.model()
+            network = Network(model, "neon", threads=2)
             network.save(path)
         except Error as error:
             assert "needs Python" in str(error) or "no listed backend" in str(error), case.name

@@ -6,11 +6,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from armrun import native, profiler
 from armrun.backends.base import Memory, Options, StepInfo
-from armrun.backends.cpu import (
+from armrun.backends.cpu import (  # noqa: F401
     bands,
+    blocks,
     conv,
-    depthwise,  # noqa: F401
-    tensor_kernels,  # noqa: F401
+    depthwise,
+    tensor_kernels,
+    transformer_kernels,
     winograd,
 )
 from armrun.backends.cpu.binding import Context, Launch, bind
@@ -31,7 +33,9 @@ def select(
     steps: Sequence[p.Step], external: Collection[Buffer], target: Target, options: Options
 ) -> list[p.Step]:
     steps = list(_in_kernel_forms(steps, target, options))
+    steps = list(transformer_kernels.with_tiled_masks(steps, target.isa))
     if options.fuse:
+        steps = transformer_kernels.with_quantizing_norms(steps, external)
         return list(bands.chain(steps, external, target.cache_bytes))
     return steps
 
@@ -64,7 +68,7 @@ def assemble(
             launch.cycles += infos[-1].bytes_moved / BYTES_PER_CYCLE
             on_packed(step)
         image = lay_out(lowered.steps, launches, context, target.threads, arena.size_bytes)
-    code = Code(image, context.image.constants)
+    code, numbers = Code(image, context.image.constants), {step: at for at, step in enumerate(work)}
     needs = code.memory(target.threads) + Memory(
         state_bytes=sum(tensor.nbytes for tensor in lowered.variables)
     )
@@ -76,6 +80,7 @@ def assemble(
         code=code,
         threads=target.threads,
         variables=list(lowered.variables),
+        updates={at: (source, numbers[copy]) for at, (source, copy) in lowered.updates().items()},
         is_counted=lowered.count is not None,
     )
 

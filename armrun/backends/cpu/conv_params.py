@@ -16,8 +16,11 @@ from armrun.graph import Array
 from armrun.ir.primitives import Weighted
 from armrun.ir.values import FLOAT32, INT8, INT32, UINT8, View, collapse
 
-ACTIVATIONS = {None: "kNoActivation", "prelu": "kPrelu", "hard_swish": "kHardSwish"}
 MAX_SCRATCH_BYTES = 1 << 30  # kernels address it with 32 bits
+
+
+def _enumerator(name: str) -> int:
+    return native.enum("k" + name.title().replace("_", ""))
 
 
 def check_scratch(size_bytes: int) -> int:
@@ -85,20 +88,22 @@ def epilogue(
         out.clamps_first = (step.low, step.high) != UNBOUNDED
         out.clamps_last = step.last_clamp != UNBOUNDED
         out.first_clamp, out.last_clamp = (step.low, step.high), step.last_clamp
-        out.activation = native.enum(ACTIVATIONS[step.activation])
+        out.activation, out.join = map(_enumerator, (step.activation or "no_activation", step.join))
+        out.revisits = step.has_long_epilogue
         out.slopes = per_channel(step.slopes, FLOAT32)
+    if step.input_scales is not None:
+        out.output_stage, out.scales_per_pixel = native.enum("kHybrid"), scales_per_pixel(step)
+        out.input_scales, out.input_zeros = map(context.ref, (step.input_scales, step.input_zeros))
+        out.bias, out.offsets = per_channel(0, INT32), per_channel(bias, FLOAT32)
+        out.scales = per_channel(step.weight_scales, FLOAT32)
+        if weights is not None:
+            key = f"{context.source_key(step.weights)} sums {padded} {zero}"
+            out.weight_sums = context.stored(key, lambda: _padded_sums(weights, zero, padded))
+        return out
     if weights is None:
         out.bias = per_channel(bias, FLOAT32)
         return out
-    sums = weights.sum(axis=1, dtype=INT32).astype(np.int64) - zero * weights.shape[1]
-    if step.input_scales is not None:
-        out.output_stage, out.scales_per_pixel = native.enum("kHybrid"), scales_per_pixel(step)
-        out.input_scales = context.ref(step.input_scales)
-        out.input_zeros = context.ref(step.input_zeros)
-        out.bias, out.offsets = per_channel(0, INT32), per_channel(bias, FLOAT32)
-        out.scales = per_channel(step.weight_scales, FLOAT32)
-        out.weight_sums = per_channel(sums, INT32)
-        return out
+    sums = _padded_sums(weights, zero, channels).astype(np.int64)
     chosen = requantization.choose(step, context.traits, weights, zero)
     # sum(w * (x - zero)) = sum(w * x) - zero * sum(w). The last term is constant, so it joins the
     # bias and the kernel multiplies raw bytes.
@@ -112,6 +117,13 @@ def epilogue(
         out.exponents = per_channel(stage.exponents, INT32)
         out.mix, out.table = mix_params(step.mix), context.keep(step.table)
     return out
+
+
+def _padded_sums(weights: Array, zero: int, padded: int) -> Array:
+    sums = np.zeros(padded, INT32)
+    # einsum widens as it goes, at twice the speed of `sum`.
+    sums[: len(weights)] = np.einsum("oi->o", weights, dtype=INT32) - zero * weights.shape[1]
+    return sums
 
 
 def scales_per_pixel(step: Weighted) -> bool:

@@ -15,7 +15,7 @@ from armrun.arithmetic import round_up
 from armrun.backends.cpu.binding import Context, Launch, bind
 from armrun.backends.cpu.image import slot_and_offset
 from armrun.backends.cpu.store import ALIGNMENT
-from armrun.backends.cpu.tiling import Planes
+from armrun.backends.cpu.tiling import Planes, shift_params
 from armrun.graph import Array, DType
 from armrun.ir.primitives import Map
 from armrun.ir.values import (
@@ -211,6 +211,7 @@ def bind_map(step: Map, context: Context) -> Launch:
         context.image.structs(described),
         len(views),
         context.image.structs(assembler.program),
+        shift_params(step, context),
     )
     cost = sum(CYCLES.get(node.name, 1) for node in nodes if isinstance(node, Expression))
     cycles = (cost + len(views)) * step.output.size / context.traits.lanes

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,8 @@ class CpuProgram(Program):
     threads: int
     variables: Sequence[Tensor] = ()
     is_counted: bool = False
+    # For an output that may be an input's array: that input, and the step that is then idle.
+    updates: Mapping[int, Sequence[int]] = field(default_factory=dict)
 
     @property
     def private_bytes(self) -> int:
@@ -152,7 +154,33 @@ class CpuInstance(Instance):
             return [self._own_outputs[0].copy()]
         return [*map(_copy, self._own_outputs)]
 
+    def bind(
+        self, inputs: Sequence[Array], outputs: Sequence[Array]
+    ) -> Callable[[bool], list[Event]]:
+        program, arrays = self._program, [*inputs, *outputs]
+        sources = {id(array): at for at, array in enumerate(inputs)}
+        aliased = {at: sources[id(x)] for at, x in enumerate(outputs) if id(x) in sources}
+        in_place = {at: source for at, (source, _) in program.updates.items()}
+        if program.is_counted or aliased.items() - in_place.items():
+            return super().bind(inputs, outputs)
+        idle = {program.updates[at][1] for at in aliased}
+        own = CpuInstance(program, self._held, self._workspace)  # with slots of its own
+        first, own._held = native.enum("kFirstExternal"), self._held + arrays
+        addresses: Any = [array.ctypes.data for array in arrays]
+        own._slots[first : first + len(arrays)] = addresses
+
+        def execute(is_timed: bool) -> list[Event]:
+            if is_timed:
+                return own._timed(own._execute, idle)[1]
+            own._execute(None)
+            return []
+
+        return execute
+
     def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Event]]:
+        return self._timed(lambda on_pause: self._run(inputs, None, on_pause), set())
+
+    def _timed(self, work: Callable[[Any], Any], idle: set[int]) -> tuple[Any, list[Event]]:
         run, steps, events = self._execution, self._program.steps, []
         records = (native.struct("Event") * (self._program.code.header.call_count + 4096))()
         run.events, run.event_capacity = ctypes.addressof(records), len(records)
@@ -160,10 +188,11 @@ class CpuInstance(Instance):
 
         def collect() -> None:
             for each in records[: run.event_count]:
-                events.append(Event(steps[each.step], each.thread, each.start_ns, each.end_ns))
+                if each.step not in idle:
+                    events.append(Event(steps[each.step], each.thread, each.start_ns, each.end_ns))
             run.event_count = 0
 
-        outputs = self._run(inputs, None, collect)
+        outputs = work(collect)
         collect()
         return outputs, events
 
@@ -182,9 +211,7 @@ class CpuInstance(Instance):
             results.append(np.empty(shape, dtype) if outputs is None else outputs[index])
             if own is None:
                 slots[slot] = results[-1].ctypes.data
-        start = native.library().armrun_resume if on_pause else self._call
-        if status := start(self._argument):
-            self._go_on(status, on_pause)
+        self._execute(on_pause)
         for own, result in zip(self._own_outputs, results):
             if own is not None:
                 result[...] = own
@@ -194,6 +221,11 @@ class CpuInstance(Instance):
                 if tensor is graph.layers[-1].output:
                     results[index] = results[index][: self._count].copy()
         return results
+
+    def _execute(self, on_pause: Any) -> None:
+        start = native.library().armrun_resume if on_pause else self._call
+        if status := start(self._argument):
+            self._go_on(status, on_pause)
 
     def _go_on(self, status: int, on_pause: Any) -> None:
         """Resumes a paused run until it ends, and raises if it failed."""

@@ -15,7 +15,7 @@ from armrun.backends.cpu import (
 )
 from armrun.backends.cpu.binding import Context, Launch, bind, mix_params
 from armrun.backends.cpu.store import ALIGNMENT
-from armrun.backends.cpu.tiling import Planes
+from armrun.backends.cpu.tiling import Planes, shift_params
 from armrun.errors import Unsupported
 from armrun.ir import primitives as p
 from armrun.ir.values import INT32, UINT8, View
@@ -67,6 +67,8 @@ def bind_copy(step: p.Copy, context: Context) -> Launch:
         planes.tiling(context),
         planes.strided(0, step.input, item, context),
         planes.strided(1, step.output, item, context),
+        shift_params(step, context),
+        step.is_whole,
     )
     cycles = _vectors(step.output, context) * (2 if is_run else 6)
     return Launch("copy", params, cycles, planes.tiles)

@@ -12,6 +12,7 @@ import numpy as np
 from armrun import native
 from armrun.arithmetic import ceil_divide
 from armrun.backends.cpu.binding import Context
+from armrun.ir.primitives import Copy, Map
 from armrun.ir.values import View, collapse
 
 
@@ -64,6 +65,10 @@ class Planes:
     def strided(self, index: int, view: View, item: int, context: Context) -> Any:
         *outer, row, column = self.strides[index]
         return native.struct("Strided")(context.ref(view), _kept(outer, context), row, column, item)
+
+
+def shift_params(step: Map | Copy, context: Context) -> Any:
+    return native.struct("Shift")(context.ref(step.shift), step.output.dtype.itemsize)
 
 
 def _kept(numbers: list[int], context: Context) -> int | None:

@@ -20,6 +20,8 @@ from armrun.ir.values import FLOAT32, INT8, INT16, INT32, UINT8, View, collapse,
 
 BIAS, SCALE, SLOPE, EXPONENT, WEIGHT_SUM = 0, 1, 2, 2, 3  # as in epilogue.cl
 
+ACTIVATIONS = ("prelu", "hard_swish", "silu", "gelu", "gelu_tanh")
+
 
 def window_numbers(step: p.Weighted | p.Pool) -> dict[str, Any]:
     geometry, (_, height, width, _) = step.geometry, step.output.shape
@@ -211,8 +213,8 @@ def _float_numbers(step: p.Weighted) -> dict[str, Any]:
     return {
         "low": float(step.low),
         "high": float(step.high),
-        "is_prelu": step.activation == "prelu",
-        "is_hard_swish": step.activation == "hard_swish",
+        **{f"is_{name}": step.activation == name for name in ACTIVATIONS},
+        **{name: step.join == name for name in ("add_after", "multiply_after")},
         "has_last_clamp": step.last_clamp != (-math.inf, math.inf),
         "last_low": float(step.last_clamp[0]),
         "last_high": float(step.last_clamp[1]),

@@ -14,7 +14,7 @@ SHARED_RANK = 3  # maps of lower rank are padded to it, so that they share progr
 
 
 def copy_kernel(step: p.Copy, device: Device) -> Kernel:
-    return _kernel(as_bits(step.input), as_bits(step.output), device, "copy")
+    return _kernel(as_bits(step.input), as_bits(step.output), device, "copy", step.shift)
 
 
 def lookup_kernel(step: p.Lookup, device: Device) -> Kernel:
@@ -30,14 +30,16 @@ def blend_kernel(step: p.Blend, device: Device) -> Kernel:
 
 
 def map_kernel(step: p.Map, device: Device) -> Kernel:
-    return _kernel(step.value, step.output, device, "")
+    return _kernel(step.value, step.output, device, "", step.shift)
 
 
 def _rows(view: View, length: int) -> View:
     return view.restride((view.size // length, length), (length, 1))
 
 
-def _kernel(value: Value, output: View, device: Device, detail: str) -> Kernel:
+def _kernel(
+    value: Value, output: View, device: Device, detail: str, shift: View | None = None
+) -> Kernel:
     names = {view: f"input{i}" for i, view in enumerate(value.views())}
     views = _flattened({"output": output} | {name: view for view, name in names.items()})
     is_specialised = output.size >= device.specialise_from
@@ -45,7 +47,9 @@ def _kernel(value: Value, output: View, device: Device, detail: str) -> Kernel:
     views = {name: view[padding] for name, view in views.items()}
     # Views that move along the last axis are read and written four elements at a time.
     vectors = [name for name, view in views.items() if view.strides[-1]] if is_specialised else []
-    if not all(source.is_aligned(views[n], 4) and views[n].dtype != np.float16 for n in vectors):
+    if shift or not all(
+        source.is_aligned(views[n], 4) and views[n].dtype != np.float16 for n in vectors
+    ):
         vectors = []
     width = 4 if vectors else 1
 
@@ -63,6 +67,8 @@ def _kernel(value: Value, output: View, device: Device, detail: str) -> Kernel:
     for name, view in views.items():
         kernel.numbers |= {f"{name}_stride{axis}": n for axis, n in enumerate(view.strides)}
         place = " + ".join(f"i{axis} * s->{name}_stride{axis}" for axis in range(len(shape)))
+        if shift and name == "output":
+            kernel.operands["shift"], place = shift, f"{place} + *s->shift"
         lines.append(f"const int {name}_at = {place};")
     for name in vectors:
         lines.append(f"{name.upper()} {name}[4];")

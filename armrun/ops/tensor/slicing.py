@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import math
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from armrun.errors import Error, require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
+from armrun.ir.primitives import Copy
 from armrun.ir.values import INT32, Value, View, where
 from armrun.ops.base import check_type, operator
 from armrun.ops.checks import INDEX_TYPES, check_same_type, check_size, integers
@@ -151,12 +153,8 @@ class DynamicUpdateSlice(Mover):
         if not any(room) or not update.size:
             return x if any(room) else update
         result, start = build.copy(x, mutable=True), build.reshape(start, (x.rank,))
-        lead = max(axis for axis, spare in enumerate(room) if spare) + 1  # the rest is whole rows
-        corner = np.indices(update.shape[:lead], sparse=True)
-        rows: Any = np.ravel_multi_index(corner, x.shape[:lead]).astype(np.int32)
-        for axis in np.flatnonzero(room).tolist():
-            begin = start[axis].clamp(0, room[axis]).astype(INT32)
-            rows = begin * math.prod(x.shape[axis + 1 : lead]) + rows
-        target = build.reshape(result, (math.prod(x.shape[:lead]), math.prod(x.shape[lead:])))
-        build.scatter("set", target, rows, update)
+        begins = [start[axis].clamp(0, spare).astype(INT32) for axis, spare in enumerate(room)]
+        moves = [begins[axis] * result.strides[axis] for axis in np.flatnonzero(room).tolist()]
+        box, shift = result[_box(x.shape, [0] * x.rank, list(update.shape))], reduce(add, moves)
+        build.emit(Copy(input=update, output=box, shift=build.store(shift, INT32)))
         return result
