@@ -65,7 +65,7 @@ class Network:
 
     backend    a name or a preference list: each layer goes to the first that takes it
     threads    by default, the cores that this process may use
-    exact      integer layers give the bytes of TFLite's reference kernels
+    exact      integer layers are bit-exact with TFLite's reference kernels
     isa        forces an instruction set; by default $ARMRUN_ISA, or else the best one
     device     picks an OpenCL device
     signature  a named entry point, in place of the first subgraph

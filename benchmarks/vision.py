@@ -1,6 +1,6 @@
 """Times the image layers beside OpenCV, on one thread and 1920x1080 pictures.
 
-    python benchmarks/vision.py [--isa LEVEL] [PATTERN]
+    python benchmarks/vision.py [--isa ISA] [PATTERN]
 
 The two take turns, and each figure is the least of its times. Both make new arrays for their
 results, which must agree. It exits with 1 if the frame or the filters miss their target.
@@ -136,7 +136,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("pattern", nargs="?", default="", help="of the rows to run")
     parser.add_argument("--pairs", type=int, default=50)
-    parser.add_argument("--isa", help="armrun's level")
+    parser.add_argument("--isa", help="armrun's instruction set")
     given = parser.parse_args()
     cv2.setNumThreads(1)
     cv2.ocl.setUseOpenCL(False)

@@ -71,9 +71,9 @@ def call(image, slots, position, scratch_bytes):
     assert (filler == FILLER).all()
 
 
-def run(level, make, *arrays):
+def run(isa, make, *arrays):
     """The values of `make(builder, *views)`, which must not depend on how windows are cut."""
-    build = Builder(byte=UINT8 if native.traits(level).unsigned_bytes else INT8)
+    build = Builder(byte=UINT8 if native.traits(isa).unsigned_bytes else INT8)
     inputs = [build.empty(array.shape, array.dtype, mutable=True) for array in arrays]
     made = make(build, *inputs)
     outputs = [build.dense(value) for value in (made if isinstance(made, tuple) else [made])]
@@ -81,7 +81,7 @@ def run(level, make, *arrays):
     memory = {view.buffer: fenced(view.buffer.size_bytes) for view in views}
     first = native.enum("kFirstExternal")
     places = {buffer: (first + i, 0) for i, buffer in enumerate(memory)}
-    context = Context(level, places, len(memory), Store(), 1 << 20)
+    context = Context(isa, places, len(memory), Store(), 1 << 20)
     launches = [bind(step, context) for step in build.steps]
     random = np.random.default_rng(0)
     cuts = [[(x, w) for x in launches for w in windows(x, pieces, random)] for pieces in (1, 3)]

@@ -21,9 +21,8 @@ def run_twice(model, arrays, **options):
 def check_natively(case):
     model, arrays = case.model(), case.inputs()
     tensors = tensors_of(model)
-    levels = isas()
-    settings = [{"isa": isa, "threads": count} for isa, count in itertools.product(levels, (1, 3))]
-    settings.append({"isa": levels[0], "threads": 1, "fuse": False})
+    settings = [{"isa": isa, "threads": count} for isa, count in itertools.product(isas(), (1, 3))]
+    settings.append({"isa": isas()[0], "threads": 1, "fuse": False})
     for exact in (False, True) if case.is_quantized else (False,):
         expected = run_twice(model if exact else with_default_ranges(model), arrays, backend="ref")
         distinct = set()

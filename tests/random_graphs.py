@@ -113,7 +113,7 @@ class Grower:
 def random_cases(count):
     """Single steps add up over layers, so only exact mode holds integers to the reference.
 
-    In the default mode they must still be the same on every level and thread count.
+    In the default mode they must still be the same on every ISA and thread count.
     """
     kinds = {"float32": (f32, 1e-4), "int8": (i8, math.inf), "uint8": (u8, math.inf)}
     return [

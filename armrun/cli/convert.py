@@ -29,7 +29,7 @@ from armrun.report.text import bytes_text, notice, printable
 def command(source: str, target: Path, force: bool) -> None:
     """Convert a YAML network to .tflite, or a .tflite model to YAML.
 
-    TO's ending chooses the format. YAML comes with a .npz file of weights beside it.
+    TO's suffix chooses the format. YAML comes with a .npz file of weights beside it.
 
     \b
     Examples:

@@ -75,7 +75,7 @@ def parts(cpu: dict[str, Any], opencl: dict[str, Any], litert: str | None) -> li
         ("CPU", f"{cpu['name']}, {cpu['architecture']}"),
         ("threads", cpu["threads"]),
         ("features", " ".join(cpu["features"]) or "none that armrun uses"),
-        ("levels", " ".join(cpu["levels"])),
+        ("ISAs", " ".join(cpu["levels"])),
         ("in use", cpu["level"]),
         ("LiteRT", litert or "not installed"),
         ("OpenCL", opencl["problem"] or f"device {opencl['chosen']} is in use"),

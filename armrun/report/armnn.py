@@ -1,6 +1,6 @@
 """A profile with the structure and event names of Arm NN's profiler, for scripts that read those.
 
-"Neon" in a name is Arm NN's word for its fast CPU backend. The level that really ran ends each
+"Neon" in a name is Arm NN's word for its fast CPU backend. The ISA that really ran ends each
 CPU kernel's name, and is in each entry of "Graph".
 """
 

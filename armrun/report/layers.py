@@ -29,7 +29,7 @@ def shapes_text(shapes: Sequence[Sequence[int]], most: int = 2) -> str:
 
 
 def kernel_text(row: LayerTime) -> str:
-    """The level is left out, as it has its own column, and lesser kernels are only counted."""
+    """The ISA is left out, as it has its own column, and lesser kernels are only counted."""
     if row.kernel:
         main, *others = row.kernel.split(" + ")
         return main.removesuffix(f" {row.level}") + f" +{len(others)}" * bool(others)
@@ -37,7 +37,7 @@ def kernel_text(row: LayerTime) -> str:
 
 
 def runner_text(row: LayerTime) -> str:
-    """The native backend goes by its level, so that nothing is called NEON that is not."""
+    """The native backend goes by its ISA, so that nothing is called NEON that is not."""
     return row.level if row.backend == "neon" else row.backend
 
 

@@ -8,12 +8,12 @@ from armrun.backends.base import Backend
 from armrun.network import Network
 from armrun.planner.placement import Fallback
 
-ARM_LEVELS = ("neon", "dotprod", "i8mm")
+ARM_ISAS = ("neon", "dotprod", "i8mm")
 
 
 def backend_text(name: str, level: str) -> str:
     """Nothing is called NEON that is not."""
-    return f"{'cpu' if name == 'neon' and level not in ARM_LEVELS else name} ({level})"
+    return f"{'cpu' if name == 'neon' and level not in ARM_ISAS else name} ({level})"
 
 
 def used_backends(network: Network) -> list[Backend]:

@@ -1,4 +1,4 @@
-"""Every case on every level of the native backend, against the NumPy references."""
+"""Every case on every ISA of the native backend, against the NumPy references."""
 
 import pytest
 from natively import check_natively

@@ -1,4 +1,4 @@
-"""Convolutions of seeded random geometry on every level, and the contract that windows keep."""
+"""Convolutions of seeded random geometry on every ISA, and the contract that windows keep."""
 
 import os
 from itertools import pairwise
@@ -13,7 +13,7 @@ from armrun.backends.cpu import peak, schedule, target
 from armrun.backends.cpu.target import isas
 from armrun.tools.validate.cases import all_cases, const, f32, graph_case, i8, i16, i32, i64, u8
 
-LEVELS = [os.environ["ARMRUN_ISA"]] if os.environ.get("ARMRUN_ISA") else isas()
+TESTED_ISAS = [os.environ["ARMRUN_ISA"]] if os.environ.get("ARMRUN_ISA") else isas()
 SEEDS = int(os.environ.get("ARMRUN_SEEDS", 24))
 
 
@@ -77,12 +77,12 @@ def run(case, **options):
     return armrun.Network(case.model(), **{"backend": "neon", **options}).run(*case.inputs())
 
 
-def check_on_every_level(case):
+def check_on_every_isa(case):
     expected = run(case, backend="ref")
     for exact in (False, True) if expected[0].dtype != np.float32 else (False,):
-        results = [run(case, isa=level, exact=exact, threads=1) for level in LEVELS]
-        for level, outputs in zip(LEVELS, results):
-            assert case.mismatch(outputs, expected, exact) is None, (case.name, level, exact)
+        results = [run(case, isa=isa, exact=exact, threads=1) for isa in TESTED_ISAS]
+        for isa, outputs in zip(TESTED_ISAS, results):
+            assert case.mismatch(outputs, expected, exact) is None, (case.name, isa, exact)
             assert outputs[0].dtype == np.float32 or np.array_equal(outputs[0], results[0][0])
 
 
@@ -90,7 +90,7 @@ def check_on_every_level(case):
 @pytest.mark.parametrize("name", ["CONV_2D", "DEPTHWISE_CONV_2D"])
 def test_random_geometry(name, kind):
     for seed in range(SEEDS):
-        check_on_every_level(random_layer(name, kind, seed))
+        check_on_every_isa(random_layer(name, kind, seed))
 
 
 def fixed_layer(kind, shape, outputs, kernel, name="CONV_2D", **options):
@@ -104,20 +104,20 @@ def fixed_layer(kind, shape, outputs, kernel, name="CONV_2D", **options):
 
 @pytest.mark.parametrize("kind", ["float32", "int8", "uint8"])
 def test_rows_longer_than_a_chunk(kind):
-    check_on_every_level(fixed_layer(kind, (1, 2, 4100, 3), 5, (2, 3), padding="same"))
-    check_on_every_level(fixed_layer(kind, (2, 45, 47, 4), 4, (1, 1)))
+    check_on_every_isa(fixed_layer(kind, (1, 2, 4100, 3), 5, (2, 3), padding="same"))
+    check_on_every_isa(fixed_layer(kind, (2, 45, 47, 4), 4, (1, 1)))
 
 
 @pytest.mark.parametrize("kind", ["float32", "int8", "uint8"])
 def test_one_pixel_with_many_blocks(kind):
     for outputs in (32, 128, 203, 300):
-        check_on_every_level(fixed_layer(kind, (1, 1, 1, 37), outputs, (1, 1)))
+        check_on_every_isa(fixed_layer(kind, (1, 1, 1, 37), outputs, (1, 1)))
 
 
 @pytest.mark.parametrize("shape", [(1, 16, 16, 64), (2, 13, 22, 48)])
 def test_winograd_is_used_and_can_be_turned_off(shape):
     case = fixed_layer("float32", shape, 70, (3, 3), padding="same", activation="relu")
-    check_on_every_level(case)
+    check_on_every_isa(case)
     for allowed in (True, False):
         network = armrun.Network(case.model(), "neon", winograd=allowed)
         kernels = [event.step.kernel for event in network.profile(*case.inputs())[1]]
@@ -134,8 +134,8 @@ def test_sums_at_the_ends_of_the_bytes():
 
     for scale, expected in ((1.0, 64), (2048.0 * 2**16, 127)):
         case = graph_case("CONV_2D", "ends", lambda g, scale=scale: draw(g, scale))
-        for level in LEVELS:
-            assert np.all(run(case, isa=level)[0] == expected)
+        for isa in TESTED_ISAS:
+            assert np.all(run(case, isa=isa)[0] == expected)
 
 
 @pytest.mark.parametrize("zero", [-128, 3])
@@ -151,7 +151,7 @@ def test_dead_channels_keep_their_constants(zero):
         return g.layer("CONV_2D", x, const(filters), const(bias), out=i8(zero=zero))
 
     case = graph_case("CONV_2D", "dead", draw)
-    check_on_every_level(case)
+    check_on_every_isa(case)
     assert np.all(run(case)[0][..., :3] == [zero + 10, -128, 127])
 
 
@@ -213,11 +213,11 @@ def test_row_bands_give_the_bytes_of_whole_layers(kind, monkeypatch):
 
 
 def test_limits_are_measured():
-    limits = peak.measure(target.Target.here(Options(isa=LEVELS[0])))
+    limits = peak.measure(target.Target.here(Options(isa=TESTED_ISAS[0])))
     assert min(vars(limits).values()) > 0
 
 
-def test_a_level_that_the_cpu_lacks_is_refused():
-    absent = next(level for level in ISAS if level not in isas())
+def test_an_isa_that_the_cpu_lacks_is_refused():
+    absent = next(isa for isa in ISAS if isa not in isas())
     with pytest.raises(armrun.Error, match=f"lacks {absent}"):
         run(random_layer("CONV_2D", "float32", 0), isa=absent)

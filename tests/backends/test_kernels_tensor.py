@@ -1,4 +1,4 @@
-"""The kernels of all primitives but maps and weighted ones, against NumPy on every level."""
+"""The kernels of all primitives but maps and weighted ones, against NumPy on every ISA."""
 
 import itertools
 
@@ -12,13 +12,13 @@ from armrun.backends.cpu.target import isas
 from armrun.ir import primitives as p
 from armrun.quant import rounding
 
-pytestmark = pytest.mark.parametrize("level", isas())
+pytestmark = pytest.mark.parametrize("isa", isas())
 
 LANE_TYPES = ["float32", "int32", "int64"]
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "int64"])
-def test_copy(level, dtype):
+def test_copy(isa, dtype):
     turns = [
         ((37, 150), (1, 0)),
         ((9, 12), (1, 0)),
@@ -29,21 +29,21 @@ def test_copy(level, dtype):
     turns += [(shape, (1, 0)) for n in (2, 3, 4) for shape in ((n, 3001), (3001, n))]
     for shape, axes in turns:
         x = sample(shape, dtype)
-        result = run(level, lambda build, x, axes=axes: x.transpose(axes), x)
+        result = run(isa, lambda build, x, axes=axes: x.transpose(axes), x)
         assert_array_equal(result, x.transpose(axes))
     x = sample((9, 1100), dtype)
     keys = [np.s_[:, 1 : n + 1] for n in (1, 2, 3, 5, 9, 17, 33, 1099)] + [np.s_[::-1, ::-3]]
-    for key, result in zip(keys, run(level, lambda build, x: tuple(x[key] for key in keys), x)):
+    for key, result in zip(keys, run(isa, lambda build, x: tuple(x[key] for key in keys), x)):
         assert_array_equal(result, x[key])
     for width in (1, 3, 7, 20, 150):
         widths = ((1, 2), (0, 1), (width, 2))
         x = sample((3, 4, 5), dtype)
-        result = run(level, lambda build, x, widths=widths: build.pad(x, widths, 9), x)
+        result = run(isa, lambda build, x, widths=widths: build.pad(x, widths, 9), x)
         assert_array_equal(result, np.pad(x, widths, constant_values=9))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
-def test_blend(level, dtype):
+def test_blend(isa, dtype):
     low, high = np.iinfo(dtype).min + 3, np.iinfo(dtype).max - 5
     add = p.Mix("add", 700_001, -345_678, 1 << 22, low, high, shift=20)
     multiply = p.Mix("multiply", 3, 100, 17, low, high, scale=1 / 64)
@@ -56,7 +56,7 @@ def test_blend(level, dtype):
     ):
         a, b = sample(shape, dtype), sample(period, dtype, 1)
         sums, products = run(
-            level, lambda build, a, b: (build.blend(add, a, b), build.blend(multiply, a, b)), a, b
+            isa, lambda build, a, b: (build.blend(add, a, b), build.blend(multiply, a, b)), a, b
         )
         a, b = a.astype(int), b.astype(int)
         assert_array_equal(sums, np.clip((a * 700_001 - b * 345_678 + (1 << 22)) >> 20, low, high))
@@ -64,10 +64,10 @@ def test_blend(level, dtype):
 
 
 @pytest.mark.parametrize("count", [1, 63, 4099])
-def test_lookup(level, count):
+def test_lookup(isa, count):
     x, entries = (np.arange(count) * 7).astype(np.uint8), sample(256, "uint8")
-    assert_array_equal(run(level, lambda build, x: build.lookup(x, entries), x), entries[x])
-    assert_array_equal(run(level, lambda build, x: build.lookup(x, p.FLIP), x), x ^ 0x80)
+    assert_array_equal(run(isa, lambda build, x: build.lookup(x, entries), x), entries[x])
+    assert_array_equal(run(isa, lambda build, x: build.lookup(x, p.FLIP), x), x ^ 0x80)
 
 
 def pooled(kind, x, geometry, size, fill):
@@ -87,7 +87,7 @@ def pooled(kind, x, geometry, size, fill):
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8", "int16"])
 @pytest.mark.parametrize("kind, fill", [("max", None), ("max", 50), ("sum", None)])
-def test_pool(level, dtype, kind, fill):
+def test_pool(isa, dtype, kind, fill):
     cases = [
         (p.Geometry((2, 2), (2, 2)), (3, 4), 83),
         (p.Geometry((3, 3), before=(1, 1)), (6, 9), 1),
@@ -101,20 +101,20 @@ def test_pool(level, dtype, kind, fill):
             build.steps[-1].fill = fill
             return result
 
-        assert_allclose(run(level, make, x), pooled(kind, x, geometry, size, fill), atol=1e-5)
+        assert_allclose(run(isa, make, x), pooled(kind, x, geometry, size, fill), atol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", *LANE_TYPES])
 @pytest.mark.parametrize(
     "shape", [(2, 1001, 1), (150, 21, 1), (70, 3, 1), (2, 300, 5), (2, 7, 333)]
 )
-def test_reduce(level, dtype, shape):
+def test_reduce(isa, dtype, shape):
     x = sample(shape, dtype)
     kinds = ("sum", "product", "max", "min", "argmax", "argmin")
     if dtype == "float32":
         x = 1 + x / 100
         x[0, -2:, 0] = x[1, 0, 0] = np.nan
-    results = run(level, lambda build, x: tuple(build.reduce(kind, x, 1) for kind in kinds), x)
+    results = run(isa, lambda build, x: tuple(build.reduce(kind, x, 1) for kind in kinds), x)
     lane = results[0].dtype
     expected = x.sum(1, lane), x.prod(1, lane), np.nanmax(x, 1), np.nanmin(x, 1)
     expected += np.nanargmax(x, 1), np.nanargmin(x, 1)
@@ -125,36 +125,36 @@ def test_reduce(level, dtype, shape):
             assert_array_equal(result, wanted, kind)
 
 
-def test_reduce_scales_sums_and_takes_nothing(level):
+def test_reduce_scales_sums_and_takes_nothing(isa):
     x = sample((3, 40, 6), "float32")
-    mean = run(level, lambda build, x: build.reduce("sum", x, 1, scale=1 / 40), x)
+    mean = run(isa, lambda build, x: build.reduce("sum", x, 1, scale=1 / 40), x)
     assert_allclose(mean, x.mean(1), atol=1e-6)
-    assert_array_equal(run(level, lambda build, x: build.reduce("product", x[:, :0], 1), x), 1)
+    assert_array_equal(run(isa, lambda build, x: build.reduce("product", x[:, :0], 1), x), 1)
 
 
 @pytest.mark.parametrize("dtype", LANE_TYPES)
-def test_scan(level, dtype):
+def test_scan(isa, dtype):
     x = sample((3, 5, 37), dtype)
     for axis in (1, 2):
-        result = run(level, lambda build, x, axis=axis: build.cumsum(x, axis), x)
+        result = run(isa, lambda build, x, axis=axis: build.cumsum(x, axis), x)
         assert_array_equal(result, x.cumsum(axis, dtype))
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 15), (2, 1001), (150, 2), (70, 7), (70, 21)])
-def test_softmax(level, shape):
+def test_softmax(isa, shape):
     x = sample(shape, "float32") * 4
     for beta in (1, 0.3, -2):
         weights = np.exp(beta * x.astype(float))
-        result = run(level, lambda build, x, beta=beta: build.softmax(x, beta), x)
+        result = run(isa, lambda build, x, beta=beta: build.softmax(x, beta), x)
         assert_allclose(result, weights / weights.sum(1, keepdims=True), 2e-5, 1e-37)
 
 
 @pytest.mark.parametrize("symmetric", [False, True])
 @pytest.mark.parametrize("count", [1, 13, 333])
-def test_dynamic_quantize(level, symmetric, count):
+def test_dynamic_quantize(isa, symmetric, count):
     x = sample((9, count), "float32")
     x[0], x[1], x[2] = 0, abs(x[1]), -abs(x[2])
-    values, scales, zeros = run(level, lambda build, x: build.dynamic_quantize(x, symmetric), x)
+    values, scales, zeros = run(isa, lambda build, x: build.dynamic_quantize(x, symmetric), x)
     steps, expected = rounding.quantize_rows(x, symmetric)
     assert_array_equal(values - zeros[:, None], steps)
     assert_array_equal(scales, expected[:, 0])
@@ -162,7 +162,7 @@ def test_dynamic_quantize(level, symmetric, count):
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
 @pytest.mark.parametrize("channels", [1, 3, 21, 64])
-def test_resize(level, dtype, channels):
+def test_resize(isa, dtype, channels):
     x, bits = sample((2, 5, 7, channels), dtype), 0 if dtype == "float32" else 10
 
     def taps(inputs, outputs):
@@ -178,19 +178,19 @@ def test_resize(level, dtype, channels):
                 total.take(each.low, axis) * (2**bits - weight)
                 + total.take(each.high, axis) * weight
             )
-        result = run(level, lambda build, x, r=rows, c=columns: build.resize(x, r, c, bits), x)
+        result = run(isa, lambda build, x, r=rows, c=columns: build.resize(x, r, c, bits), x)
         assert_allclose(result, rounding.away(total / 4**bits) if bits else total, atol=1e-5)
 
 
 @pytest.mark.parametrize("inner", [1, 3, 4, 7, 12, 20, 100, 1100])
-def test_gather(level, inner):
+def test_gather(isa, inner):
     x, indices = sample((2, 3, 5, inner), "uint8"), sample((2, 190), "int32") % 5
-    result = run(level, lambda build, x, indices: build.gather(x, indices, 2, 1), x, indices)
+    result = run(isa, lambda build, x, indices: build.gather(x, indices, 2, 1), x, indices)
     assert_array_equal(result, [x[i][:, indices[i]] for i in (0, 1)])
 
 
 @pytest.mark.parametrize("dtype", LANE_TYPES)
-def test_scatter(level, dtype):
+def test_scatter(isa, dtype):
     start, updates = sample((4, 19), dtype), sample((6, 19), dtype, 1)
     indices = np.int32([3, 0, -1, 3, 2, 0])
     joins = {"sum": np.add, "product": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -199,26 +199,26 @@ def test_scatter(level, dtype):
         for index, update in zip(indices[indices >= 0], updates[indices >= 0]):
             expected[index] = join(expected[index], update)
         result = run(
-            level, lambda b, *views, k=kind: b.scatter(k, *views, True), start, indices, updates
+            isa, lambda b, *views, k=kind: b.scatter(k, *views, True), start, indices, updates
         )
         assert_array_equal(result, expected)
 
 
 @pytest.mark.parametrize("index", [-1, 4, 2**31 - 1, -(2**31)])
-def test_bad_indices_fail(level, index):
+def test_bad_indices_fail(isa, index):
     x, indices = sample((4, 3), "float32"), np.int32([0, 1, index, 2])
     for make in (lambda b, x, i: b.gather(x, i), lambda b, x, i: b.scatter("sum", x, i, -x)):
         with pytest.raises(Failed, match=str(native.enum("kBadIndex"))):
-            run(level, make, x, indices)
+            run(isa, make, x, indices)
 
 
 @pytest.mark.parametrize("dtype", LANE_TYPES)
-def test_sort(level, dtype):
+def test_sort(isa, dtype):
     x = (sample((3, 90), "int8") // 8).astype(dtype)
     if dtype == "float32":
         x[0, ::7], x[1, 2:], x[0, 1] = np.nan, np.nan, -np.inf
     for count in (1, 5, 90):
-        result = run(level, lambda build, x, count=count: build.top_indices(x, count), x)
+        result = run(isa, lambda build, x, count=count: build.top_indices(x, count), x)
         assert_array_equal(result, np.argsort(-x, kind="stable")[:, :count])
 
 
@@ -235,11 +235,11 @@ def suppressed(boxes, scores, least, overlap, sigma):
 
 
 @pytest.mark.parametrize("limits", [(0.1, 0.3, 0), (5, 0.5, 0), (99, 0.5, 0), (1, 0.8, 0.25)])
-def test_suppress(level, limits):
+def test_suppress(isa, limits):
     boxes, scores = sample((75, 4), "float32"), abs(sample((3, 75), "float32", 1)).round(1)
     boxes[3] = 1
     indices, kept = run(
-        level, lambda build, *views: build.suppress(*views, 20), boxes, scores, np.float32(limits)
+        isa, lambda build, *views: build.suppress(*views, 20), boxes, scores, np.float32(limits)
     )
     for row in range(3):
         picks = itertools.chain(suppressed(boxes, scores[row], *limits), itertools.repeat((-1, 0)))

@@ -32,13 +32,13 @@ print(network.backends[0].level, network.run(x.astype(network.inputs[0].dtype))[
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu on x86"
 )
-@pytest.mark.parametrize(("cpu", "level"), [("Nehalem", "portable"), ("Haswell", "avx2")])
-def test_an_older_cpu_meets_no_newer_instruction(cpu, level):
+@pytest.mark.parametrize(("cpu", "isa"), [("Nehalem", "portable"), ("Haswell", "avx2")])
+def test_an_older_cpu_meets_no_newer_instruction(cpu, isa):
     environment = {name: value for name, value in os.environ.items() if name != "ARMRUN_ISA"}
     environment["OPENBLAS_CORETYPE"] = "Nehalem"  # NumPy would misjudge the emulated CPU
     command = ["qemu-x86_64", "-cpu", cpu, sys.executable, "-c", ON_THIS_CPU]
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
-    assert done.stdout.split()[:1] == [level], done.stderr
+    assert done.stdout.split()[:1] == [isa], done.stderr
 
 
 def linked_with(kernel):

@@ -387,7 +387,7 @@ def test_ctrl_c_ends_quietly(monkeypatch):
     assert armrun("infer negative.yaml photos/red.png", 130).stderr.count("\n") == 1
 
 
-def test_validate_counts_operators_on_every_level():
+def test_validate_counts_operators_on_every_isa():
     found = document("validate --backend neon --operator softmax --operator ABS")["backends"]
     assert [(each["level"], each["operators"]) for each in found] == [(x, 2) for x in isas()]
 
@@ -496,7 +496,7 @@ def test_names_stay_text_in_tables_and_drawings():
     assert r'"1 LOG\n../[red]x\\x1b[2J\" <b>\nneon"' in Path("graph.dot").read_text()
 
 
-def test_devices_names_the_level_in_use():
+def test_devices_names_the_isa_in_use():
     assert document("devices")["cpu"]["level"] == isas()[0]
     assert ["in", "use", "portable"] in map(
         str.split, armrun("devices --isa portable").stdout.splitlines()

@@ -20,7 +20,7 @@ ENDS = (-(2**31), -(2**31) + 1, -1, 0, 1, 2**30, 2**31 - 1)
 
 
 def reference_and_native(made):
-    """The reference's output, once every level has agreed with it."""
+    """The reference's output, once every ISA has agreed with it."""
     model, arrays = made.model(), made.inputs()
     expected = armrun.Network(model, "ref").run(*arrays)
     for isa in isas():

@@ -22,7 +22,7 @@ from armrun.tools.validate.cases import Case, all_cases
 
 @dataclass
 class Tally:
-    """One backend at one level, and how it fared."""
+    """One backend with one instruction set, and how it fared."""
 
     backend: str
     level: str
@@ -39,12 +39,10 @@ class Tally:
 
 
 def tallies_for(name: str, isa: str | None, device: str | None, threads: int) -> list[Tally]:
-    """One for each level of a backend. Raises `Unsupported` if this machine lacks it."""
+    """One for each ISA of a backend. Raises `Unsupported` if this machine lacks it."""
     require(name != "litert", "validate compares with litert; name it with --against")
-    levels = [isa]
-    if name == "neon" and not isa:
-        levels = list(isas())
-    settings: list[Any] = [{"threads": threads, "isa": each, "device": device} for each in levels]
+    tested = isas() if name == "neon" and not isa else [isa]
+    settings: list[Any] = [{"threads": threads, "isa": each, "device": device} for each in tested]
     return [Tally(name, backend_class(name)(Options(**each)).level, each) for each in settings]
 
 

@@ -1,4 +1,4 @@
-"""Cases for the image operators. All must give the reference's bytes."""
+"""Cases for the image operators. All must be bit-exact with the reference."""
 
 from __future__ import annotations
 
