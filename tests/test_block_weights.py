@@ -7,6 +7,7 @@ from litert_oracle import in_litert, litert
 from sketches import model_of, saved
 
 import armrun
+from armrun import graph
 from armrun.cli import main
 from armrun.formats import flat, tflite
 from armrun.formats.tflite import schema
@@ -155,3 +156,11 @@ def test_interpreter_describes_blocks_as_litert_does():
         for make in (armrun.Interpreter, litert.Interpreter)
     )
     np.testing.assert_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("block", [0, 32])
+def test_four_bits_are_never_unpacked_for_the_kernels(block, monkeypatch):
+    model, arrays = tied(4, block)
+    content = tflite.write(model)
+    monkeypatch.delattr(graph, "unpack")
+    assert armrun.Network(tflite.read(content, "model"), "neon").run(*arrays)[0].any()

@@ -55,6 +55,7 @@ SIMULATED = [
     "CONV_2D int8 (2,9,8,5) (7,3,2,5)",
     "CONV_2D hybrid (2,9,8,5) (7,3,2,5)",
     "DEPTHWISE_CONV_2D int8 (1,9,11,35)",
+    "FULLY_CONNECTED float32[2,48] int4[3,48]",
     "BATCH_MATMUL float32[5,9] float32[3,9,4]",
     "POOLING2D int8[1,8,7,3] pool=max rounding=ceil exclude_padding=True",
     "SOFTMAX float32[3,2,17]",

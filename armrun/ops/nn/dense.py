@@ -81,10 +81,11 @@ class FullyConnected(Operator):
         return result.reshape(layer.output.shape)
 
     def packed_bits(self, layer: Layer) -> int:
-        """The layers that have any are a `BlockDense`."""
+        """Not 0 for a layer that lowers to `BlockDense`."""
         weights = layer.input(1)
+        is_narrow = weights.sub_byte in ("int4", "int2") and layer.input().dtype == FLOAT32
         fits = weights.is_constant and (weights.block_size or weights.shape[1]) % BLOCK_STEP == 0
-        return max(weights.bits, 4) if fits and weights.block_size else 0
+        return max(weights.bits, 4) if fits and (weights.block_size or is_narrow) else 0
 
     def lower(
         self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None

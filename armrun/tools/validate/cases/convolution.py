@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from armrun.tools.validate.cases import (
     i16,
     i32,
     i64,
+    narrow,
     u8,
 )
 
@@ -86,6 +88,14 @@ def dense(kind: str, x: Shape, weights: Shape, **options: Any) -> Case:
     return weighted("FULLY_CONNECTED", kind, x, weights, **options)
 
 
+def blocks(bits: int, rows: int, units: int, depth: int, block: int, **options: Any) -> Case:
+    """With no `block`, each row has a scale. Only LiteRT's builtin kernel takes blocks, of int4."""
+    oracle = "reference" if not block else "builtin" if bits == 4 and units >= 4 else None
+    inputs = f32(rows, depth, low=-1), narrow(bits, units, depth, block), const(f32(units))
+    found = case("FULLY_CONNECTED", *inputs, oracle=oracle, **options)
+    return replace(found, name=f"{found.name} block={block}")
+
+
 def transposed(kind: str, x: Shape, weights: Shape, image: Shape, **options: Any) -> Case:
     name = "TRANSPOSE_CONV" if len(x) == 4 else "CONV_3D_TRANSPOSE"
     return weighted(name, kind, x, weights, image=image, **options)
@@ -135,6 +145,19 @@ CASES = [
     dense("int8-tensor", (13, 64), (65, 64)),
     dense("int8-tensor", (3, 600), (17, 600), live=2),
     dense("hybrid-tensor", (5, 40), (19, 40), asymmetric_quantize_inputs=True),
+    blocks(4, 1, 65, 96, 32),
+    blocks(4, 2, 3, 48, 16),
+    blocks(4, 2, 16, 80, 16, activation="relu"),
+    blocks(4, 7, 5, 192, 64),
+    blocks(4, 7, 17, 96, 48),
+    blocks(4, 40, 63, 256, 128),
+    blocks(4, 1, 15, 1040, 0),
+    blocks(4, 40, 64, 48, 0, asymmetric_quantize_inputs=True, activation="relu6"),
+    blocks(4, 2, 4, 24, 0),
+    blocks(2, 7, 67, 64, 32),
+    blocks(2, 2, 17, 32, 0),
+    blocks(8, 1, 17, 128, 64),
+    blocks(8, 40, 70, 48, 16),
     dense("int16-narrow", (3, 40), (19, 40)),
     dense("int16-tensor", (1, 34000), (2, 34000)),
     transposed("float", (1, 3, 4, 2), (5, 3, 2, 2), (8, 9), stride=(2, 2), padding="valid"),
