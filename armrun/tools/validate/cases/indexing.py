@@ -35,12 +35,12 @@ CASES = [
     case("EMBEDDING_LOOKUP", i32(7, low=0, high=4), const(i8(5, 2, 3))),
     case("EMBEDDING_LOOKUP", i32(7, low=0, high=4), const(i8(5, 19, scale=ROW_SCALES))),
     case("EMBEDDING_LOOKUP", i32(7, low=0, high=4), const(u8(5, 3, zero=0))),
-    case("EMBEDDING_LOOKUP", i32(7, low=0, high=4), const(i8(5, 3)), out=i8(), tolerance=0),
     *(
         case("EMBEDDING_LOOKUP", i32(7, low=0, high=4), narrow(bits, 5, depth, block))
         for bits, depth, block in ((4, 96, 32), (2, 48, 16), (4, 18, 0), (2, 20, 0))
     ),
     case("EMBEDDING_LOOKUP", i32(7, low=0, high=4), narrow(8, 5, 128, 64), oracle=None),
+    case("EMBEDDING_LOOKUP", i32(7, low=0, high=4), const(i8(5, 3)), out=i8(), tolerance=0),
     case("REVERSE_SEQUENCE", f32(4, 5, 3), given([0, 1, 3, 5])),
     case("REVERSE_SEQUENCE", u8(4, 2, 3), i64(values=[4, 2, 3]), seq_dim=0, batch_dim=2),
     case("WHERE", boolean(3, 4, 5)),
