@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from armrun.backends.base import Backend, KernelBackend, LayerBackend, Program
-from armrun.compiler import fusion, memory
+from armrun.compiler import fusion, matcher, memory
 from armrun.compiler.lowering import lower
+from armrun.compiler.patterns import RULES
 from armrun.compiler.specialize import Folded, Resources, Stage, first_stage
 from armrun.errors import Error, Unsupported, WrongShapes, require
 from armrun.graph import Array, Graph, Layer, Model, Shape, placeholder
@@ -63,8 +64,10 @@ def compile_graph(graph: Graph, backend: Backend) -> Program:
 
 def plan_steps(graph: Graph, backend: KernelBackend) -> tuple[Lowered, memory.Arena]:
     options = backend.options
-    # 3. Have each layer's operator emit steps.
-    lowered = lower(graph, Builder(options.exact, backend.byte, options.fuse))
+    # 3. Make one layer of each norm, attention and the like, and have each operator emit steps.
+    fused = matcher.rewrite(graph, RULES) if options.fuse else graph
+    lowered = lower(fused, Builder(options.exact, backend.byte, options.fuse))
+    matcher.credit_parts(lowered.steps)
     steps = backend.legalize(lowered.steps)
     # 4. Make fewer and larger steps of them.
     steps = fusion.optimise(steps, lowered.inputs, lowered.written, options.fuse)
@@ -73,7 +76,7 @@ def plan_steps(graph: Graph, backend: KernelBackend) -> tuple[Lowered, memory.Ar
     steps = backend.select(steps, lowered.external)
     # 6. Place the buffers between the steps in one arena.
     rules = backend.alignment, backend.writes_in_place, backend.held_bytes
-    return replace(lowered, steps=steps), memory.plan(steps, lowered.external, *rules)
+    return replace(lowered, graph=graph, steps=steps), memory.plan(steps, lowered.external, *rules)
 
 
 def specialize(

@@ -25,7 +25,7 @@ from armrun.backends.opencl.source import (
 from armrun.errors import Unsupported
 from armrun.graph import DType
 from armrun.ir import primitives as p
-from armrun.ir.transformer_primitives import BlockDense
+from armrun.ir.transformer_primitives import HIDDEN_BELOW, Attention, BlockDense, Norm
 from armrun.ir.values import FLOAT32, INT32, Buffer, View, constant
 
 MAX_SORTED = 1 << 16  # sorting takes time that grows with the square of a row's length
@@ -151,6 +151,28 @@ def _softmax(step: p.Softmax, device: Device) -> Kernel:
     return _rows("softmax", device, operands, beta=float(step.beta))
 
 
+def _norm(step: Norm, device: Device) -> Kernel:
+    operands = {"input": step.input, "output": step.output}
+    for name, values, neutral in (("gain", step.gain, 1), ("bias", step.bias, 0)):
+        values = np.full(step.input.shape[1], neutral) if values is None else values
+        operands[name] = constant(values, FLOAT32)
+    return _rows("norm", device, operands, epsilon=float(step.epsilon), centred=step.centred)
+
+
+def _attention(step: Attention, device: Device) -> Kernel:
+    operands = {name: view for name, view in vars(step).items() if isinstance(view, View)}
+    numbers: dict[str, Any] = dict(
+        zip(("groups", "heads", "tokens", "depth"), step.query.shape[1:])
+    )
+    numbers |= dict(zip(("keys", "width"), step.value.shape[2:]))
+    numbers |= {"scale": float(step.scale), "cap": float(step.cap), "hidden_below": HIDDEN_BELOW}
+    for name, view in operands.items():
+        numbers |= {f"{name}_{axis}": stride for axis, stride in enumerate(view.strides[:5])}
+    kernel = _plain("attention", device, math.prod(step.query.shape[:4]), operands, **numbers)
+    kernel.switches = {"HAS_MASK": "mask" in operands, "HAS_ROTATION": "cos" in operands}
+    return kernel
+
+
 def _dynamic_quantize(step: p.DynamicQuantize, device: Device) -> Kernel:
     operands = {name: getattr(step, name) for name in ("input", *step.written)}
     return _rows("dynamic_quantize", device, operands, symmetric=step.symmetric)
@@ -236,6 +258,8 @@ KERNELS: dict[type[p.Step], Callable[[Any, Device], Kernel]] = {
     p.Pool: _pool,
     p.Reduce: _reduce,
     p.Softmax: _softmax,
+    Norm: _norm,
+    Attention: _attention,
     p.DynamicQuantize: _dynamic_quantize,
     p.Scan: _scan,
     p.Gather: _gather,

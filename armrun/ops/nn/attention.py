@@ -10,7 +10,7 @@ import numpy as np
 from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
-from armrun.ir.values import FLOAT32, Value, View, apply, constant
+from armrun.ir.values import FLOAT32, Value, View, constant
 from armrun.ops.base import check_rank, check_type, operator
 from armrun.ops.checks import broadcast, check_same_type, check_shape
 from armrun.ops.flexbuffer import MapOptions
@@ -63,18 +63,15 @@ class Attention(MapOptions):
         self, build: Builder, layer: Layer, query: View, key: View, value: View, mask: View | None
     ) -> Value:
         (batch, queries, heads, depth), (_, keys, groups, _) = query.shape, key.shape
-
-        def grouped(x: Value, columns: int) -> View:
-            return build.reshape(x, (batch * groups, math.prod(x.shape[1:3]) // groups, columns))
-
-        rows = grouped(query.moveaxis(2, 1) * self._scale(depth), depth)
-        products = build.matmul(rows, grouped(key.moveaxis(2, 1), depth).moveaxis(2, 1))
-        logits: Value = build.reshape(products, (batch, heads, queries, keys))
-        if self.logit_cap:
-            logits = apply("tanh", logits / self.logit_cap) * self.logit_cap
-        weights = build.softmax(logits if mask is None else logits + mask)
-        mixed = build.matmul(grouped(weights, keys), grouped(value.moveaxis(2, 1), value.shape[3]))
-        return build.reshape(mixed, (batch, heads, queries, value.shape[3])).moveaxis(1, 2)
+        lead = batch, groups, heads // groups, queries
+        if mask:
+            mask = build.reshape(mask.broadcast_to((batch, heads, queries, keys)), (*lead, keys))
+        rows = build.reshape(query.moveaxis(2, 1), (*lead, depth))
+        key, value = key.moveaxis(2, 1), value.moveaxis(2, 1)
+        mixed = build.attention(
+            rows, key, value, mask, self._scale(depth), abs(self.logit_cap or 0)
+        )
+        return build.reshape(mixed.moveaxis(3, 1), layer.output.shape)
 
 
 @operator("aeq.hadamard_rotation", origin="custom")

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 import multiprocessing
 import os
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
+from armrun.compiler.matcher import Fused, rewrite
+from armrun.compiler.patterns import RULES
 from armrun.data.values import step_of, to_real
 from armrun.errors import Error
 from armrun.graph import Array, Graph, Layer, State, Tensor, placeholder
@@ -106,6 +107,10 @@ def _check_layers(
     checks: dict[tuple[int, int], LayerCheck] = {}
     for arrays in feeds:
         expected, got = Run(reference, arrays), Run(network, arrays)
+        # `ref` runs the file's own layers. What is fused is checked under the last of its layers.
+        whole = Graph("", [], expected.outputs, expected.layers)
+        rewritten = rewrite(whole, RULES if network.options.fuse else []).layers
+        groups = {each.parts[-1]: each.parts for each in rewritten if isinstance(each, Fused)}
         for position, (layer, twin) in enumerate(zip(expected.layers, got.layers)):
             if not layer.outputs or layer.index != twin.index:
                 continue
@@ -113,22 +118,26 @@ def _check_layers(
             check.accumulated.step = min(map(step_of, layer.outputs))
             for tensor, same in zip(layer.outputs, twin.outputs):
                 check.accumulated.add(got.real(same), expected.real(tensor))
-            if expected.can_repeat(layer):
-                _check_alone(check, layer, expected, network)
+            for layers in [layer], groups.get(layer):
+                if layers and all(map(expected.can_repeat, layers)):
+                    _check_alone(check, layers, expected, network)
     return list(checks.values())
 
 
-def _check_alone(check: LayerCheck, layer: Layer, expected: Run, network: Network) -> None:
-    """Runs one layer on the reference's values."""
-    sources = list(dict.fromkeys(t for t in layer.given_inputs if t in expected.values))
+def _check_alone(check: LayerCheck, layers: list[Layer], expected: Run, network: Network) -> None:
+    """Runs layers on the reference's values, and checks the last."""
+    layer = layers[-1]
+    graph = Graph(layer.name, [], layer.outputs, layers)
+    sources = [tensor for tensor in graph.free_tensors() if tensor in expected.values]
     arrays = [expected.values[tensor] for tensor in sources]
     sized = {t: placeholder(t, array.shape) for t, array in zip(sources, arrays)}
-    alone = dataclasses.replace(layer, inputs=[t and sized.get(t, t) for t in layer.inputs])
-    graph = Graph(layer.name, list(sized.values()), layer.outputs, [alone])
+    graph.inputs = list(sized.values())
+    graph.layers = [replace(x, inputs=[t and sized.get(t, t) for t in x.inputs]) for x in layers]
     segments, _ = place(graph, network.backends)
     outputs = Chain(graph, segments, State(), {}).run(arrays)
     has_state = any(tensor.is_variable for tensor in layer.given_inputs)
     wanted = expected.repeat(layer) if has_state else [expected.values[t] for t in layer.outputs]
+    terms = [expected.values[t] for t in layer.given_inputs if t in expected.values]
     check.backend = segments[0].backend.name
     check.own = check.own or [Deviation(step_of(tensor)) for tensor in layer.outputs]
     for tensor, own, got, want in zip(layer.outputs, check.own, outputs, wanted):
@@ -136,7 +145,7 @@ def _check_alone(check: LayerCheck, layer: Layer, expected: Run, network: Networ
         if own.steps is None:
             is_recurrent = has_state or layer.subgraphs
             share = HYBRID_TOLERANCE if is_recurrent and _is_quantized([layer]) else LAYER_TOLERANCE
-            check.passed &= own.worst <= share * own.peak + _rounding_of_sums(layer, arrays)
+            check.passed &= own.worst <= share * own.peak + _rounding_of_sums(layer, terms)
         else:
             check.passed &= own.steps <= (tensor.is_quantized and not network.options.exact)
 
