@@ -143,6 +143,9 @@ class _Subgraph:
         if value.dtype != array.dtype or value.shape != array.shape:
             raise BadValue(f"cannot set {tensor} from an array of {value.dtype}{list(value.shape)}")
         if tensor.is_constant:
+            scalings = (each.quantization for each in self.graph.tensors if each.quantization)
+            if any(np.may_share_memory(each.block_scales, array) for each in scalings):
+                raise BadValue(f"{tensor} holds the scales of block weights, which cannot be set")
             data = value.copy()
             data.flags.writeable = False  # like the file's own, since `tensor()` lends it out
             self.swap(tensor, data=data)

@@ -322,3 +322,11 @@ def test_folded_tensors_are_preserved(tmp_path):
         yield [it.get_tensor(each["index"]) for each in it.get_tensor_details()]
 
     compare(script, saved(model_of(draw)[0], tmp_path))
+
+
+def test_the_scales_of_block_weights_are_not_set_in_vain(shared):
+    it = armrun.Interpreter(str(shared / "cases" / "fc_int4_blockwise.tflite"))
+    it.allocate_tensors()
+    (scales,) = (each for each in it.get_tensor_details() if each["dtype"] == np.float16)
+    with pytest.raises(ValueError, match="scales of block weights"):
+        it.set_tensor(scales["index"], np.ones(scales["shape"], np.float16))
