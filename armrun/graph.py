@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from armrun.errors import DataDependent, Error
 Shape = tuple[int, ...]
 Array = np.ndarray[Any, np.dtype[Any]]
 DType = np.dtype[Any]
+# NumPy takes microseconds to name a type, and checks word their messages before they fail.
+type_name: Callable[[DType], str] = cache(str)
 # Types of less than a byte, with their ranges. In `data`, each such value has a byte of its own.
 SUB_BYTE = {"int4": (-8, 7), "int2": (-2, 1), "uint4": (0, 15)}
 
@@ -124,7 +126,7 @@ class Tensor:
         return fits or shape == self.shape
 
     def __repr__(self) -> str:
-        return f"{self.name}: {self.dtype}{list(self.shape)}"
+        return f"{self.name}: {type_name(self.dtype)}{list(self.shape)}"
 
 
 class Packed(Tensor):

@@ -30,6 +30,7 @@ class Document:
     def __init__(self, content: bytes | memoryview) -> None:
         self.content = content
         self.size = len(content)
+        self.layouts: dict[int, tuple[int, ...]] = {}  # the offsets of fields, by their place
         # Offsets may all point at one long vector, which would make the work quadratic. A real
         # file shares little, so no more may be copied out of it than a few times its size.
         self.allowance_bytes = 8 * self.size
@@ -62,11 +63,13 @@ class Table:
         content = document.content
         document.check(start, 4)
         layout = start - SIGNED_OFFSET(content, start)[0]
-        document.check(layout, 4)
-        count = min(max(SHORT(content, layout)[0] // 2 - 2, 0), self.MAX_SLOTS)
-        document.check(layout + 4, 2 * count)
         self.document, self.start = document, start
-        self.offsets = struct.unpack_from(f"<{count}H", content, layout + 4)
+        if layout not in document.layouts:  # most tables share theirs
+            document.check(layout, 4)
+            count = min(max(SHORT(content, layout)[0] // 2 - 2, 0), self.MAX_SLOTS)
+            document.check(layout + 4, 2 * count)
+            document.layouts[layout] = struct.unpack_from(f"<{count}H", content, layout + 4)
+        self.offsets = document.layouts[layout]
 
     def has(self, slot: int) -> bool:
         return slot < len(self.offsets) and self.offsets[slot] != 0

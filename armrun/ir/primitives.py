@@ -29,8 +29,11 @@ class Step:
     written: ClassVar[tuple[str, ...]] = ("output",)
 
     def reads(self) -> list[View]:
-        fields = (value for name, value in vars(self).items() if name not in self.written)
-        return [view for value in fields if isinstance(value, Value) for view in value.views()]
+        views = []
+        for name, value in vars(self).items():
+            if isinstance(value, Value) and name not in self.written:
+                views += value.views()
+        return views
 
     def writes(self) -> list[View]:
         return [getattr(self, name) for name in self.written]

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -161,6 +162,13 @@ class Expression(Value):
     dtype: DType
     table: Array | None = None
 
+    def views(self) -> list[View]:
+        return self._views
+
+    @cached_property
+    def _views(self) -> list[View]:  # every pass asks, and an expression never changes
+        return super().views()
+
 
 @dataclass(eq=False)
 class View(Value):
@@ -172,6 +180,12 @@ class View(Value):
     strides: Shape
     offset: int = 0
     walk: int = 0  # added to the offset on each turn of the enclosing `Repeat`
+
+    def views(self) -> list[View]:
+        return [self]
+
+    def nodes(self) -> Iterator[Value]:
+        yield self
 
     @staticmethod
     def whole(buffer: Buffer, shape: Sequence[int], dtype: DType) -> View:

@@ -42,8 +42,8 @@ def check_scale(*tensors: Tensor) -> None:
         usable = tensor.scales.size == 1 and 0 < tensor.scale < np.inf
         require(usable, f"tensor {tensor.name!r} must have one positive scale")
         limits = np.iinfo(tensor.dtype)
-        inside = limits.min <= tensor.zero_point <= limits.max
-        require(inside, f"the zero point of tensor {tensor.name!r} is outside {tensor.dtype}")
+        if not limits.min <= tensor.zero_point <= limits.max:
+            raise Error(f"the zero point of tensor {tensor.name!r} is outside {tensor.dtype}")
 
 
 def check_symmetric(weights: Tensor) -> None:

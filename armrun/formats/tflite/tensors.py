@@ -20,7 +20,17 @@ from armrun.formats.tflite.schema import (
     SparsitySlot,
     TensorSlot,
 )
-from armrun.graph import SUB_BYTE, Array, DType, Packed, Quantization, Shape, Tensor, unpack
+from armrun.graph import (
+    SUB_BYTE,
+    Array,
+    DType,
+    Packed,
+    Quantization,
+    Shape,
+    Tensor,
+    type_name,
+    unpack,
+)
 
 OPAQUE = np.dtype("V1")  # stands for every type that armrun cannot compute with
 HELD_AS = {"int4": "i1", "int2": "i1", "uint4": "u1", "bfloat16": "f4", "resource": "i4"}
@@ -191,7 +201,7 @@ def check_quantization(quantization: Quantization, tensor: Tensor) -> None:
         raise Error(f"it has {scales.size} scales for axis {axis} of {list(tensor.shape)}")
     smallest, largest = extremes(scales)
     require(0 <= smallest <= largest < math.inf, "its scale is negative or not finite")
-    low, high = ZERO_POINT_RANGES.get(tensor.dtype.name, (-(2**31), 2**31 - 1))
+    low, high = ZERO_POINT_RANGES.get(type_name(tensor.dtype), (-(2**31), 2**31 - 1))
     smallest, largest = extremes(quantization.zero_points)
     if smallest < low or largest > high:
         raise Error(f"its zero point is outside the range of {tensor.dtype}")
