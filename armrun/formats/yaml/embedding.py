@@ -39,9 +39,8 @@ def separate_variables(graph: Graph, owner: str) -> None:
 def fitted_shape(tensor: Tensor, end: Tensor) -> Shape:
     """The tensor's shape, with the batch axes of size 1 that the model's input adds to it."""
     shape = (1,) * (end.rank - tensor.rank) + tensor.shape
-    allowed = end.shape_signature or end.shape
-    if len(shape) != end.rank or any(most not in (-1, size) for size, most in zip(shape, allowed)):
-        raise Error(f"its input {end.name!r} is {list(allowed)}, and is given {tensor}")
+    allowed = list(end.shape_signature or end.shape)
+    require(end.allows(shape), f"its input {end.name!r} is {allowed}, and is given {tensor}")
     return shape
 
 

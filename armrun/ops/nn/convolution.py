@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from armrun.ops.base import (
     operator,
     option,
 )
+from armrun.ops.checks import replaced
 from armrun.ops.nn.products import Weighting, bias_type_option
 from armrun.ops.nn.sliding import Sliding, per_axis
 
@@ -63,6 +65,8 @@ class Convolution(Operator):
     padding: str = option("same", "Padding", choices=PADDINGS)
     activation: str = activation_option()
 
+    filter_axis: ClassVar[int] = 0  # of the weights
+
     def sliding(self, layer: Layer) -> Sliding:
         image, kernel = (check_rank(layer.input(i), 4)[1:3] for i in (0, 1))
         return Sliding.padded(image, kernel, self.stride, self.dilation, self.padding)
@@ -70,6 +74,14 @@ class Convolution(Operator):
     def weighting(self, layer: Layer) -> Weighting:
         x, weights, bias = self.arguments(layer.inputs)
         return Weighting(x, weights, bias, layer.output, self.activation)
+
+    def multiply_adds(self, layer: Layer) -> int:
+        return layer.output.size * math.prod(replaced(layer.input(1).shape, self.filter_axis))
+
+    def reference(self, layer: Layer, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        products = partial(correlate, self.sliding(layer))
+        filters = np.moveaxis(weights, self.filter_axis, 0)
+        return self.weighting(layer).reference(products, x, filters, bias)
 
 
 @operator("CONV_2D", "Conv2DOptions")
@@ -104,13 +116,6 @@ class Conv2d(Convolution):
         require(fits, f"its weights {weights} do not match the channels of {x}")
         return (x.shape[0], *outputs, filters)
 
-    def multiply_adds(self, layer: Layer) -> int:
-        return layer.output.size * math.prod(layer.input(1).shape[1:])
-
-    def reference(self, layer: Layer, x: Array, weights: Array, bias: Array | None = None) -> Array:
-        products = partial(correlate, self.sliding(layer))
-        return self.weighting(layer).reference(products, x, weights, bias)
-
     def lower(
         self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None
     ) -> Value:
@@ -123,6 +128,8 @@ class DepthwiseConv2d(Convolution):
     """Weights are [1, height, width, outputs]. Output c * multiplier + k reads input channel c."""
 
     depth_multiplier: int = 1  # it sizes a YAML layer's weights; after that, the weights decide
+
+    filter_axis = 3
 
     def parameters(  # type: ignore[override]
         self, x: Tensor, *, kernel: int | Shape = 3
@@ -137,12 +144,8 @@ class DepthwiseConv2d(Convolution):
         require(fits, f"its weights {weights} do not match the channels of {x}")
         return (x.shape[0], *outputs, channels)
 
-    def multiply_adds(self, layer: Layer) -> int:
-        return layer.output.size * math.prod(layer.input(1).shape[1:3])
-
     def reference(self, layer: Layer, x: Array, weights: Array, bias: Array | None = None) -> Array:
-        products = partial(correlate, self.sliding(layer))
-        return self.weighting(layer).reference(products, x, weights.swapaxes(0, 3), bias)
+        return super().reference(layer, x, np.moveaxis(weights, 0, 2), bias)
 
     def lower(
         self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None
@@ -166,13 +169,11 @@ class DepthwiseConv2d(Convolution):
 
 
 @dataclass(eq=False, repr=False)
-class VolumeConvolution(Operator):
-    stride: tuple[int, int, int] = option((1, 1, 1), "StrideD", "StrideH", "StrideW")
-    dilation: tuple[int, int, int] = option(
+class VolumeConvolution(Convolution):
+    stride: tuple[int, int, int] = option((1, 1, 1), "StrideD", "StrideH", "StrideW")  # type: ignore[assignment]
+    dilation: tuple[int, int, int] = option(  # type: ignore[assignment]
         (1, 1, 1), "DilationDFactor", "DilationHFactor", "DilationWFactor"
     )
-    padding: str = option("same", "Padding", choices=PADDINGS)
-    activation: str = activation_option()
 
 
 def lower_volume(
@@ -205,6 +206,8 @@ def lower_volume(
 class Conv3d(VolumeConvolution):
     """x is NDHWC, and weights are [depth, height, width, inputs, filters]."""
 
+    filter_axis = 4
+
     def parameters(  # type: ignore[override]
         self, x: Tensor, *, filters: int, kernel: int | Shape = 1
     ) -> dict[str, Parameter]:
@@ -225,13 +228,6 @@ class Conv3d(VolumeConvolution):
         self.weighting(layer).check(weights.shape[4])
         require(weights.shape[3] == x.shape[4], f"its weights {weights} do not match {x}")
         return (x.shape[0], *outputs, weights.shape[4])
-
-    def multiply_adds(self, layer: Layer) -> int:
-        return layer.output.size * math.prod(layer.input(1).shape[:4])
-
-    def reference(self, layer: Layer, x: Array, weights: Array, bias: Array | None = None) -> Array:
-        products = partial(correlate, self.sliding(layer))
-        return self.weighting(layer).reference(products, x, np.moveaxis(weights, 4, 0), bias)
 
     def lower(
         self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None

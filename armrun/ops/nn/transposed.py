@@ -127,15 +127,8 @@ def phase_groups(forward: Axis, padded: Axis) -> list[tuple[slice, slice, Axis]]
     return [(slice(full), slice(None), padded), (slice(full, None), slice(1, None), shorter)]
 
 
-def checked_shape(weighting: Weighting, sliding: Sliding, filter_axis: int) -> Shape:
-    x, weights = weighting.input, weighting.weights
-    weighting.check(channels := weights.shape[filter_axis])
-    require(weights.shape[-1] == x.shape[-1], f"its weights {weights} do not match {x}")
-    return (x.shape[0], *(axis.inputs for axis in sliding.axes), channels)
-
-
 class Transposed(Operator):
-    """The builtins, which are given their output's shape. Weights end with the input channels."""
+    """The builtins take their output's shape as an input. Weights end with the input channels."""
 
     axes: ClassVar[int]  # of the image
     filter_axis: ClassVar[int]  # of the weights
@@ -172,10 +165,14 @@ class Transposed(Operator):
         return sliding
 
     def shapes(self, layer: Layer, *_: Tensor | None) -> Shape:
-        return checked_shape(self.weighting(layer), self.sliding(layer), self.filter_axis)
+        weighting, sliding = self.weighting(layer), self.sliding(layer)
+        x, weights = weighting.input, weighting.weights
+        weighting.check(channels := weights.shape[self.filter_axis])
+        require(weights.shape[-1] == x.shape[-1], f"its weights {weights} do not match {x}")
+        return (x.shape[0], *(axis.inputs for axis in sliding.axes), channels)
 
     def multiply_adds(self, layer: Layer) -> int:
-        return layer.input(2).size * math.prod(layer.input(1).shape[:-1])
+        return self.weighting(layer).input.size * math.prod(layer.input(1).shape[:-1])
 
     def reference(
         self, layer: Layer, output_shape: Array, weights: Array, x: Array, bias: Array | None = None
@@ -208,7 +205,7 @@ class TransposeConv(Transposed):
 
 
 @operator("CONV_3D_TRANSPOSE", "Conv3DOptions")
-class TransposeConv3d(VolumeConvolution, Transposed):
+class TransposeConv3d(Transposed, VolumeConvolution):  # type: ignore[misc]
     """x is NDHWC, and weights are [depth, height, width, filters, inputs]."""
 
     axes, filter_axis, output_types = 3, 3, (FLOAT32,)
@@ -220,11 +217,13 @@ class TransposeConv3d(VolumeConvolution, Transposed):
 
 
 @operator("Convolution2DTransposeBias", origin="custom")
-class MediaPipeTransposeConv(Operator):
+class MediaPipeTransposeConv(Transposed):
     """MediaPipe's transposed convolution, which derives its output's size from its input's."""
 
     stride: tuple[int, int] = (1, 1)
     padding: str = option("same", choices=PADDINGS)
+
+    axes, filter_axis, output_types = 2, 0, (0,)
 
     @classmethod
     def from_custom(cls, data: bytes) -> MediaPipeTransposeConv:
@@ -253,18 +252,11 @@ class MediaPipeTransposeConv(Operator):
         return Sliding(tuple(axes))
 
     def weighting(self, layer: Layer) -> Weighting:
+        check_type(layer.input(1), check_type(layer.input(), FLOAT32))
         return Weighting(layer.input(0), layer.input(1), layer.input(2), layer.output)
 
-    def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor) -> Shape:
-        check_type(weights, check_type(x, FLOAT32))
-        return checked_shape(self.weighting(layer), self.sliding(layer), 0)
+    def reference(self, layer: Layer, x: Array, weights: Array, bias: Array) -> Array:  # type: ignore[override]
+        return super().reference(layer, np.array(layer.output.shape), weights, x, bias)
 
-    def multiply_adds(self, layer: Layer) -> int:
-        return layer.input().size * math.prod(layer.input(1).shape[:-1])
-
-    def reference(self, layer: Layer, x: Array, weights: Array, bias: Array) -> Array:
-        products = partial(spread, self.sliding(layer))
-        return self.weighting(layer).reference(products, x, weights, bias)
-
-    def lower(self, build: Builder, layer: Layer, x: View, weights: View, bias: View) -> Value:
+    def lower(self, build: Builder, layer: Layer, x: View, weights: View, bias: View) -> Value:  # type: ignore[override]
         return lower_spread(build, self.weighting(layer), self.sliding(layer), x, weights, bias)
