@@ -190,11 +190,8 @@ class Quantizer:
         if operator.keeps_quantization and len(data) > 1 and layer.output in self.ranges:
             shared = self.measured(layer.output)
         forms = {tensor: self.integer(tensor, shared) for tensor in data}
-        first, inputs = (
-            forms[data[0]],
-            [tensor and forms.get(tensor, tensor) for tensor in layer.inputs],
-        )
-        made = dataclasses.replace(layer, inputs=inputs)
+        first, made = forms[data[0]], dataclasses.replace(layer)
+        made.inputs = [tensor and forms.get(tensor, tensor) for tensor in layer.inputs]
         quantized.match_constants(made, first)
         implied, least = quantized.implied(operator, first), quantized.least_scale(made)
         made.outputs = [

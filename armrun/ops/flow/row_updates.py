@@ -60,9 +60,8 @@ class _Matcher:
     def __init__(self, body: Graph) -> None:
         self.body = body
         self.makers = {tensor: layer for layer in body.layers for tensor in layer.outputs}
-        self.readers = Counter(t for layer in body.layers for t in layer.inputs) + Counter(
-            body.outputs
-        )
+        self.readers = Counter(t for layer in body.layers for t in layer.inputs)
+        self.readers.update(body.outputs)
         self.slices: set[Layer] = set()
 
     def operands(self, tensor: Tensor | None, name: str, count: int) -> list[Tensor]:

@@ -154,10 +154,8 @@ class DetectionPostProcess(MapOptions):
         codes, scores, anchors = map(
             rounding.dequantize, (boxes, scores, anchors), layer.given_inputs
         )
-        codes, scores = (
-            codes[0, :, :4] / self._scales().astype(float),
-            scores[0, :, -self.num_classes :],
-        )
+        codes = codes[0, :, :4] / self._scales().astype(float)
+        scores = scores[0, :, -self.num_classes :]
         centres = (codes[:, :2] * anchors[:, 2:] + anchors[:, :2]).astype(np.float32)
         halves = (0.5 * np.exp(codes[:, 2:]) * anchors[:, 2:]).astype(np.float32)
         boxes = np.hstack([centres - halves, centres + halves])

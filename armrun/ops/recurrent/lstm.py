@@ -76,11 +76,8 @@ class Recurrent(Sequential):
 
     def settings(self) -> tuple[str, float, float, bool, bool]:
         """The fields of a `Cell` that follow its tensors."""
-        clips, symmetric = (
-            (self.cell_clip, self.projection_clip),
-            not self.asymmetric_quantize_inputs,
-        )
-        return (self.activation, *clips, symmetric, self.time_major)
+        symmetric = not self.asymmetric_quantize_inputs
+        return self.activation, self.cell_clip, self.projection_clip, symmetric, self.time_major
 
     def multiply_adds(self, layer: Layer) -> int:
         named, x = self.named(layer.inputs), layer.input()
