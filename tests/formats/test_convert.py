@@ -13,7 +13,6 @@ from armrun.cli.convert import write_yaml
 from armrun.data.random import random_inputs
 from armrun.formats import tflite
 from armrun.formats.tflite.options import options_of
-from armrun.formats.topology import tensors_of
 from armrun.formats.yaml.layers import form_of
 from armrun.ops import OPERATORS
 from armrun.tools.validate.cases import all_cases
@@ -93,8 +92,6 @@ def test_every_operator_has_a_yaml_form(tmp_path):
     cases = all_cases()
     chosen = [{case.operator: case for case in order} for order in (cases, cases[::-1])]
     for case in [*chosen[0].values(), *chosen[1].values()]:
-        if any(tensor.block_size for tensor in tensors_of(case.model().graphs[0])):
-            continue  # YAML refuses those, and the operator's other case stands for it
         model = case.model()
         assert facts(through_yaml(model, tmp_path).graphs[0]) == facts(model.graphs[0]), case.name
 
