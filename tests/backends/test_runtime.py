@@ -103,7 +103,10 @@ def test_a_run_after_an_interrupted_one_starts_from_the_top(monkeypatch):
     np.testing.assert_allclose(network.run(images)[0][:1], network.run(images[:1])[0], 1e-2, 1e-5)
 
 
-def test_ctrl_c_gets_through_a_call_that_cannot_pause():
+def test_ctrl_c_gets_through_a_call_that_cannot_pause(request):
+    # A shell starts a background job with SIGINT ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     waiter, release, ended = Waiter(), threading.Event(), []
 
     def call():
