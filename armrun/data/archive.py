@@ -21,25 +21,25 @@ NUMPY_ERRORS = (ValueError, TokenError, SyntaxError, TypeError)
 
 
 @contextmanager
-def numpy_errors(path: Path, suffix: str = ".npz") -> Iterator[None]:
-    require(path.exists(), f"{path}: no such file")
+def numpy_errors(subject: object, suffix: str = ".npz") -> Iterator[None]:
     try:
         yield
     except ZIP_ERRORS + NUMPY_ERRORS as error:
-        raise Error(f"{path.name} is not a whole {suffix} file of numbers ({error})") from None
+        raise Error(f"{subject} is not a whole {suffix} file of numbers ({error})") from None
 
 
 class Archive:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with numpy_errors(path):
+    def __init__(self, path: Path, subject: str = "") -> None:
+        self.subject = subject or path  # what errors call it
+        require(path.exists(), f"{path}: no such file")
+        with numpy_errors(self.subject):
             self.zip = zipfile.ZipFile(path)
         self.members = {each.filename.removesuffix(".npy"): each for each in self.zip.infolist()}
 
     def header(self, key: str) -> tuple[Shape, DType]:
         if key not in self.members:
             raise Error(nearest(key, self.members, "array"))
-        with numpy_errors(self.path), self.zip.open(self.members[key]) as file:
+        with numpy_errors(self.subject), self.zip.open(self.members[key]) as file:
             is_short = npy.read_magic(file) == (1, 0)
             parse = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
             shape, _, dtype = parse(file)
@@ -50,7 +50,7 @@ class Archive:
 
     def read(self, key: str) -> Array:
         _, dtype = self.header(key)
-        with numpy_errors(self.path), self.zip.open(self.members[key]) as file:
+        with numpy_errors(self.subject), self.zip.open(self.members[key]) as file:
             return np.asarray(npy.read_array(file, allow_pickle=False), dtype, order="C")
 
     def pick(self, keys: Sequence[Sequence[str]]) -> list[Array]:

@@ -39,7 +39,7 @@ def checked(array: Array, target: Target, quantize: bool) -> tuple[Array, list[s
 
 
 def read_npy(path: Path) -> Array:
-    with numpy_errors(path, ".npy"):
+    with numpy_errors("it", ".npy"):
         return np.lib.format.open_memmap(path, "r")
 
 

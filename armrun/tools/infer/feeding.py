@@ -150,7 +150,7 @@ class Feeder:
             array, notes = self._read_media(path, positions[0])
             return [array], notes
         if kind == "npz":
-            values = Archive(path).pick([self._keys(position) for position in positions])
+            values = Archive(path, "it").pick([self._keys(position) for position in positions])
         elif kind == "npy":
             values = [arrays.read_npy(path)]
         else:
