@@ -18,6 +18,7 @@ import armrun
 from armrun import Error, Network, formats, native
 from armrun.backends import ISAS
 from armrun.backends.cpu.target import isas
+from armrun.ops import OPERATORS
 from armrun.planner import driver
 from armrun.tools.validate.cases import all_cases, const, f16, f32, i32
 
@@ -59,7 +60,8 @@ def test_every_kind_of_step_survives_saving(tmp_path):
     path, saves = tmp_path / "case.armrun", 0
     for case in {case.operator: case for case in all_cases()}.values():
         try:
-            model = formats.as_tflite(case.model()) if case.oracle else case.model()
+            is_yaml = not case.oracle and OPERATORS[case.operator].origin == "armrun"
+            model = case.model() if is_yaml else formats.as_tflite(case.model())
             network = Network(model, "neon", threads=2)
             network.save(path)
         except Error as error:
