@@ -70,6 +70,7 @@ struct Conv {
   int32_t chunk;         // pixels that are taken through all blocks together
   int32_t wraps;         // a chunk may go on in the next row
   int32_t staged_bytes;  // of the padded copy of a chunk's input; 0 to read it in place
+  int32_t streams;       // the weights come from memory on every run
 };
 
 // Whether each block has three taps, and whether they also lie on neighbouring pixels' words.

@@ -14,7 +14,6 @@ constexpr int Cols = kTileVectors, kPanel = Cols * kLanes;
 constexpr int kGroup = 16;  // inputs that are taken at once; a block has whole groups
 constexpr int kGroupBytes = kGroup * kPanel;
 constexpr int kMaxLoneRows = 2;
-constexpr intptr_t kStreamAheadBytes = 4096;
 
 struct Panel {
   const BlockDenseParams& p;
@@ -75,10 +74,8 @@ AR_NOINLINE void block_tile(Panel& panel, intptr_t row, int rows) {
         Product::template add<Product::kBurst>(sums, inputs, at + 4 * step, from);
       }
       constexpr int kRead = Packed ? kGroupBytes / 2 : kGroupBytes;
+      Rows == 1 ? stream_ahead<kRead>(weights) : prefetch(uintptr_t(ahead += 64));
       weights += kRead;
-      AR_UNROLL for (int i = 0; i < (Rows > 1 ? 1 : kRead / 64); ++i, ahead += 64) {
-        __builtin_prefetch(ahead, 0, 2);
-      }
     } while ((at += kGroup) < end);
     AR_UNROLL for (int c = 0; c < Cols; ++c) {
       const F32 scale = has_halves ? load_wide((const Half*)scales + c * kLanes)
@@ -88,7 +85,8 @@ AR_NOINLINE void block_tile(Panel& panel, intptr_t row, int rows) {
       }
     }
     if (at == block_end) block_end += p.block_depth, scales += kPanel * p.scale_bytes;
-    if (Rows == 1) __builtin_prefetch(scales + kStreamAheadBytes / 4, 0, 2);
+    AR_UNROLL for (int i = 0; Rows == 1 && i < 2 * kPanel; i += 64)
+        prefetch(uintptr_t(scales) + 1024 + i);
   }
   panel.ahead = ahead;
   constexpr float kLoss = Bits == 4 ? 1.f / Product::kGain : 1;
@@ -120,7 +118,7 @@ void block_dense(const BlockDenseParams& p, Frame& frame, Window window) {
                    weights + panel_bytes};
     if (rows <= kMaxLoneRows) {
       for (int row = window.row_begin; row < window.row_end; ++row) {
-        panel.ahead = weights + kStreamAheadBytes;
+        prefetch_epilogue(p.out, panel.channel, kPanel);
         block_tile<Product, Bits, 1, Bits == 4>(panel, row, 1);
       }
       continue;

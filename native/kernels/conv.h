@@ -26,15 +26,13 @@ struct Block {
 // tiles compute, they fetch as many bytes as the block has from this much further on.
 constexpr intptr_t kPrefetchBytes = 128 << 10;
 
-AR_INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void*)address, 0, 2); }
-
 // What every tile reads of a Conv, copied so that it can stay in registers.
 struct Runs {
   const int32_t *first, *end;
   intptr_t bytes, block_bytes;
 };
 
-template <typename Product, typename Sum, int Blocks, int Rows, int Cols>
+template <typename Product, bool Streams, typename Sum, int Blocks, int Rows, int Cols>
 AR_INLINE void accumulate(Sum (&tiles)[Blocks][Rows][Cols], const char* const (&pixels)[Rows],
                           const Runs& runs, const char* weights, uintptr_t ahead, intptr_t pace) {
   constexpr int kBurst = Product::kBurst, kStep = Product::kStepBytes;
@@ -45,6 +43,7 @@ AR_INLINE void accumulate(Sum (&tiles)[Blocks][Rows][Cols], const char* const (&
     AR_UNROLL for (int b = 0; b < Blocks; ++b) {
       Product::template add<steps.value>(tiles[b], pixels, at, weights + b * runs.block_bytes);
     }
+    if (Streams) stream_ahead<steps.value * kWeights>(weights);
     weights += steps.value * kWeights;
     // Tiles of one row or one vector are bound by their loads as it is.
     if (steps.value == kBurst && Rows > 2 && Cols > 1) prefetch(ahead += pace);
@@ -62,7 +61,7 @@ AR_INLINE void accumulate(Sum (&tiles)[Blocks][Rows][Cols], const char* const (&
 }
 
 // Computes `tiles` tiles of Rows pixels from `pixel` on, in this block and Blocks - 1 after it.
-template <typename Product, int Kind, int Rows, int Cols, int Blocks = 1>
+template <typename Product, int Kind, int Rows, int Cols, int Blocks = 1, bool Streams = false>
 AR_NOINLINE void conv_tiles(const Block& block, intptr_t pixel, int tiles) {
   using Sum = typename Product::Sum;
   constexpr int kHeld = Product::kPairsRows ? Rows + Rows % 2 : Rows;
@@ -93,8 +92,8 @@ AR_NOINLINE void conv_tiles(const Block& block, intptr_t pixel, int tiles) {
       }
     };
     unpair();  // it is its own inverse
-    accumulate<Product>(held, pixels, runs, block.weights,
-                        block.ahead + pixel * block.ahead_per_pixel, block.pace);
+    accumulate<Product, Streams>(held, pixels, runs, block.weights,
+                                 block.ahead + pixel * block.ahead_per_pixel, block.pace);
     unpair();
     AR_UNROLL for (int b = 0; b < Blocks; ++b) {
       Sum tile[Rows][Cols];
@@ -164,7 +163,8 @@ AR_INLINE void conv_blocks(const Block& all, int pixels, Window window, bool bac
   constexpr int kTogether = 8 / kTileVectors;
   const Conv& p = all.conv;
   const int width = p.block_vectors * kLanes, blocks = window.block_end - window.block_begin;
-  const bool groups = pixels == 1 && p.block_vectors == kTileVectors;
+  const bool is_lone = pixels == 1 && p.block_vectors == kTileVectors;
+  const bool groups = is_lone && !p.streams;
   for (int done = 0, count; done < blocks; done += count) {
     const auto first_of = [&](int n) {
       return backwards ? window.block_end - done - n : window.block_begin + done;
@@ -176,7 +176,10 @@ AR_INLINE void conv_blocks(const Block& all, int pixels, Window window, bool bac
     block.channel = first_of(count) * width;
     block.count = min(width, p.outputs - block.channel);
     block.weights += first_of(count) * p.block_bytes;
-    if (count == 1) {
+    if (is_lone && p.streams && block.count == width) {
+      prefetch_epilogue(p.out, block.channel, width);
+      conv_tiles<Product, Product::kUsualStage, 1, kTileVectors, 1, true>(block, 0, 1);
+    } else if (count == 1) {
       conv_block<Product>(block, pixels);
     } else {
       conv_tiles<Product, Product::kUsualStage, 1, kTileVectors, kTogether>(block, 0, 1);

@@ -66,6 +66,7 @@ class Context:
         self.isa, self.traits, self.cache_bytes = isa, native.traits(isa), cache_bytes
         self.places = dict(places)  # the slot and the offset of each buffer
         self.image, self.store = Image(externals), store
+        self.streams_weights = False  # the program's weights outgrow every cache
         self._digests: dict[Buffer, str] = {}
 
     def ref(self, view: View | None) -> Any:

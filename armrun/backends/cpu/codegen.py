@@ -26,6 +26,7 @@ from armrun.ir import primitives as p
 from armrun.ir.values import Buffer
 from armrun.limits import check_memory
 
+CACHED_WEIGHTS_BYTES = 16 << 20  # more than this stay in no cache from one run to the next
 BYTES_PER_CYCLE = 16  # through the second-level cache
 
 
@@ -60,6 +61,7 @@ def assemble(
     context, launches, infos = _context(lowered, arena, target, store), {}, []
     work = [part for step in lowered.steps for part in step.parts()]
     store.expected_bytes = sum(map(_packed_bytes, work))
+    context.streams_weights = store.expected_bytes > CACHED_WEIGHTS_BYTES
     with profiler.scope("pack"):
         for step in work:
             with located(step.layer or lowered.graph.name):

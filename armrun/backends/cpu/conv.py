@@ -234,6 +234,7 @@ def bind_conv(step: Conv, context: Context) -> Launch:
     params.run_count, params.run_bytes = runs, round_up(length, gemm.depth) * gemm.staged_bytes
     params.outputs, params.block_vectors = outputs, vectors
     params.chunk, params.wraps, params.staged_bytes = walk.chunk, walk.wraps, walk.staged_bytes
+    params.streams = context.streams_weights
     params.image = conv_params.sliding(step, context, walk.span)
     params.runs, params.pixels = context.keep(walk.runs), context.keep(walk.pixels)
     products = max(batch * height * width, 4) * ceil_divide(outputs, gemm.lanes)
