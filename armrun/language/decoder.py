@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from armrun.backends.cpu.store import Store
 from armrun.errors import Error, located, require
 from armrun.graph import Array, Model
 from armrun.network import Network
@@ -108,7 +109,10 @@ class Decoder:
         with located(self.name):
             self.layout = layout_of(network.outline)
         held = (x for x in network.inputs if CACHE.fullmatch(x.name))
-        self.cache = {x.name: np.zeros(x.shape, x.dtype) for x in held}
+        # In huge pages: the values of one token lie on as many small ones as a head is wide.
+        store = Store()
+        store.expected_bytes = self.layout.cache_bytes
+        self.cache = {x.name: store.zeros(x.shape, x.dtype) for x in held}
         self.decode = Pass(network, self.cache)
         self.logits = self.decode.outputs["logits"].reshape(-1)
         self._prefills: dict[int, Pass] = {}

@@ -122,7 +122,7 @@ struct SoftmaxParams {
 struct DynamicQuantizeParams {
   Ref input, output, scales, zeros;
   int64_t count;
-  int32_t symmetric, offset;
+  int32_t symmetric;
 };
 
 // The weight is a float for float images.

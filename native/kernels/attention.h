@@ -29,12 +29,15 @@ inline void mask_tiles(const MaskTilesParams& p, Frame& frame, Window window) {
   }
 }
 
+constexpr int64_t kMaxFetched = 64 << 10;  // floats, which then stay in L2
+
 // One head's operands, from some token on.
 struct Head {
   const AttentionParams& p;
   const char *query, *key, *value, *mask, *visible, *cos, *sin;
   char* output;
   int tokens;
+  bool is_first;  // of this thread to read these keys
 
   // Calls visit(first, count) for runs of at most `most` keys that any of the tokens can see.
   template <typename Visit>
@@ -49,6 +52,17 @@ struct Head {
     for (int64_t first = 0, end = 0; first < p.keys; first = end) {
       while (end < p.keys && end - first < most && is_seen(end)) end += p.tile_keys;
       end > first ? visit(first, min(end, p.keys) - first) : void(end += p.tile_keys);
+    }
+  }
+
+  // Asks for a run of keys or of values, whose rows or columns are too short for the hardware to.
+  AR_INLINE void fetch(const char* matrix, const Heads& steps, int64_t size, int64_t first,
+                       int64_t count) const {
+    const bool is_turned = steps.column != 4;
+    const int64_t lines = is_turned ? size : count, bytes = 4 * (is_turned ? count : size);
+    matrix += first * steps.row;
+    for (int64_t line = 0; line < lines; ++line, matrix += is_turned ? steps.column : steps.row) {
+      for (int64_t i = 0; i < bytes; i += 64) __builtin_prefetch(matrix + i, 0, 2);
     }
   }
 
@@ -135,6 +149,12 @@ inline void attend_alone(const Head& head, float* scratch) {
   const AttentionParams& p = head.p;
   float *query = scratch, *result = query + p.depth + kLanes, *scores = result + p.width + kLanes;
   head.stage_query(0, query);
+  // A decode step finds its cache in memory. The other heads of a group find it where this left it.
+  head.each_run(p.keys, [&](int64_t first, int64_t count) {
+    if (!head.is_first || count * (p.depth + p.width) > kMaxFetched) return;
+    head.fetch(head.key, p.key, p.depth, first, count);
+    head.fetch(head.value, p.value, p.width, first, count);
+  });
   float* next = scores;
   head.each_run(p.keys, [&](int64_t first, int64_t count) {
     clear(next, count);
@@ -230,6 +250,10 @@ AR_NOINLINE void attend_together(const Head& head, F32* scratch) {
       shrinks[c] = decay(peaks[c] - highs[c]), peaks[c] = highs[c], totals[c] *= shrinks[c];
     }
     for (int64_t key = 0; key < count; ++key) {
+      // The exponentials leave the memory idle, so fetch what the next two products read.
+      if (p.value.column == 4) head.fetch(head.value, p.value, width, first + key, 1);
+      if (p.key.column == 4 && first + count + key < p.keys)
+        head.fetch(head.key, p.key, depth, first + count + key, 1);
       AR_UNROLL for (int c = 0; c < Cols; ++c) {
         totals[c] += scores[key * Cols + c] = decay(scores[key * Cols + c] - highs[c]);
       }
@@ -265,7 +289,8 @@ inline void attention(const AttentionParams& p, Frame& frame, Window window) {
                       of(p.cos, token),
                       of(p.sin, token),
                       of(p.output, token),
-                      int(min(p.tile_tokens, p.tokens - token))};
+                      int(min(p.tile_tokens, p.tokens - token)),
+                      row == window.row_begin || (head % p.heads == 0 && !token)};
     p.tile_tokens == 1 ? attend_alone(own, (float*)frame.scratch)
                        : attend_together(own, (F32*)frame.scratch);
   }

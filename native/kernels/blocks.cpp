@@ -23,6 +23,9 @@ struct Panel {
   const char* ahead;  // the weights to prefetch, at a line for each group of each tile
 };
 
+AR_INLINE F32 read_scales(const Half* from) { return load_wide(from); }
+AR_INLINE F32 read_scales(const float* from) { return load<F32>(from); }
+
 AR_INLINE void unpack_group(const char* from, char* to) {
   AR_UNROLL for (int i = 0; i < 2 * Cols; ++i) {
     I8 low, high;
@@ -52,7 +55,7 @@ AR_INLINE void finish_totals(const F32 (*totals)[Cols], int column, float gain, 
 }
 
 // One tile, of which `rows` are real. It unpacks 4-bit weights itself if they are Packed.
-template <typename Product, int Bits, int Rows, bool Packed>
+template <typename Product, int Bits, typename Scale, int Rows, bool Packed>
 AR_NOINLINE void block_tile(Panel& panel, intptr_t row, int rows) {
   const BlockDenseParams& p = panel.p;
   const char* inputs[Rows];
@@ -61,8 +64,8 @@ AR_NOINLINE void block_tile(Panel& panel, intptr_t row, int rows) {
   }
   F32 held[Rows][Cols] = {};
   F32(*totals)[Cols] = Rows > 1 ? opaque(held) : held;  // the registers are for the integer sums
-  const char *weights = panel.weights, *scales = panel.scales, *ahead = panel.ahead;
-  const bool has_halves = p.scale_bytes == 2;
+  const char *weights = panel.weights, *ahead = panel.ahead;
+  const Scale* scales = (const Scale*)panel.scales;
   for (intptr_t at = 0, block_end = p.block_depth; at < p.depth;) {
     typename Product::Sum sums[Rows][Cols] = {};
     const intptr_t end = min<intptr_t>(at + Product::kMaxDepth, block_end);
@@ -78,13 +81,12 @@ AR_NOINLINE void block_tile(Panel& panel, intptr_t row, int rows) {
       weights += kRead;
     } while ((at += kGroup) < end);
     AR_UNROLL for (int c = 0; c < Cols; ++c) {
-      const F32 scale = has_halves ? load_wide((const Half*)scales + c * kLanes)
-                                   : load<F32>(scales + c * kVectorBytes);
+      const F32 scale = read_scales(scales + c * kLanes);
       AR_UNROLL for (int r = 0; r < Rows; ++r) {
-        totals[r][c] = fma(to_float(Product::widen(sums[r][c])), scale, totals[r][c]);
+        store(&totals[r][c], fma(to_float(Product::widen(sums[r][c])), scale, totals[r][c]));
       }
     }
-    if (at == block_end) block_end += p.block_depth, scales += kPanel * p.scale_bytes;
+    if (at == block_end) block_end += p.block_depth, scales += kPanel;
     AR_UNROLL for (int i = 0; Rows == 1 && i < 2 * kPanel; i += 64)
         prefetch(uintptr_t(scales) + 1024 + i);
   }
@@ -100,12 +102,12 @@ AR_NOINLINE void block_tile(Panel& panel, intptr_t row, int rows) {
   }
 }
 
-template <typename Product, int Bits>
+template <typename Product, int Bits, typename Scale>
 void block_dense(const BlockDenseParams& p, Frame& frame, Window window) {
   constexpr int kRows = Product::rows(Cols);
   const Target target = target_at(p.out, frame, 0, 0);
   const intptr_t panel_bytes = p.depth * kPanel * Bits / 8;
-  const intptr_t scale_bytes = p.depth / p.block_depth * kPanel * p.scale_bytes;
+  const intptr_t scale_bytes = p.depth / p.block_depth * kPanel * sizeof(Scale);
   const int rows = window.row_end - window.row_begin;
   for (intptr_t block = window.block_begin; block < window.block_end; ++block) {
     const char* weights = p.weights + block * panel_bytes;
@@ -119,7 +121,7 @@ void block_dense(const BlockDenseParams& p, Frame& frame, Window window) {
     if (rows <= kMaxLoneRows) {
       for (int row = window.row_begin; row < window.row_end; ++row) {
         prefetch_epilogue(p.out, panel.channel, kPanel);
-        block_tile<Product, Bits, 1, Bits == 4>(panel, row, 1);
+        block_tile<Product, Bits, Scale, 1, Bits == 4>(panel, row, 1);
       }
       continue;
     }
@@ -128,16 +130,22 @@ void block_dense(const BlockDenseParams& p, Frame& frame, Window window) {
     }
     for (int row = window.row_begin; row < window.row_end; row += kRows) {
       if (panel.ahead >= weights + 2 * panel_bytes) panel.ahead = weights + panel_bytes;
-      block_tile<Product, Bits, kRows, false>(panel, row, min(window.row_end - row, kRows));
+      block_tile<Product, Bits, Scale, kRows, false>(panel, row, min(window.row_end - row, kRows));
     }
   }
+}
+
+template <typename Product, int Bits>
+void with_any_scales(const BlockDenseParams& p, Frame& frame, Window window) {
+  (p.scale_bytes == 2 ? block_dense<Product, Bits, Half>
+                      : block_dense<Product, Bits, float>)(p, frame, window);
 }
 
 }  // namespace
 
 extern const Entry AR_EXPORTED(blocks)[] = {
-    {"block_dense_i4", erased<BlockDenseParams, block_dense<NibbleProduct, 4>>},
-    {"block_dense_i8", erased<BlockDenseParams, block_dense<QuadProduct, 8>>},
+    {"block_dense_i4", erased<BlockDenseParams, with_any_scales<NibbleProduct, 4>>},
+    {"block_dense_i8", erased<BlockDenseParams, with_any_scales<QuadProduct, 8>>},
     {nullptr, nullptr},
 };
 

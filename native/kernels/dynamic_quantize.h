@@ -14,15 +14,17 @@ struct Range {
 };
 
 AR_INLINE Range range_of(const float* in, int64_t count, bool symmetric) {
-  F32 lows[2] = {}, highs[2] = {};
+  F32 lows[4] = {}, highs[4] = {};
   const auto take = [&](int i, F32 x) { lows[i] = min(x, lows[i]), highs[i] = max(x, highs[i]); };
   int64_t i = 0;
-  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
-    take(0, load<F32>(in + i)), take(1, load<F32>(in + i + kLanes));
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    AR_UNROLL for (int v = 0; v < 4; ++v) take(v, load<F32>(in + i + v * kLanes));
   }
   for (; i < count; i += kLanes) take(0, load_part<F32>(in + i, 4 * min<int>(count - i, kLanes)));
-  const float low = Reducer<kReduceMin, float>::lanes(min(lows[0], lows[1]));
-  const float high = Reducer<kReduceMax, float>::lanes(max(highs[0], highs[1]));
+  const float low =
+      Reducer<kReduceMin, float>::lanes(min(min(lows[0], lows[1]), min(lows[2], lows[3])));
+  const float high =
+      Reducer<kReduceMax, float>::lanes(max(max(highs[0], highs[1]), max(highs[2], highs[3])));
   if (symmetric) {
     const float peak = low == high ? 127 : max(-low, high);
     return {peak / 127, 127 / peak, 0, -127};
@@ -36,27 +38,29 @@ AR_INLINE Range range_of(const float* in, int64_t count, bool symmetric) {
 AR_INLINE void quantize_row(const DynamicQuantizeParams& p, Frame& frame, int64_t row,
                             const float* in) {
   const int64_t count = p.count;
-  const uint8_t offset = p.offset;
-  uint8_t* out = at<uint8_t>(frame, p.output) + row * count;
+  Byte* out = at<Byte>(frame, p.output) + row * count;
   const Range range = range_of(in, count, p.symmetric);
   at<float>(frame, p.scales)[row] = range.scale;
-  at<int32_t>(frame, p.zeros)[row] = int32_t(range.zero) + offset;
+  constexpr int kOffset = Byte(-1) > 0 ? 128 : 0;
+  at<int32_t>(frame, p.zeros)[row] = int32_t(range.zero) + kOffset;
   const auto steps = [=](F32 x) {
-    const F32 real = max(range.zero + x * range.gain, splat<F32>(range.least));
-    return round_to_int(round_away(min(real, splat<F32>(127.0f))));
+    const F32 real =
+        min(max(range.zero + x * range.gain, splat<F32>(range.least)), splat<F32>(127.f));
+    // With the float just below a half, truncating rounds halves away from zero.
+    return __builtin_convertvector(real + with_sign(splat<F32>(0.49999997f), real), I32) + kOffset;
   };
   for (int64_t i = 0; i < count; i += kVectorBytes) {
     Quad x;
     if (i + kVectorBytes <= count) {
       AR_UNROLL for (int k = 0; k < 4; ++k) x.part[k] = steps(load<F32>(in + i + k * kLanes));
-      store(out + i, low_bytes(x) ^ offset);
+      store(out + i, saturate_quad(x));
       continue;
     }
     AR_UNROLL for (int k = 0; k < 4; ++k) {
       const int64_t start = min(i + k * kLanes, count);
       x.part[k] = steps(load_part<F32>(in + start, 4 * min<int>(count - start, kLanes)));
     }
-    store_part(out + i, low_bytes(x) ^ offset, count - i);
+    store_part(out + i, saturate_quad(x), count - i);
   }
 }
 

@@ -71,7 +71,9 @@ struct NibbleProduct : Quads<NibbleProduct> {
     return sum;
   }
   static AR_INLINE I32 widen(I16 sum) {
-    return (I32)AR_MM(madd_epi16)((Integers)sum, (Integers)splat<I16>(int16_t{1}));
+    I32 wide;  // with the intrinsic's cast, gcc 12 keeps each sum twice and spills
+    asm("vpmaddwd %2, %1, %0" : "=v"(wide) : "v"(sum), "v"(splat<I16>(int16_t{1})));
+    return wide;
   }
   static AR_INLINE void unpack(U8 bytes, I8& low, I8& high) {
     low = (I8)((bytes & 15) ^ 8) - 8, high = (I8)(((U8)((U16)bytes >> 4) & 15) ^ 8) - 8;

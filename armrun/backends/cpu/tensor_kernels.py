@@ -18,7 +18,7 @@ from armrun.backends.cpu.store import ALIGNMENT
 from armrun.backends.cpu.tiling import Planes, shift_params
 from armrun.errors import Unsupported
 from armrun.ir import primitives as p
-from armrun.ir.values import INT32, UINT8, View
+from armrun.ir.values import INT32, View
 
 LANE_TYPES = "float32 int32 int64"
 BYTE_PART = 1024
@@ -161,9 +161,8 @@ def bind_softmax(step: p.Softmax, context: Context) -> Launch:
 @bind.register
 def bind_dynamic_quantize(step: p.DynamicQuantize, context: Context) -> Launch:
     rows, count = step.input.shape
-    offset = 128 if step.output.dtype == UINT8 else 0
     params = _params(
-        "DynamicQuantize", step, context, count=count, symmetric=step.symmetric, offset=offset
+        "DynamicQuantize", step, context, count=count, symmetric=step.symmetric
     )
     return Launch("dynamic_quantize", params, 6 * _vectors(step.input, context) + 60 * rows, rows)
 
