@@ -83,8 +83,9 @@ arm-setup: arm-wheel
 arm-test: $(ARM_TESTS)
 
 # Only the matrix kernels differ between the Arm instruction sets, and emulation is slow.
-arm-test-cortex-a76: KERNEL_TESTS := tests/backends/test_cases_native.py tests/backends/test_kernels_matrix.py
-arm-test-i8mm: KERNEL_TESTS := tests/backends/test_kernels_matrix.py
+MATRIX_TESTS := tests/backends/test_kernels_matrix.py tests/backends/test_kernels_transformer.py
+arm-test-cortex-a76: KERNEL_TESTS := tests/backends/test_cases_native.py $(MATRIX_TESTS)
+arm-test-i8mm: KERNEL_TESTS := $(MATRIX_TESTS)
 
 ISA_cortex-a53 := neon
 ISA_cortex-a76 := dotprod
