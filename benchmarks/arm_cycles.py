@@ -1,11 +1,11 @@
 """Models the cycles of one inference on an Arm core, for armrun and for LiteRT with XNNPACK.
 
     make arm-setup
-    python benchmarks/arm_cycles.py [--cpu cortex-a76] MODEL.tflite...
+    python benchmarks/arm_cycles.py [--cpu cortex-a76] MODEL...
 
 Needs Debian 12's qemu-user and llvm-19. QEMU counts the basic blocks of a warm inference on one
 thread, and llvm-mca costs each hot one as a loop of its own. No clock is read, so a busy machine
-gives the same figures.
+gives the same figures. For a .litertlm bundle, the inference is one decode step.
 """
 
 import argparse
@@ -24,9 +24,7 @@ ROOT = Path(__file__).resolve().parent.parent
 CORES = {"cortex-a72": "cortex-a72", "cortex-a76": "neoverse-n1", "i8mm": "neoverse-v1"}
 COLD_SHARE = 0.005  # of the instructions; they are given the hot ones' cycles per instruction
 ITERATIONS = 100
-GUEST = """
-import gc, os, sys
-import armrun
+NETWORK = """
 from armrun.data.random import random_inputs
 
 network = armrun.load(sys.argv[1], sys.argv[2], threads=1)
@@ -45,7 +43,34 @@ if sys.argv[2] == "litert":  # as its own users call it, with none of armrun's P
             peer.set_tensor(index, array)
         peer.invoke()
         return [peer.get_tensor(index) for index in outputs]
+"""
+DECODE_STEP = """
+import numpy as np
+from armrun.formats import open_model
+from armrun.language.decoder import DECODE, Decoder, layout_of
 
+POSITION = 192  # halfway through 128 new tokens after a prompt of 128
+model = open_model(sys.argv[1])
+if sys.argv[2] == "litert":
+    from ai_edge_litert.interpreter import Interpreter
+
+    peer = Interpreter(model_content=bytes(model.bundle.decoder), num_threads=1)
+    decode = peer.get_signature_runner(DECODE)
+    given = {k: np.zeros(x["shape"], x["dtype"]) for k, x in decode.get_input_details().items()}
+    given["input_pos"][:] = POSITION
+    given.get("mask", np.zeros(1))[..., POSITION + 1 :] = -np.inf
+    decode(**given)
+    # The public call would also copy the cache in and out, which LiteRT-LM does not.
+    run = lambda: peer._interpreter.Invoke(decode._subgraph_index)
+else:
+    network = armrun.Network(model, sys.argv[2], signature=DECODE, threads=1)
+    decoder = Decoder(network, layout_of(model))
+    run = lambda: decoder.step(0, POSITION)
+"""
+GUEST = """
+import gc, os, sys
+import armrun
+%s
 gc.disable()
 for _ in range(3):
     run()
@@ -67,7 +92,8 @@ def count_blocks(model: Path, backend: str, cpu: str, plugin: Path) -> Counter[b
     """How often each block of machine code runs in the last inference."""
     path = plugin.with_name("blocks")
     variables = {"QEMU_PLUGIN": str(plugin), "BLOCKS_FILE": str(path), "PYTHONHASHSEED": "0"}
-    output_of(ROOT / "scripts/arm-python", "-P", "-c", GUEST, model, backend, CPU=cpu, **variables)
+    guest = GUEST % (DECODE_STEP if model.suffix == ".litertlm" else NETWORK)
+    output_of(ROOT / "scripts/arm-python", "-P", "-c", guest, model, backend, CPU=cpu, **variables)
     counts = Counter[bytes]()
     with path.open("rb") as file:
         while header := file.read(16):

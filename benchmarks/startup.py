@@ -1,6 +1,6 @@
 """Times a whole `armrun infer` process beside a minimal LiteRT script that does the same.
 
-    python benchmarks/startup.py MODEL.tflite PHOTO LABELS
+    python benchmarks/startup.py [--compiled] MODEL.tflite PHOTO LABELS
 
 MODEL is a classifier with a uint8 NHWC input. The two take turns, and the figure is the median of
 the pairs' ratios. It exits with 1 if that is past the target.
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 
+TARGET, COMPILED_TARGET = 2.5, 1.5
 PEER = """
 import sys
 import numpy as np
@@ -42,14 +43,17 @@ def main() -> int:
     for name in ("model", "photo", "labels"):
         parser.add_argument(name)
     parser.add_argument("--pairs", type=int, default=15)
-    parser.add_argument("--target", type=float, default=2.5)
+    parser.add_argument("--compiled", action="store_true", help="give armrun a .armrun file")
     given = parser.parse_args()
     peer = [sys.executable, "-c", PEER, given.model, given.photo, given.labels]
-    own = [sys.executable, "-m", "armrun", "infer", given.model, given.photo]
-    own += ["--labels", given.labels, "--top", "1"]
     # An installed package has its bytecode, and a checkout may not. Give both a cache to fill.
     cache = tempfile.TemporaryDirectory()
     os.environ.update(PYTHONPYCACHEPREFIX=cache.name, PYTHONDONTWRITEBYTECODE="")
+    armrun, model = [sys.executable, "-m", "armrun"], given.model
+    if given.compiled:
+        model = os.path.join(cache.name, "model.armrun")
+        timed([*armrun, "compile", given.model, "-o", model])
+    own = [*armrun, "infer", model, given.photo, "--labels", given.labels, "--top", "1"]
     answer = timed(peer)[1].strip()
     if answer not in timed(own)[1]:
         raise SystemExit(f"armrun does not answer {answer!r}, as LiteRT does")
@@ -58,7 +62,7 @@ def main() -> int:
     own_ms, peer_ms = (1000 * statistics.median(times) for times in zip(*pairs))
     ratio = statistics.median(first / second for first, second in pairs)
     print(f"armrun {own_ms:.0f} ms, LiteRT script {peer_ms:.0f} ms, ratio {ratio:.2f}")
-    return int(ratio > given.target)
+    return int(ratio > (COMPILED_TARGET if given.compiled else TARGET))
 
 
 if __name__ == "__main__":
