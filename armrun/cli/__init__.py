@@ -19,6 +19,7 @@ from armrun.report.text import printable
 
 COMMANDS = (
     "infer",
+    "generate",
     "bench",
     "validate",
     "inspect",
@@ -100,7 +101,7 @@ class Commands(click.Group):
 def main() -> None:
     """Run, time and check TFLite models and YAML networks.
 
-    A MODEL is a .tflite or .armrun file, a .yaml network, or the name of a built-in network.
+    A MODEL is a .tflite, .litertlm or .armrun file, a .yaml network, or a built-in network's name.
 
     \b
     Examples:

@@ -87,6 +87,8 @@ def _file_option(name: str, description: str) -> Any:
     type=click.IntRange(0, MAX_RUNS),
     help="Untimed inferences after the first.  [default: 0.2 s of them]",
 )
+@click.option("--prefill", type=click.IntRange(1), help="A language model's prompt, in tokens.")
+@click.option("--decode", type=click.IntRange(1), help="Its answer.  [default: 128 for both]")
 @options("no-fuse", "no-winograd")
 @click.option(
     "--layers",
@@ -126,6 +128,7 @@ def command(
       armrun bench model.tflite --json --html report.html > result.json
     """
     files = {name: others.pop(name) for name in ("csv", "trace", "armnn_json", "html")}
+    tokens = others.pop("prefill"), others.pop("decode")
     paths = find_models(models or SUITE)
     is_single = len(paths) == 1 and len(threads) <= 1
     _check_files(files, paths, is_single)
@@ -151,6 +154,7 @@ def command(
         shapes,
         seed,
         Schedule(runs or 0, seconds or 0.0, warmup),
+        *tokens,
     )
 
     benchmark = start_benchmark()
@@ -159,7 +163,7 @@ def command(
         failures = _run(benchmark, recordings, paths, setup, None if as_json else layers)
         if benchmark.results and as_json:
             print_json(to_document(benchmark))
-        elif benchmark.results and not is_single:
+        elif benchmark.results and (not is_single or benchmark.results[0].phase):
             show(*summary_tables(benchmark.results))
     finally:  # a closed pipe or Ctrl-C loses nothing that was measured
         if recordings:
@@ -228,7 +232,7 @@ def _write_files(
     contents = {
         "csv": lambda: layers_csv(benchmark),
         "trace": lambda: trace_json(benchmark, recordings),
-        "armnn_json": lambda: armnn_json(benchmark.results[0], recordings[0]),
+        "armnn_json": lambda: armnn_json(benchmark.results[-1], recordings[-1]),
         "html": lambda: html_page(benchmark, recordings),
     }
     for name, path in files.items():

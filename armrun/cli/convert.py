@@ -48,6 +48,8 @@ def command(source: str, target: Path, force: bool) -> None:
         )
     if metadata.KEY in model.metadata:
         notice(f"{source}: its labels and other metadata are left out of {target}")
+    if model.bundle:
+        notice(f"{source}: its tokenizer, chat template and stop tokens are left out of {target}")
     for path in written:
         click.echo(f"wrote {printable(path)} ({bytes_text(path.stat().st_size)})")
 

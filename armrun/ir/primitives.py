@@ -277,6 +277,11 @@ class Gather(Step):
     indices: View
     output: View
 
+    @property
+    def bytes_moved(self) -> int:
+        """The rows that it reads, and not their table."""
+        return 2 * self.output.size * self.output.dtype.itemsize + 4 * self.indices.size
+
 
 @dataclass(eq=False, kw_only=True)
 class Scatter(Step):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,14 +30,9 @@ class Layout:
     prefills: dict[int, str]  # signatures, by their tokens
 
 
-def is_language_model(model: Model) -> bool:
-    return DECODE in model.signatures and "input_pos" in model.signatures[DECODE].inputs
-
-
 def layout_of(model: Model) -> Layout:
     """Refuses a calling convention that `Decoder` does not follow."""
-    wanted = "a `decode` signature with `input_pos`, as litert-torch exports"
-    require(is_language_model(model), f"it is not a language model: it lacks {wanted}")
+    require(DECODE in model.signatures, "it is not a language model: it has no `decode` signature")
     decode = model.signatures[DECODE]
     caches = {name: x for name, x in decode.inputs.items() if CACHE.fullmatch(name)}
     prefills = [name for name in model.signatures if name.startswith("prefill")]
@@ -65,6 +61,12 @@ def layout_of(model: Model) -> Layout:
     sizes = {model.signatures[name].inputs["tokens"].size: name for name in prefills}
     usable = {size: sizes[size] for size in sorted(sizes) if size <= length}
     return Layout(length, sum(x.nbytes for x in caches.values()), logits.size, usable)
+
+
+def is_runnable(model: Model) -> bool:
+    with suppress(Error), located(model.name):
+        return bool(layout_of(model))
+    return False
 
 
 class Pass:
@@ -103,11 +105,9 @@ class Pass:
 class Decoder:
     """The cache is not cleared between prompts: stale keys are hidden, and weigh exactly zero."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, layout: Layout) -> None:
         """`network` is at its decode signature."""
-        self.name = network.outline.name
-        with located(self.name):
-            self.layout = layout_of(network.outline)
+        self.name, self.layout = network.outline.name, layout
         held = (x for x in network.inputs if CACHE.fullmatch(x.name))
         # In huge pages: the values of one token lie on as many small ones as a head is wide.
         store = Store()

@@ -34,7 +34,7 @@ class LanguageModel:
 
     def __init__(
         self,
-        path: str | Path,
+        path: str | Path | Model,
         backend: str | Sequence[str] = backends.DEFAULT,
         *,
         tokenizer: str | Path | None = None,
@@ -44,25 +44,23 @@ class LanguageModel:
             require(not options.pop(name, None), f"a language model takes no {name}")
         require(isinstance(tokenizer, str | os.PathLike | None), "a tokenizer is a path")
         backends.check_used([backend], options.get("isa"), options.get("device"))
-        self._tokenizer_path = tokenizer
         opened = path if isinstance(path, Model) else formats.open_model(path)
         if isinstance(opened, Model):  # whatever is wrong shows before the slow compilation
-            self._check(opened)
+            self._check(opened, tokenizer)
         network = Network(opened, backend, signature=DECODE, **options)
         if not isinstance(opened, Model):
-            self._check(network.outline)
-        self._decoder = Decoder(network)
+            self._check(network.outline, tokenizer)
+        self._decoder = Decoder(network, self._layout)
         self._lock, self._latest = threading.Lock(), object()
         warn_of_fallbacks(network)
 
-    def _check(self, model: Model) -> None:
+    def _check(self, model: Model, tokenizer: str | Path | None) -> None:
         self._name, self._bundle = model.name, model.bundle
         with located(model.name):
             self._layout = layout_of(model)
-        if self._tokenizer_path is not None:
-            path = Path(self._tokenizer_path)
-            content = bytes(read_bytes(path))
-            with located(path):
+        if tokenizer is not None:
+            content = bytes(read_bytes(Path(tokenizer)))
+            with located(tokenizer):
                 self._tokenizer = Tokenizer(content, self._layout.vocabulary)
 
     @cached_property

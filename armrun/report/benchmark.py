@@ -63,6 +63,12 @@ def result_tables(result: Result, max_rows: int) -> list[Any]:
     """The parts to `show`: where the time goes, and then how long it takes."""
     timings = [result.timing, *result.versus]
     figures = [latency_figures(timing) for timing in timings]
+    if result.phase:
+        for timing, each in zip(timings, figures):
+            each["anonymous memory"] = bytes_text(timing.anonymous_bytes or 0)
+            each["tokens/s"] = f"{result.tokens_per_s(timing):.1f}"
+            if result.phase == "prefill":
+                each["time to first token"] = each["median"]
     rows = [[name, *(each[name] for each in figures)] for name in figures[0]]
     notes = [("histogram", _histogram_text(result.timing))]
     notes += [
@@ -89,16 +95,18 @@ def _histogram_text(timing: Timing) -> str:
 
 def summary_tables(results: list[Result]) -> list[Any]:
     """One line for each result, and then one table for each backend that it was raced against."""
-    one_thread_ms: dict[str, float] = {}
+    one_thread_ms: dict[object, float] = {}
     is_sweep = len({result.threads for result in results}) > 1
-    rows = []
+    rows, has_tokens = [], any(result.phase for result in results)
     for result in results:
         figures = latency_figures(result.timing)
         median_ms = result.timing.latency.median_ms
-        scaling = one_thread_ms.setdefault(result.digest, median_ms) / median_ms
+        scaling = one_thread_ms.setdefault((result.digest, result.phase), median_ms) / median_ms
         row = [figures[name] for name in ("median", "spread", "load", "peak memory")]
+        row += [f"{result.tokens_per_s(result.timing):.1f}" if result.phase else ""] * has_tokens
         rows.append([result.model, result.threads, *row, *[f"{scaling:.2f}x"] * is_sweep])
     columns = ["~model", ">threads", ">median", ">spread", ">load", ">memory"]
+    columns += [">tokens/s"] * has_tokens
     title = f"Summary for {backend_text(results[0].timing.backend, results[0].timing.level)}"
     parts = [styled(title, "bold"), "", table(columns + [">scaling"] * is_sweep, rows)]
 

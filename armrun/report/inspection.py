@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from dataclasses import asdict
 from typing import Any
@@ -79,6 +80,13 @@ def _summary(found: Inspection) -> list[tuple[str, str]]:
             rate = f"{each.sample_rate} Hz" if each.sample_rate else ""
             facts = [mean and f"mean {mean}, deviation {std}", rate, each.label_file]
             rows.append((f"  {each.name[:16]}", "; ".join(filter(None, facts))))
+    if language := found.language:
+        rows += [
+            ("tokenizer", language["tokenizer"] or "none"),
+            ("chat template", "yes" if language["has_template"] else "none"),
+            ("KV cache", f"{language['length']} tokens, {bytes_text(language['cache_bytes'])}"),
+            ("stop tokens", json.dumps(language["stops"], ensure_ascii=False)[1:-1]),
+        ]
     kinds = (f"{bytes_text(size)} {kind}" for kind, size in _weight_kinds(found).items())
     values = count_text(sum(tensor.size for tensor in found.weights))
     rows += [
@@ -131,6 +139,7 @@ def inspection_document(found: Inspection) -> dict[str, Any]:
         },
         "metadata": (asdict(found.stated) if found.stated else {})
         | {"entries": list(found.model.metadata)},
+        "language": found.language,
         "operators": found.operators,
         "multiply_adds": found.multiply_adds,
         "weights_bytes": _weight_kinds(found),

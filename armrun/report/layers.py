@@ -45,6 +45,8 @@ def peak_text(peak: Peak) -> str:
     return (
         f"{count_text(peak.float_macs_per_s)}MAC/s in float32, "
         f"{count_text(peak.int8_macs_per_s)}MAC/s in int8, {count_text(peak.bytes_per_s)}B/s"
+    ) + f", {count_text(peak.memory_bytes_per_s)}B/s from main memory" * bool(
+        peak.memory_bytes_per_s
     )
 
 

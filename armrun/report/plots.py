@@ -124,7 +124,8 @@ def roofline(profile: Profile, styles: Mapping[str, str]) -> str:
     intensities = [row.multiply_adds / row.bytes_moved for row in rows]
     rates = [row.multiply_adds / row.time_ms * 1e3 for row in rows]
     roofs = {row.dtype: peak_macs_per_s(peak, row.dtype) for row in rows} if peak else {}
-    knees = [roof / peak.bytes_per_s for roof in roofs.values()] if peak else []
+    bytes_per_s = (peak.memory_bytes_per_s or peak.bytes_per_s) if peak else 1
+    knees = [roof / bytes_per_s for roof in roofs.values()]
     low, high = min(intensities + knees) / 4, max(intensities + knees) * 4
     heights = rates + list(roofs.values())
     x = Axis(low, high, LEFT, width - RIGHT, is_log=True)

@@ -16,6 +16,8 @@ from armrun.data.random import aliases, input_shapes
 from armrun.errors import Error, located
 from armrun.formats import metadata
 from armrun.graph import Graph, Layer, Model, Shape, Tensor, map_graphs
+from armrun.language.decoder import is_runnable, layout_of
+from armrun.language.tokenizer import Tokenizer
 from armrun.network import Network
 from armrun.ops.unknown import Unknown
 from armrun.planner.cache import Planner
@@ -50,6 +52,7 @@ class Inspection:
     network: Network | None = None  # None if it cannot run
     memory: Memory | None = None
     stated: metadata.Metadata | None = None
+    language: dict[str, Any] | None = None
     problems: list[str] = field(default_factory=list)  # why it cannot run
     warnings: list[str] = field(default_factory=list)
 
@@ -85,6 +88,10 @@ def inspect(model: Model, shapes: Mapping[str, Shape], backend: str, **settings:
     except Error as error:
         result.warnings.append(str(error))
     try:
+        result.language = _language(model) if model.bundle or is_runnable(model) else None
+    except Error as error:
+        result.warnings.append(f"`generate` cannot run it: {error}")
+    try:
         network = Network(model, backend, shapes=sizes, **settings)
         plan = network.plan()
     except Error as error:
@@ -107,6 +114,20 @@ def inspect(model: Model, shapes: Mapping[str, Shape], backend: str, **settings:
         result.memory = plan.memory
         _add_costs(layers, plan.graph)
     return result
+
+
+def _language(model: Model) -> dict[str, Any]:
+    layout, bundle = layout_of(model), model.bundle
+    content = bundle and bundle.tokenizer()
+    tokenizer = content and Tokenizer(content, layout.vocabulary)
+    stated = bundle and bundle.metadata
+    return dataclasses.asdict(layout) | {
+        "tokenizer": tokenizer and f"{tokenizer.kind}, {tokenizer.size} tokens",
+        "has_template": bool(
+            stated and (stated.jinja_prompt_template or stated.HasField("prompt_templates"))
+        ),
+        "stops": bundle.stops if bundle else [],
+    }
 
 
 def _add_costs(layers: list[LayerFacts], static: Graph) -> None:

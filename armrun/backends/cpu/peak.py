@@ -17,6 +17,7 @@ from armrun.graph import Graph, Tensor
 from armrun.ir.primitives import Step
 
 L1_BYTES, L2_BYTES = 16 << 10, 256 << 10
+LEAST_STREAMED_BYTES, MOST_STREAMED_BYTES = 8 << 20, 256 << 20
 SECONDS = 0.03
 
 
@@ -25,13 +26,18 @@ class Peak:
     float_macs_per_s: float
     int8_macs_per_s: float
     bytes_per_s: float  # from the second-level cache, where a layer mostly finds its input
+    memory_bytes_per_s: float = 0.0  # from main memory, where that has been measured
 
 
-def measure(target: Target) -> Peak:
+def measure(target: Target, streamed_bytes: int = 0) -> Peak:
+    """`streamed_bytes` are the weights that a run reads once, as a language model's token does."""
+    share = min(streamed_bytes, MOST_STREAMED_BYTES) // target.threads & -4096
+    is_streamed = streamed_bytes >= LEAST_STREAMED_BYTES
     return Peak(
         _best_rate("peak_f32", L1_BYTES, 256, target),
         _best_rate("peak_i8", L1_BYTES, 256, target),
         _best_rate("peak_reads", L2_BYTES, 64, target),
+        _best_rate("peak_reads", share, 4, target) if is_streamed else 0.0,
     )
 
 

@@ -238,7 +238,8 @@ def with_default_ranges(model: Model) -> Model:
     if not any(map(is_hybrid, layers)):
         return model
     tensors = [tensor for layer in layers for tensor in layer.given_inputs + layer.outputs]
-    model = copy.deepcopy(replace(model, content=None), {id(each): each for each in tensors})
+    bare = replace(model, content=None, bundle=None, compiled=None)
+    model = copy.deepcopy(bare, {id(each): each for each in tensors})
     for layer in filter(is_hybrid, (layer for graph in model.graphs for layer in graph.walk())):
         setattr(layer.operator, ASYMMETRIC, True)
     return model

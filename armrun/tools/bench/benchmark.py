@@ -18,6 +18,7 @@ from armrun.errors import located, require
 from armrun.formats import foreign, tflite
 from armrun.formats.sources import SUFFIXES, find
 from armrun.graph import Array, Model, Shape
+from armrun.language.decoder import is_runnable
 from armrun.network import Network
 from armrun.profiler import Profiler, scope
 from armrun.tools.bench.footprint import Footprint, measure_footprint
@@ -50,6 +51,15 @@ class Setup:
     shapes: Mapping[str, Shape]
     seed: int
     schedule: Schedule
+    prefill: int | None = None  # tokens, for a language model
+    decode: int | None = None
+
+    def entrants(self, options: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+        """In exact mode LiteRT runs its reference kernels, which would flatter any rival."""
+        return [(self.backends[0], options)] + [
+            (backend, options | {"exact": False} if backend == "litert" else options)
+            for backend in self.backends[1:]
+        ]
 
 
 def find_models(sources: Sequence[str]) -> list[Path]:
@@ -74,16 +84,17 @@ def measure(
     """A result for each thread count. `notify` sees each network before it is timed."""
     with Profiler() as reading, scope("read"):
         model = formats.read_model(path)
+    if setup.prefill or setup.decode or (is_runnable(model) and not setup.options["signature"]):
+        from armrun.tools.bench.tokens import measure_tokens  # which builds on this file
+
+        yield from measure_tokens(path, model, setup, notify)
+        return
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
     arrays = _inputs(model, setup)
     shapes = [list(array.shape) for array in arrays]
     for wanted_threads in setup.threads:
         options: dict[str, Any] = setup.options | {"threads": wanted_threads, "shapes": shapes}
-        # In exact mode LiteRT runs its reference kernels, which would flatter any rival.
-        entrants = [(setup.backends[0], options)] + [
-            (backend, options | {"exact": False} if backend == "litert" else options)
-            for backend in setup.backends[1:]
-        ]
+        entrants = setup.entrants(options)
         with Profiler() as loading, scope("load"):
             ours = Network(model, setup.backends[0], **options)
         networks = [ours, *(Network(model, backend, **own) for backend, own in entrants[1:])]
@@ -96,7 +107,7 @@ def measure(
         runners = [partial(network.run, *arrays) for network in networks]
         settle_seconds = SETTLE_SECONDS if threads > 1 and len(runners) > 1 else 0.0
         rounds = race(runners, setup.schedule, settle_seconds)
-        timing, *versus = map(_timing, networks, footprints, rounds)
+        timing, *versus = map(timing_of, networks, footprints, rounds)
         _repeat(runners[0], 0, settle_seconds)
         profile, recording = profile_network(ours, arrays)
         recording.scopes = [*reading.walk(), *loading.walk()]
@@ -115,7 +126,7 @@ def _footprints(
     """
     with tempfile.TemporaryDirectory() as folder:
         paths = dict.fromkeys(dict(entrants), path)
-        if "litert" in paths and (model.content is None or model.compiled):
+        if "litert" in paths and (model.content is None or model.compiled or model.bundle):
             plain = Path(folder, "model.tflite")
             plain.write_bytes(model.content or tflite.write(model))
             paths = paths | {"litert": plain} if model.compiled else dict.fromkeys(paths, plain)
@@ -131,7 +142,7 @@ def _inputs(model: Model, setup: Setup) -> list[Array]:
         return random_inputs(graph, setup.seed, shapes)
 
 
-def _timing(network: Network, footprint: Footprint, rounds_ms: list[list[float]]) -> Timing:
+def timing_of(network: Network, footprint: Footprint, rounds_ms: list[list[float]]) -> Timing:
     first, fallbacks = network.backends[0], list(map(str, network.fallbacks))
     return Timing(first.name, first.level, fallbacks, **vars(footprint), rounds_ms=rounds_ms)
 

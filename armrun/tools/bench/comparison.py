@@ -66,11 +66,11 @@ def compare(old: Benchmark, new: Benchmark, max_regression: float) -> Comparison
     keys: list[Callable[[Result], Hashable]] = [
         lambda result: (result.model, result.digest, result.threads),
         lambda result: (result.model, result.threads),
-        lambda result: (result.digest, result.threads),
+        lambda result: (result.digest, result.threads, result.phase),
         lambda result: result.model,
     ]
-    if len(old.results) == len(new.results) == 1:
-        keys.append(lambda result: None)
+    if all(len(each.results) == len({x.phase for x in each.results}) for each in (old, new)):
+        keys.append(lambda result: result.phase)  # each has one model
     pairs, only_old, only_new = _pair(old.results, new.results, keys)
     require(pairs, "the two files have no model in common")
     is_same_cpu = old.machine.cpu == new.machine.cpu

@@ -18,6 +18,7 @@ import numpy as np
 from armrun import formats
 from armrun.errors import Error
 from armrun.graph import Array, Graph, Layer, Model, Tensor
+from armrun.language.model import LanguageModel
 from armrun.network import Network
 from armrun.ops.base import OPERATORS
 
@@ -30,12 +31,14 @@ class Footprint:
     load_ms: float
     first_run_ms: float
     memory_bytes: int | None  # only Linux tells
+    anonymous_bytes: int | None = None
 
 
 def measure_footprint(
-    path: Path, backend: str, options: dict[str, Any], arrays: list[Array]
+    path: Path, backend: str, options: dict[str, Any], arrays: list[Array], prompt: Any = None
 ) -> Footprint:
-    request = pickle.dumps((path, backend, options, arrays))
+    """A language model's first run is from the token ids of `prompt` to the first new token."""
+    request = pickle.dumps((path, backend, options, arrays, prompt))
     command = [sys.executable, "-c", _CHILD, *sys.path]
     child = subprocess.run(command, input=request, capture_output=True, check=False)
     if child.returncode:
@@ -53,28 +56,28 @@ def serve() -> None:
 
 
 def _measure(
-    path: Path, backend: str, options: dict[str, Any], arrays: list[Array]
-) -> tuple[float, float, int | None]:
+    path: Path, backend: str, options: dict[str, Any], arrays: list[Array], prompt: Any
+) -> tuple[Any, ...]:
     _start_backend(backend, options)
     # armrun reads a file for LiteRT only to describe it, which is not LiteRT's cost.
-    described = formats.read_model(path) if backend == "litert" else None
+    described = formats.read_model(path) if backend == "litert" and not prompt else None
     has_peak = os.access(_RESET_PEAK, os.W_OK)
     if has_peak:
         _RESET_PEAK.write_text("5")
-        before_bytes = _peak_bytes()
+        before = _memory()
     start = time.perf_counter()
     model: Any
     if described:
         model = dataclasses.replace(described, content=path.read_bytes())
     else:
-        model = formats.open_model(path)
-    network = Network(model, backend, **options)
+        model = path if prompt else formats.open_model(path)
+    runner: Any = (LanguageModel if prompt else Network)(model, backend, **options)
     del model
     loaded = time.perf_counter()
-    network.run(*arrays)
+    next(runner.generate(prompt, stop=())) if prompt else runner.run(*arrays)
     ran = time.perf_counter()
-    memory_bytes = _peak_bytes() - before_bytes if has_peak else None
-    return (loaded - start) * 1e3, (ran - loaded) * 1e3, memory_bytes
+    sizes = [max(new - old, 0) for new, old in zip(_memory(), before)] if has_peak else [None]
+    return (loaded - start) * 1e3, (ran - loaded) * 1e3, *sizes
 
 
 def _start_backend(backend: str, options: dict[str, Any]) -> None:
@@ -86,6 +89,7 @@ def _start_backend(backend: str, options: dict[str, Any]) -> None:
     Network(model, backend, **general).run(np.zeros(1, np.float32))
 
 
-def _peak_bytes() -> int:
+def _memory() -> list[int]:
+    """The peak resident bytes, and the anonymous ones now."""
     status = Path("/proc/self/status").read_bytes()
-    return int(re.findall(rb"VmHWM:\s*(\d+) kB", status)[0]) << 10
+    return [int(size) << 10 for size in re.findall(rb"(?:VmHWM|RssAnon):\s*(\d+) kB", status)]

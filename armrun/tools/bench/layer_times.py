@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import groupby, takewhile
 
 import numpy as np
@@ -17,6 +17,7 @@ from armrun.backends.cpu.peak import Peak, measure
 from armrun.backends.cpu.target import Target
 from armrun.graph import Array, Layer
 from armrun.network import Network
+from armrun.planner.bound import Bound
 from armrun.profiler import Span
 from armrun.tools.bench.results import LayerTime, Profile
 
@@ -79,9 +80,12 @@ def clock_shares(spans: Sequence[tuple[int, int]]) -> Array:
     return earned[ends] - earned[starts]
 
 
-def profile_network(network: Network, arrays: Sequence[Array]) -> tuple[Profile, Recording]:
-    """Runs a network for a moment, which moves its state on."""
-    runs, unprofiled_ns = _record(network, arrays)
+def profile_network(
+    network: Network, arrays: Sequence[Array], bound: Bound | None = None
+) -> tuple[Profile, Recording]:
+    """Runs a network for a moment, which moves its state on. `bound` is a language model's pass."""
+    plain = partial(network.run, *arrays), lambda: network.profile(*arrays)[1]
+    runs, unprofiled_ns = _record(*((bound.run, bound.profile) if bound else plain))
     plan = network.plan([array.shape for array in arrays])
     rows = _rows(plan.graph.layers, [events for _, events in runs])
     positions = {key: position for position, key in enumerate(rows)}
@@ -99,7 +103,8 @@ def profile_network(network: Network, arrays: Sequence[Array]) -> tuple[Profile,
     overhead_ms = max(total_ms - sum(row.time_ms for row in layers), 0.0)
 
     native = [row for row in layers if row.backend == "neon" and row.time_ms]
-    peak = _peak(network.options.threads, network.options.isa) if native else None
+    streamed_bytes = plan.memory.weights_bytes if bound else 0
+    peak = _peak(network.options.threads, network.options.isa, streamed_bytes) if native else None
     if peak:
         for row in native:
             _set_limit(row, peak)
@@ -110,7 +115,7 @@ def profile_network(network: Network, arrays: Sequence[Array]) -> tuple[Profile,
 
 
 def _record(
-    network: Network, arrays: Sequence[Array]
+    run: Callable[[], object], profile: Callable[[], list[Event]]
 ) -> tuple[list[tuple[int, list[Event]]], list[int]]:
     """Each profiled run's start and events, and the latency of a plain run just before it."""
     runs: list[tuple[int, list[Event]]] = []
@@ -119,11 +124,11 @@ def _record(
     while not runs or (
         time.perf_counter() < deadline and len(runs) < MAX_RUNS and count < MAX_EVENTS
     ):
-        network.run(*arrays)
+        run()
         before_ns = time.perf_counter_ns()
-        network.run(*arrays)
+        run()
         start_ns = time.perf_counter_ns()
-        events = network.profile(*arrays)[1]
+        events = profile()
         unprofiled_ns.append(start_ns - before_ns)
         runs.append((start_ns, sorted(events, key=lambda event: event.start_ns)))
         count += len(events)
@@ -199,8 +204,8 @@ def _row(step: StepInfo) -> LayerTime:
 
 
 @cache
-def _peak(threads: int, isa: str | None) -> Peak:
-    return measure(Target.here(Options(threads=threads, isa=isa)))
+def _peak(threads: int, isa: str | None, streamed_bytes: int) -> Peak:
+    return measure(Target.here(Options(threads=threads, isa=isa)), streamed_bytes)
 
 
 def peak_macs_per_s(peak: Peak, dtype: str) -> float:
@@ -208,9 +213,11 @@ def peak_macs_per_s(peak: Peak, dtype: str) -> float:
 
 
 def _set_limit(row: LayerTime, peak: Peak) -> None:
+    # What multiplies reads weights or the KV cache. The rest reads what the last layer wrote.
+    bytes_per_s = (row.multiply_adds and peak.memory_bytes_per_s) or peak.bytes_per_s
     least_seconds, bound = max(
         (row.multiply_adds / peak_macs_per_s(peak, row.dtype), "compute"),
-        (row.bytes_moved / peak.bytes_per_s, "memory"),
+        (row.bytes_moved / bytes_per_s, "memory"),
     )
     if least_seconds:
         row.bound, row.of_limit = bound, least_seconds * 1e3 / row.time_ms

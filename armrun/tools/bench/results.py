@@ -15,6 +15,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from armrun.backends.cpu.peak import Peak
 from armrun.errors import Error, located, require
 from armrun.tools.bench.latency import Latency, Ratio, paired_ratio, summarise
@@ -78,6 +80,7 @@ class Timing:
     first_run_ms: float
     memory_bytes: int | None  # the peak that loading and running add to a process
     rounds_ms: list[list[float]]
+    anonymous_bytes: int | None = None  # what they leave that the system cannot reclaim
 
     @cached_property
     def latency(self) -> Latency:
@@ -94,6 +97,11 @@ class Result:
     timing: Timing
     versus: list[Timing]
     profile: Profile
+    phase: str | None = None  # of a language model: "prefill" or "decode"
+    tokens: int = 0  # that one sample reads: the prompt up to the first new token, or one
+
+    def tokens_per_s(self, timing: Timing) -> float:
+        return self.tokens * 1e3 / float(np.median([*map(np.mean, timing.rounds_ms)]))
 
     def speedup(self, other: Timing) -> Ratio:
         return paired_ratio(other.rounds_ms, self.timing.rounds_ms)
@@ -112,6 +120,8 @@ def to_document(benchmark: Benchmark) -> dict[str, Any]:
     document = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(benchmark)}
     for result, stored in zip(benchmark.results, document["results"]):
         stored["timing"]["latency"] = dataclasses.asdict(result.timing.latency)
+        if result.phase:
+            stored["tokens_per_s"] = result.tokens_per_s(result.timing)
         for other, entry in zip(result.versus, stored["versus"]):
             entry["latency"] = dataclasses.asdict(other.latency)
             entry["speedup"] = dataclasses.asdict(result.speedup(other))
