@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from bundles import bundle
 from click.testing import CliRunner
 from PIL import Image
 
@@ -67,6 +68,7 @@ def folder(tmp_path, monkeypatch):
     np.savez("both.npz", **arrays)
     for name, array in (arrays | {"style": np.ones(3, np.float32)}).items():
         np.save(f"{name}.npy", array)
+    bundle(Path("model.litertlm"))
     Path("photos").mkdir()
     for name in ("photo.jpg", "photos/a.jpg", "photos/b.png"):
         Image.radial_gradient("L").convert("RGB").save(name)

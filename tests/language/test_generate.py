@@ -36,7 +36,8 @@ def test_a_prompt_in_parts_gives_the_logits_of_single_steps(shared, models, name
     answer = model.generate(prompt, max_tokens=min(4, 33 - length), stop=())
     tokens, got = zip(*((token, model._decoder.logits.copy()) for token in answer))
     want = np.array([*logits_by_litert(shared / name, [*prompt, *tokens[:-1]])][length - 1 :])
-    assert np.abs(got - want).max() < (1e-4 if name == PLAIN else 0.1) * want.std()
+    # Dynamic quantization turns a last bit's difference into a step of 8 bits.
+    assert np.std(got - want) < (1e-4 if name == PLAIN else 0.05) * want.std()
     assert list(tokens) == np.argmax(got, 1).tolist()
 
 

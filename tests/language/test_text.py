@@ -196,7 +196,9 @@ def test_tokenizers_that_fit_and_that_do_not(path, tmp_path, monkeypatch):
 def test_a_mapped_bundle_is_not_copied(path, monkeypatch):
     monkeypatch.setattr(sources, "MIN_MAPPED_BYTES", 0)
     model = read_model(path)
-    assert np.shares_memory(model.graphs[0].layers[0].inputs[0].data, np.frombuffer(model.bundle.content, "B"))
+    assert np.shares_memory(
+        model.graphs[0].layers[0].inputs[0].data, np.frombuffer(model.bundle.content, "B")
+    )
     assert pickle.loads(pickle.dumps(armrun.load(path))).model.bundle.stops == [(END,)]
 
 
@@ -221,11 +223,17 @@ def test_bench_compare_and_inspect(path, tmp_path):
     text = call("bench", path, "--prefill", 20, "--decode", 5, "--runs", 3, "--json").stdout
     prefill, decode = json.loads(text)["results"]
     assert [len(x["timing"]["rounds_ms"][0]) for x in (prefill, decode)] == [1, 5]
-    assert prefill["tokens_per_s"] == pytest.approx(20e3 / prefill["timing"]["latency"]["median_ms"])
+    assert prefill["tokens_per_s"] == pytest.approx(
+        20e3 / prefill["timing"]["latency"]["median_ms"]
+    )
     assert decode["profile"]["layers"][0]["bytes_moved"] < 3 * 4 * SIZE  # one row of the table
     (tmp_path / "old.json").write_text(text)
-    (tmp_path / "new.json").write_text(text.replace("reciter", "other").replace(decode["digest"], ""))
-    compared = json.loads(call("compare", tmp_path / "old.json", tmp_path / "new.json", "--json").stdout)
+    (tmp_path / "new.json").write_text(
+        text.replace("reciter", "other").replace(decode["digest"], "")
+    )
+    compared = json.loads(
+        call("compare", tmp_path / "old.json", tmp_path / "new.json", "--json").stdout
+    )
     assert [each["ratio"]["value"] for each in compared["changes"]] == [1, 1]
     assert "cache holds 64" in call("bench", path, "--prefill", 60, "--decode", 5).stderr
     assert "not a language model" in call("bench", "keyword_spotter_int8", "--decode", 5).stderr
@@ -235,6 +243,8 @@ def test_bench_compare_and_inspect(path, tmp_path):
 
 def test_main_memory_limits_a_layer_that_streams_its_weights():
     peak = layer_times._peak(1, None, 8 << 20)
-    row = layer_times.LayerTime(0, "", "", [], [], "int8", time_ms=1, multiply_adds=1, bytes_moved=999)
+    row = layer_times.LayerTime(
+        0, "", "", [], [], "int8", time_ms=1, multiply_adds=1, bytes_moved=999
+    )
     layer_times._set_limit(row, peak)
     assert row.of_limit == pytest.approx(999e3 / peak.memory_bytes_per_s)

@@ -161,9 +161,7 @@ def bind_softmax(step: p.Softmax, context: Context) -> Launch:
 @bind.register
 def bind_dynamic_quantize(step: p.DynamicQuantize, context: Context) -> Launch:
     rows, count = step.input.shape
-    params = _params(
-        "DynamicQuantize", step, context, count=count, symmetric=step.symmetric
-    )
+    params = _params("DynamicQuantize", step, context, count=count, symmetric=step.symmetric)
     return Launch("dynamic_quantize", params, 6 * _vectors(step.input, context) + 60 * rows, rows)
 
 
