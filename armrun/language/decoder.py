@@ -85,7 +85,8 @@ class Pass:
         self._rows: Sequence[Array] = ()
         self._start = 0  # the mask hides all from here on, but for what each row adds
         if (mask := self.inputs.get("mask")) is not None:
-            self._shown, self._hidden = (True, False) if mask.dtype == bool else (0.0, -np.inf)
+            self._shown = True if mask.dtype == bool else 0.0
+            self._hidden = False if mask.dtype == bool else -np.inf
             mask.fill(self._hidden)
             self._rows = list(mask.reshape(len(self._tokens), mask.shape[-1]))
 
