@@ -59,6 +59,7 @@ def assemble(
     on_packed: Callable[[p.Step], None],
 ) -> CpuProgram:
     context, launches, infos = _context(lowered, arena, target, store), {}, []
+    known = set(store.entries)
     work = [part for step in lowered.steps for part in step.parts()]
     store.expected_bytes = sum(map(_packed_bytes, work))
     context.streams_weights = store.expected_bytes > CACHED_WEIGHTS_BYTES
@@ -75,11 +76,14 @@ def assemble(
         state_bytes=sum(tensor.nbytes for tensor in lowered.variables)
     )
     check_memory(needs.total_bytes)
+    # The first program brings the model's weights. What a later one adds belongs to its shapes.
+    added = [x for key, x in code.constants.items() if known and key not in known]
     return CpuProgram(
         lowered.graph,
         infos,
         needs,
         code=code,
+        added_bytes=sum(array.nbytes for array in added),
         threads=target.threads,
         variables=list(lowered.variables),
         updates={at: (source, numbers[copy]) for at, (source, copy) in lowered.updates().items()},

@@ -62,12 +62,13 @@ class CpuProgram(Program):
     threads: int
     variables: Sequence[Tensor] = ()
     is_counted: bool = False
+    added_bytes: int = 0  # of constants that only these shapes need, such as a folded mask
     # For an output that may be an input's array: that input, and the step that is then idle.
     updates: Mapping[int, Sequence[int]] = field(default_factory=dict)
 
     @property
     def private_bytes(self) -> int:
-        return 2 * len(self.code.image)
+        return 2 * len(self.code.image) + self.added_bytes
 
     def place_of(self, step: int) -> object:
         """What an error in this step names."""
