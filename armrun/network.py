@@ -27,7 +27,7 @@ from armrun.planner.cache import Planner
 from armrun.planner.placement import Fallback
 from armrun.planner.plan import Plan
 from armrun.planner.runner import Record, Runner
-from armrun.planner.saved import settle
+from armrun.planner.saved import inherit, settle
 
 Shapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int]]  # in order, or some by name
 # The last run's count of inputs, each one's (position, shape, dtype), and what ran them.
@@ -108,10 +108,12 @@ class Network:
         )
         self._names = backends.parse_names(backend)
         file, saved = model if isinstance(model, CompiledFile) else model.compiled, None
+        if file:
+            self.options = inherit(file, self.options)
         if file and self._names[0] == "neon":
             self.options, saved = settle(file, self.options, threads and int(threads))
-        elif file and isinstance(model, CompiledFile):
-            model = formats.read_compiled(file)
+        elif isinstance(model, CompiledFile):
+            model = formats.read_compiled(model)
         if self._names == ["litert"] and isinstance(model, Model) and model.content is None:
             with located(model.name):
                 model = formats.as_tflite(model)
@@ -205,11 +207,12 @@ class Network:
         return record.layer_outputs
 
     def run_into(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
-        """As `run`, into C-contiguous arrays that `outputs` of this network describes."""
+        """As `run`, into C-contiguous arrays of the outputs' shapes for these inputs."""
         with located(self.model.name):
             arrays = self._checked(inputs)
-            _check_targets(self.outputs, outputs, arrays)
         plan = self.plan([array.shape for array in arrays])
+        with located(self.model.name):
+            _check_targets(self.outputs if plan.deferred else plan.graph.outputs, outputs, arrays)
         last = plan.graph.layers[-1:]
         if _recording() or plan.deferred or (last and last[0].operator.counts_outputs):
             results = self.run(*arrays)

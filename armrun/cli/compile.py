@@ -15,9 +15,9 @@ from armrun.cli.common import FILE_NAME, OutputPath, options, parse_shapes
 from armrun.data.random import aliases, find_input
 from armrun.errors import located, require
 from armrun.formats import read_model
-from armrun.formats.compiled import is_compiled
 from armrun.graph import Graph, Model, Shape
 from armrun.network import check_input_shape
+from armrun.planner.saved import inherit
 from armrun.planner.saving import Shapes, save
 from armrun.report.text import bytes_text, plural, print_json, printable
 
@@ -87,25 +87,19 @@ def command(
       armrun compile model.tflite -o pi5.armrun --isa dotprod --threads 4 --cache-kib 512
     """
     require(parse_names(backend)[0] == "neon", "a .armrun file holds programs for the CPU only")
-    require(is_compiled(output), f"{output}: its name must end in .armrun")
     model = read_model(source)
-    stored = model.compiled.manifest if model.compiled else {}
     with located(source):
         shapes = _shape_sets(model, model.entry_point(signature)[0], named_shapes)
-    isa = (isa or isas()[0]).lower()
+    isa = isa or isas()[0]
     is_here = isa in isas()
     target = Target.of(
         isa,
         threads or (default_threads() if is_here else BOARD_THREADS),
         cache_kib << 10 if cache_kib else cache_bytes() if is_here else DEFAULT_CACHE_BYTES,
     )
-    settings = Options(
-        target.threads,
-        exact or stored.get("exact", False),
-        isa,
-        fuse=not no_fuse and stored.get("fuse", True),
-        winograd=not no_winograd and stored.get("winograd", True),
-    )
+    settings = Options(target.threads, exact, isa, fuse=not no_fuse, winograd=not no_winograd)
+    if model.compiled:
+        settings = inherit(model.compiled, settings)
     entries = save(output, model, CpuBackend(settings, target), signature, shapes)
     size_bytes = output.stat().st_size
     if as_json:

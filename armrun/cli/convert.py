@@ -46,7 +46,7 @@ def command(source: str, target: Path, force: bool) -> None:
         written = (
             write_yaml(model, target, force) if is_yaml(target) else write_tflite(model, target)
         )
-    if metadata.KEY in model.metadata:
+    if metadata.KEY in model.metadata and (is_yaml(target) or not model.compiled):
         notice(f"{source}: its labels and other metadata are left out of {target}")
     if model.bundle:
         notice(f"{source}: its tokenizer, chat template and stop tokens are left out of {target}")
@@ -56,7 +56,9 @@ def command(source: str, target: Path, force: bool) -> None:
 
 def write_tflite(model: Model, target: Path) -> list[Path]:
     # Metadata names tensors by number and files in an archive, and neither is carried over.
-    content = tflite.write(Model(model.name, model.graphs, model.signatures, {}, model.description))
+    # But a compiled file gives back the very file that it was made from.
+    bare = Model(model.name, model.graphs, model.signatures, {}, model.description)
+    content = model.content if model.compiled and model.content else tflite.write(bare)
     with replace(target) as file:
         file.write(content)
     return [target]

@@ -12,7 +12,7 @@ from typing import Any
 from armrun.errors import Error, located
 from armrun.formats.compiled import CompiledFile, is_compiled
 from armrun.formats.foreign import BUNDLE
-from armrun.formats.sources import config_names, find, is_yaml, read_bytes
+from armrun.formats.sources import check_unchanged, config_names, find, is_yaml, read_bytes
 from armrun.graph import Model
 
 __all__ = ["config_names", "open_model", "read_model"]
@@ -53,9 +53,10 @@ def read_compiled(file: CompiledFile) -> Model:
 
 def source_of(model: Model) -> tuple[str, Any, bytes]:
     """A model in a stored format: the format's name, its file, and the weights beside that."""
+    check_unchanged(model.content)
+    if model.bundle:
+        return "litertlm", model.bundle.content, b""
     if model.content is not None:
-        if model.bundle:
-            return "litertlm", model.bundle.content, b""
         return "tflite", model.content, b""
     from armrun.data.arrays import write_archive
     from armrun.formats.yaml import writer

@@ -23,6 +23,7 @@ STARTS = {
     rb'.{4}\0{4}\{\s*["}]': SAFETENSORS,
     rb"GGUF": f"a GGUF model, for llama.cpp; get the PyTorch model behind it, and {WITH_TORCH}",
     BUNDLE: "a .litertlm bundle; give its path to `armrun.load` or `armrun.LanguageModel`",
+    rb"\x89ARMRUN": "a compiled file; give `armrun.load` its path, which must end in .armrun",
     rb"\x89HDF": KERAS,
     rb"\x80\x02\x8a\x0a": PYTORCH,
     rb".{4}ET\d\d": f"an ExecuTorch program; get the PyTorch model behind it, and {WITH_TORCH}",

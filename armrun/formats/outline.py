@@ -20,7 +20,8 @@ def describe_tensor(tensor: Tensor) -> list[Any]:
     count = 1 if tensor.is_constant else None
     scaling = q and [q.scales[:count].tolist(), q.zero_points[:count].tolist(), q.axis]
     place = tensor.shape_signature, tensor.is_variable, tensor.index
-    return [tensor.name, tensor.shape, tensor.dtype.str, scaling, *place]
+    narrow = tensor.sub_byte, tensor.is_bfloat16
+    return [tensor.name, tensor.shape, tensor.dtype.str, scaling, *place, *narrow]
 
 
 def read_tensor(described: list[Any]) -> Tensor:

@@ -24,7 +24,7 @@ from armrun.formats import outline
 from armrun.formats.compiled import CompiledFile
 from armrun.graph import Array, Graph, Model, Shape, Tensor
 
-VERSION = 1  # of the description. Like the programs, it may change from release to release.
+VERSION = 2  # of the description. Like the programs, it may change from release to release.
 
 
 def _variables(graph: Graph) -> list[Tensor]:
@@ -35,7 +35,7 @@ def _variables(graph: Graph) -> list[Tensor]:
 def describe_program(program: CpuProgram) -> dict[str, Any]:
     variables = _variables(program.graph)
     return {
-        "constants": [[key, array.nbytes] for key, array in program.code.constants.items()],
+        "constants": [[key, x.shape, x.dtype.str] for key, x in program.code.constants.items()],
         "variables": [variables.index(tensor) for tensor in program.variables],
         "steps": [
             [
@@ -50,22 +50,27 @@ def describe_program(program: CpuProgram) -> dict[str, Any]:
     }
 
 
+def inherit(file: CompiledFile, options: Options) -> Options:
+    """The arithmetic that a file was compiled with holds, unless the caller asks for stricter."""
+    stored = file.manifest
+    return replace(
+        options,
+        exact=options.exact or stored["exact"],
+        fuse=options.fuse and stored["fuse"],
+        winograd=options.winograd and stored["winograd"],
+    )
+
+
 def settle(
     file: CompiledFile, options: Options, threads: int | None
 ) -> tuple[Options, Saved | None]:
-    """The options that a file runs with, and its programs if those can serve. Warns if not.
-
-    What it was compiled with holds, unless the caller asks for more.
-    """
+    """The options that a file runs with, and its programs if those can serve. Warns if not."""
     header, stored, isa = file.header, file.manifest, file.header.isa.decode()
     is_native = isa in isas() and native.traits(isa).unsigned_bytes == header.unsigned_bytes
     options = replace(
         options,
         threads=threads or min(stored["threads"], default_threads()),
         isa=options.isa or (isa if is_native else None),
-        exact=options.exact or stored["exact"],
-        fuse=options.fuse and stored["fuse"],
-        winograd=options.winograd and stored["winograd"],
     )
     target = Target.here(options)
     changed = [
@@ -173,7 +178,7 @@ class SavedCode(Code):
     @cached_property
     def constants(self) -> Mapping[str, Array]:  # type: ignore[override]
         named = zip(self.saved.details[self.number]["constants"], self._offsets)
-        return {key: self._content[start : start + size] for (key, size), start in named}
+        return {key: np.ndarray(shape, code, self._content, at) for (key, shape, code), at in named}
 
 
 @dataclass(eq=False, kw_only=True)

@@ -42,7 +42,7 @@ def save(
 ) -> list[Entry]:
     """`signature`'s graph is compiled for each of `shapes`, and the others for their own.
 
-    Those of a model that comes from a compiled file are all that the file has.
+    A model that comes from a compiled file also keeps all the shapes that the file has.
     """
     require(compiled.is_compiled(path), f"{path}: its name must end in {compiled.SUFFIX}")
     with located(model.name):
@@ -74,8 +74,9 @@ def _entries(
     for name in (None, *model.signatures):
         graph = model.entry_point(name)[0]
         index = model.graphs.index(graph)
-        own = stored.get(str(index), [[tensor.shape for tensor in graph.inputs]])
-        wanted = shapes if graph is chosen and shapes else [tuple(map(tuple, x)) for x in own]
+        given = list(shapes) if graph is chosen else []
+        kept = [tuple(map(tuple, each)) for each in stored.get(str(index), [])]
+        wanted = given + kept or [tuple(tensor.shape for tensor in graph.inputs)]
         entries += [Entry(name, index, each) for each in dict.fromkeys(wanted)]
     return entries
 

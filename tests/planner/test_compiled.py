@@ -1,5 +1,6 @@
 """`.armrun` files from Python: what they hold, what they refuse, and when they compile again."""
 
+import gc
 import json
 import pickle
 import re
@@ -17,10 +18,15 @@ from sketches import classifier, model_of, recurrent, saved, two_signatures
 import armrun
 from armrun import Error, Network, formats, native
 from armrun.backends import ISAS
-from armrun.backends.cpu.target import isas
+from armrun.backends.base import Options
+from armrun.backends.cpu.backend import CpuBackend
+from armrun.backends.cpu.target import Target, isas
+from armrun.formats import outline
+from armrun.graph import Tensor
 from armrun.ops import OPERATORS
 from armrun.planner import driver
-from armrun.tools.validate.cases import all_cases, const, f16, f32, i32
+from armrun.planner.saved import Saved
+from armrun.tools.validate.cases import all_cases, const, f16, f32, i8, i32
 
 pytestmark = pytest.mark.filterwarnings("error")
 STORED = Path(__file__).parents[1] / "compiled_v1"
@@ -101,6 +107,76 @@ def test_another_shape_is_compiled_over_the_saved_weights(file):
     same(network.run(image), Network(classifier()[0]).run(image))
     constants = network.plan([image.shape]).segments[0].program.code.constants
     assert all(np.shares_memory(x, network.model.compiled.content) for x in constants.values())
+
+
+def test_saved_weights_that_overflow_neon_still_avoid_its_kernel_at_another_shape(tmp_path):
+    def draw(g):
+        x, weights = g.tensor(i8(1, 32)), g.tensor(const(i8(8, 32, zero=0)))
+        x.shape_signature, weights.data = (-1, 32), np.full((8, 32), -128, np.int8)
+        return g.layer("FULLY_CONNECTED", x, weights, None, out=i8(1, 8))
+
+    path = tmp_path / "a53.armrun"
+    call("compile", saved(model_of(draw)[0], tmp_path), "-o", path, "--isa", "neon")
+    model, backend = formats.read_model(path), CpuBackend(Options(), Target.of("neon", 1, 1 << 19))
+    constants = Saved(model.compiled, 1).constants()
+    backend.store.entries.update(constants)
+    plan = driver.compile_plan(model.graphs[0], [(3, 32)], [backend], {})
+    assert [step.kernel for step in plan.steps if "conv" in step.kernel] == ["conv_i8 portable"]
+
+
+def test_saving_a_loaded_file_keeps_its_shapes(file, no_compiler):
+    armrun.load(file).save(file, shapes=[[(3, 4, 4, 3)]])
+    call("compile", file, "-o", file, "--shape", "1x5x5x3")
+    no_compiler()
+    network = armrun.load(file)
+    assert network.inputs[0].shape == (1, 5, 5, 3)
+    for shape in ((1, 6, 6, 3), (2, 9, 9, 3), (3, 4, 4, 3)):
+        assert network.run(np.ones(shape, np.float32))[0].shape == (shape[0], 5)
+
+
+def test_its_options_hold_on_another_backend():
+    assert armrun.load(STORED / "tflite.armrun", "ref").options.exact
+
+
+@pytest.mark.parametrize("narrow", [{"sub_byte": "int4"}, {"is_bfloat16": True}])
+def test_its_outline_keeps_narrow_types(narrow):
+    tensor = Tensor("x", (2,), np.dtype("i1" if "sub_byte" in narrow else "f4"), **narrow)
+    described = json.loads(json.dumps(outline.describe_tensor(tensor)))
+    assert vars(outline.read_tensor(described)) == vars(tensor)
+
+
+def test_convert_gives_back_its_source(file, tmp_path):
+    call("compile", file, "-o", file, "--shape", "4x8x8x3")
+    call("convert", file, tmp_path / "back.tflite")
+    assert (tmp_path / "back.tflite").read_bytes() == (tmp_path / "model.tflite").read_bytes()
+
+
+def test_under_another_name_it_is_recognised(file):
+    with pytest.raises(Error, match=r"compiled file.*must end in \.armrun"):
+        armrun.load(file.rename(file.with_suffix(".bin")))
+
+
+def test_constants_of_one_shape_count_towards_the_cache_of_plans(monkeypatch):
+    def draw(g):
+        x = g.tensor(f32(300, 300))
+        x.shape_signature = (-1, 300)
+        shape, ones = g.layer("SHAPE", x), g.layer("FILL", [300, 300], 1.0)
+        g.graph.layers[-1].inputs[0] = shape
+        return g.layer("ADD", x, g.layer("CUMSUM", ones, 0))
+
+    monkeypatch.setattr("armrun.planner.cache.KEPT_BYTES", 2 << 20)
+    network = Network(model_of(draw)[0], "neon")
+    for rows in range(300, 330):
+        assert network.run(np.zeros((rows, 300), np.float32))[0][-1, 0] == rows
+    gc.collect()
+    assert 1 << 20 < sum(x.nbytes for x in network.backends[0].store.entries.values()) < 3 << 20
+
+
+def test_run_into_checks_the_outputs_for_the_shapes_that_it_is_given():
+    network, images = Network(classifier()[0]), np.ones((2000, 3, 3, 3), np.float32)
+    with pytest.raises(Error, match="needs a writable, C-contiguous array"):
+        network.run_into([images], [np.empty((1, 5), np.float32)])
+    same(network.run_into([images], [np.empty((2000, 5), np.float32)]), network.run(images))
 
 
 def test_signatures_share_their_state_which_starts_from_its_first_values(tmp_path, no_compiler):
@@ -263,6 +339,10 @@ def test_a_large_source_is_mapped_and_a_change_to_it_is_noticed(tmp_path, monkey
     path.write_bytes(b"")
     with pytest.raises(Error, match="changed while in use"):
         network.run(np.ones((3, 6, 6, 3), np.float32))
+    with pytest.raises(Error, match="changed while in use"):
+        network.save(tmp_path / "model.armrun")
+    with pytest.raises(Error, match="changed while in use"):
+        pickle.dumps(network)
 
 
 @pytest.mark.parametrize("name", ["mobilenet_v2_1.0_224_uint8", "ssd_mobilenet_v1_coco_uint8"])
