@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import copy
-import operator
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import groupby
+from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy import ndarray
 
 from armrun import backends, formats, profiler
@@ -22,18 +20,16 @@ from armrun.errors import Error, WrongShapes, located, require
 from armrun.formats.compiled import CompiledFile
 from armrun.graph import Array, DType, Graph, Layer, Model, Shape, Tensor
 from armrun.limits import MAX_THREADS
-from armrun.planner.bound import Bound
+from armrun.planner.arguments import Shapes, check_targets, checked_inputs, complete_shapes
 from armrun.planner.cache import Planner
 from armrun.planner.placement import Fallback
 from armrun.planner.plan import Plan
-from armrun.planner.runner import Record, Runner
+from armrun.planner.runner import Bound, Record, Runner
 from armrun.planner.saved import inherit, settle
 
-Shapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int]]  # in order, or some by name
 # The last run's count of inputs, each one's (position, shape, dtype), and what ran them.
 Steady = tuple[int, Sequence[tuple[int, Shape, DType]], Any]
 UNSTEADY: Steady = (-1, (), None)
-SHAPES_FORM = "shapes must be a list or a dict of whole sizes, such as [(1, 224, 224, 3)]"
 _recording = profiler.current.get
 
 
@@ -44,7 +40,6 @@ def load(
 
     The options are those of `Network`. If anything falls back, a warning says why.
     """
-    require(isinstance(path, str | os.PathLike), f"a model is a path, not {type(path).__name__}")
     backends.check_used([backend], options.get("isa"), options.get("device"))
     with profiler.scope("load", model=str(path)):
         with profiler.scope("read"):
@@ -108,7 +103,7 @@ class Network:
         )
         self._names = backends.parse_names(backend)
         file, saved = model if isinstance(model, CompiledFile) else model.compiled, None
-        if file:
+        if file and self._names != ["litert"]:  # for which `exact` would mean other kernels
             self.options = inherit(file, self.options)
         if file and self._names[0] == "neon":
             self.options, saved = settle(file, self.options, threads and int(threads))
@@ -150,7 +145,7 @@ class Network:
                 from armrun.ops.unknown import check_operators
 
                 check_operators(self.graph)
-            for tensor, shape in zip(self.inputs, self._complete(shapes)):
+            for tensor, shape in zip(self.inputs, complete_shapes(self.inputs, shapes)):
                 tensor.shape = shape
         try:
             plan = self.plan()
@@ -182,7 +177,7 @@ class Network:
                     with self._runner.lock:
                         return run(inputs)
                 except Exception:
-                    with located(self.model.name):  # entered late, to cost nothing otherwise
+                    with located(self.outline.name):  # entered late, to cost nothing otherwise
                         raise
         if _recording():
             return self.profile(*inputs)[0]
@@ -194,7 +189,7 @@ class Network:
         with profiler.scope("inference", model=self.model.name) as span:
             outputs = self.observe(inputs, record)
         if span:
-            span.children += _workload_spans(record.events)
+            span.children += record.spans()
         return outputs, record.events
 
     def layer_outputs(self, *inputs: Array) -> list[tuple[Layer, list[Array]]]:
@@ -209,10 +204,10 @@ class Network:
     def run_into(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
         """As `run`, into C-contiguous arrays of the outputs' shapes for these inputs."""
         with located(self.model.name):
-            arrays = self._checked(inputs)
+            arrays = checked_inputs(self.inputs, inputs)
         plan = self.plan([array.shape for array in arrays])
         with located(self.model.name):
-            _check_targets(self.outputs if plan.deferred else plan.graph.outputs, outputs, arrays)
+            check_targets(self.outputs if plan.deferred else plan.graph.outputs, outputs, arrays)
         last = plan.graph.layers[-1:]
         if _recording() or plan.deferred or (last and last[0].operator.counts_outputs):
             results = self.run(*arrays)
@@ -223,24 +218,36 @@ class Network:
             return self._runner.instance(plan).run(arrays, outputs)
 
     def bind(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Bound:
-        """Runs on these arrays each time. They are as `inputs` and `outputs` describe them."""
-        with located(self.outline.name):
-            _check_targets(self.inputs, inputs, [])
-            _check_targets(self.outputs, outputs, [])
+        """Runs on these arrays each time. They are as `inputs` and `outputs` describe them.
 
-        def attached() -> Instance:
-            plan = self.plan()
-            with located(self.model.name), self._runner.lock:
-                require(not plan.deferred, "its shapes depend on data")
-                return self._runner.instance(plan)
+        One array may be both an input and an output, as a KV cache is. Where the program only
+        updates a part of it, that happens in place.
+        """
+        name = self.outline.name
 
-        instance = self._unattached or attached()
-        return Bound(self.outline.name, self._runner, instance, attached, inputs, outputs)
+        @cache
+        def bound(is_timed: bool) -> Callable[[bool], list[Event]]:
+            if self._unattached and not is_timed:  # only a profile needs the source's layers
+                return self._unattached.bind(inputs, outputs)
+            plan = self._runner.planner.plan(self.graph, [x.shape for x in inputs])
+            require(not plan.deferred, "its shapes depend on data")
+            return self._runner.instance(plan).bind(inputs, outputs)
+
+        def execute(is_timed: bool) -> list[Event]:
+            with located(name), self._runner.lock:
+                return bound(is_timed)(is_timed)
+
+        with located(name), self._runner.lock:
+            check_targets(self.inputs, inputs, [])
+            only_read = [x for x in inputs if all(x is not other for other in outputs)]
+            check_targets(self.outputs, outputs, only_read)
+            bound(False)
+        return Bound(partial(execute, False), partial(execute, True))
 
     def observe(self, inputs: Sequence[Any], record: Record | None) -> list[Array]:
         """Checks the inputs in full, and runs with or without a record."""
         with located(self.model.name):
-            arrays = self._checked(inputs)
+            arrays = checked_inputs(self.inputs, inputs)
             with self._runner.lock:
                 outputs = self._runner.run(self.graph, arrays, record)
                 if record is None:
@@ -249,44 +256,10 @@ class Network:
                     self._steady = UNSTEADY if plan.stage.rest else steady
         return outputs
 
-    def _checked(self, inputs: Sequence[Any]) -> list[Array]:
-        if len(inputs) != len(self.inputs):
-            raise Error(f"it is given {len(inputs)} arrays, and its inputs are {self.inputs}")
-        for tensor, array in zip(self.inputs, inputs):
-            if not isinstance(array, ndarray | np.generic):
-                raise Error(f"input {tensor} must be a NumPy array, not {type(array).__name__}")
-            if array.dtype != tensor.dtype:
-                how = f", with scale {tensor.scale:g} and zero point {tensor.zero_point}"
-                raise Error(
-                    f"input {tensor.name!r} must be {tensor.dtype}"
-                    f"{how if tensor.is_quantized else ''}, and the array is {array.dtype}"
-                )
-            check_input_shape(tensor, array.shape)
-        return [np.asarray(array) for array in inputs]
-
-    def _complete(self, shapes: Shapes | None) -> list[Shape]:
-        """A checked shape for each input."""
-        names = [tensor.name for tensor in self.inputs]
-        require(isinstance(shapes, Mapping | Sequence | None), SHAPES_FORM)
-        if not shapes or isinstance(shapes, Mapping):
-            named = shapes if isinstance(shapes, Mapping) else {}
-            for name in named:
-                require(name in names, f"it has no input {name!r}; its inputs are {self.inputs}")
-            shapes = [named.get(tensor.name, tensor.shape) for tensor in self.inputs]
-        try:
-            complete = [tuple(map(operator.index, shape)) for shape in shapes]
-        except TypeError:
-            raise Error(SHAPES_FORM) from None
-        if len(shapes) != len(names):
-            raise Error(f"it is given {len(shapes)} shapes, and its inputs are {self.inputs}")
-        for tensor, shape in zip(self.inputs, complete):
-            check_input_shape(tensor, shape)
-        return complete
-
     def plan(self, shapes: Shapes | None = None) -> Plan:
         """What runs for these input shapes: the static graph, placement, steps and memory."""
         with located(self.model.name):
-            return self._runner.planner.plan(self.graph, self._complete(shapes))
+            return self._runner.planner.plan(self.graph, complete_shapes(self.inputs, shapes))
 
     @property
     def backends(self) -> list[Backend]:
@@ -347,7 +320,7 @@ class Network:
             if not isinstance(backend, CpuBackend):
                 raise Error(f"a .armrun file holds programs for the CPU, not for {backend.name}")
             require(isinstance(shapes, Sequence), "shapes must be a list of what `load` takes")
-            sizes = [tuple(self._complete(each)) for each in (None, *shapes)]
+            sizes = [tuple(complete_shapes(self.inputs, each)) for each in (None, *shapes)]
         with self._runner.planner.lock:
             save(Path(path), self.model, backend, self.signature, sizes)
 
@@ -372,7 +345,7 @@ class Network:
 
     def __repr__(self) -> str:
         where = ", ".join(f"{backend.name} ({backend.level})" for backend in self.backends)
-        return f"<Network {self.model.name!r} on {where}: {self.inputs} -> {self.outputs}>"
+        return f"<Network {self.outline.name!r} on {where}: {self.inputs} -> {self.outputs}>"
 
 
 def _steady(inputs: Sequence[Any], run: Any) -> Steady:
@@ -382,39 +355,3 @@ def _steady(inputs: Sequence[Any], run: Any) -> Steady:
 def _unpickle(source: Any, names: list[str], options: dict[str, Any]) -> Network:
     model = source if isinstance(source, Model) else formats.read_source(*source)
     return Network(model, names, **options)
-
-
-def check_input_shape(tensor: Tensor, shape: Shape) -> None:
-    if not tensor.allows(shape):
-        allowed = tensor.shape_signature or tensor.shape
-        wanted = ", ".join("any" if size < 0 else str(size) for size in allowed)
-        raise Error(f"input {tensor.name!r} must have shape [{wanted}], not {list(shape)}")
-
-
-def _check_targets(tensors: Sequence[Tensor], outputs: Sequence[Any], inputs: list[Array]) -> None:
-    require(len(outputs) == len(tensors), f"it needs an array for each of {tensors}")
-    for at, (tensor, array) in enumerate(zip(tensors, outputs)):
-        fits = isinstance(array, ndarray) and array.flags.carray
-        if not fits or (array.shape, array.dtype) != (tensor.shape, tensor.dtype):
-            raise Error(f"it needs a writable, C-contiguous array for {tensor}")
-        if any(np.may_share_memory(array, other) for other in (*inputs, *outputs[:at])):
-            raise Error(f"the array for {tensor.name} overlaps another")
-
-
-def _workload_spans(events: Sequence[Event]) -> list[profiler.Span]:
-    """A span for each layer's turn, with a child for each thread's work in its kernels."""
-    spans = []
-    ordered = sorted(events, key=lambda event: event.start_ns)
-    for layer, group in groupby(ordered, lambda event: event.step.layer):
-        turn = list(group)
-        kernels = [
-            profiler.Span(event.step.kernel, event.start_ns, event.end_ns, {"thread": event.thread})
-            for event in turn
-        ]
-        details = {"backend": turn[0].step.backend}
-        if layer:
-            details |= {"operator": layer.operator.name, "layer": layer.index}
-        end_ns = max(event.end_ns for event in turn)
-        name = layer.name if layer else turn[0].step.kernel
-        spans.append(profiler.Span(name, turn[0].start_ns, end_ns, details, kernels))
-    return spans

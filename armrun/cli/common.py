@@ -15,7 +15,7 @@ from armrun.cli.unused import note_backend_options, note_model_options
 from armrun.data.files import check_writable
 from armrun.data.random import aliases, input_shapes
 from armrun.errors import located
-from armrun.formats import open_model, read_compiled
+from armrun.formats import open_model, read_model
 from armrun.graph import Model, Shape
 from armrun.limits import MAX_THREADS
 from armrun.network import Network
@@ -102,13 +102,13 @@ OPTIONS = {
 def open_network(source: str, shapes: Mapping[str, Shape], **settings: Any) -> Network:
     """Compiles a model as the common options say."""
     check_used([settings["backend"]], settings["isa"], settings["device"])
-    opened, backend, sizes = open_model(source), settings["backend"], None
+    opened = read_model(source) if shapes else open_model(source)
+    backend, sizes = settings["backend"], None
     note_backend_options([backend])
-    if shapes:
-        opened = model = opened if isinstance(opened, Model) else read_compiled(opened)
+    if shapes and isinstance(opened, Model):
         with located(source):
-            graph = model.entry_point(settings["signature"])[0]
-            sizes = input_shapes(graph, shapes, aliases(model, graph))
+            graph = opened.entry_point(settings["signature"])[0]
+            sizes = input_shapes(graph, shapes, aliases(opened, graph))
     network = Network(opened, shapes=sizes, **settings)
     note_model_options(opened.name, network.outline.entry_point(network.signature)[0], backend)
     return network

@@ -16,7 +16,7 @@ from armrun.data.random import aliases, find_input
 from armrun.errors import located, require
 from armrun.formats import read_model
 from armrun.graph import Graph, Model, Shape
-from armrun.network import check_input_shape
+from armrun.planner.arguments import check_input_shape
 from armrun.planner.saved import inherit
 from armrun.planner.saving import Shapes, save
 from armrun.report.text import bytes_text, plural, print_json, printable

@@ -6,10 +6,11 @@ Each reader is imported when it is needed, because it brings all the operators w
 from __future__ import annotations
 
 import io
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from armrun.errors import Error, located
+from armrun.errors import Error, located, require
 from armrun.formats.compiled import CompiledFile, is_compiled
 from armrun.formats.foreign import BUNDLE
 from armrun.formats.sources import check_unchanged, config_names, find, is_yaml, read_bytes
@@ -22,8 +23,7 @@ SOURCE_WEIGHTS = "weights.npz"
 
 def open_model(source: str | Path) -> Model | CompiledFile:
     """As `read_model`, but a compiled file's source model is left unread."""
-    if not isinstance(source, str | Path):
-        raise Error(f"a model is a path or a name, not {type(source).__name__}")
+    require(isinstance(source, str | PathLike), f"a model is a path, not {type(source).__name__}")
     path = find(source)
     if is_compiled(path):
         return CompiledFile(path)

@@ -1,4 +1,7 @@
-"""The compile driver: every stage from a model's graph to a backend's program, in order."""
+"""The compile driver: every stage from a model's graph to a backend's program, in order.
+
+docs/architecture.md has a row for each number in the comments.
+"""
 
 from __future__ import annotations
 
@@ -31,15 +34,19 @@ def compile_plan(
     resources: Resources,
     every_layer: bool = False,
 ) -> Plan:
-    """The plan for inputs of these shapes or values. With `every_layer`, all are outputs."""
-    # 1. Fix the shapes, fold the constants and expand the control flow.
+    """The plan for inputs of these shapes or values. With `every_layer`, all are outputs.
+
+    `resources` holds the model's variables, so that all its plans get the same tensors for them.
+    """
+    # 1. Fix the shapes, fold the constants and expand the control flow. The `Stage` that this
+    #    gives holds the static graph, and the rest of the graph if a shape depends on data.
     stage = specialize(graph, arguments, resources, prune=not every_layer)
     watched = stage.graph.layers if every_layer else []
     stage.graph.outputs += [tensor for layer in watched for tensor in layer.outputs]
-    # 2. Give each layer a backend, and take each run of layers through `compile_graph`.
+    # 2. Give each layer a backend. `place` calls `compile_graph` for each run of layers.
     with scope("compile"):
         segments, fallbacks = place(stage.graph, backends)
-    for tensor in stage.folded:
+    for tensor in stage.folded:  # the programs have what they need of these constants
         tensor.drop()
     plan = Plan(stage, segments, fallbacks, watched)
     ends = stage.graph.inputs + stage.graph.outputs
@@ -53,9 +60,9 @@ def compile_graph(graph: Graph, backend: Backend) -> Program:
         program = backend.interpret(graph)
     else:
         assert isinstance(backend, KernelBackend)
-        with scope("optimise"):
+        with scope("optimise"):  # stages 3 to 6
             lowered, arena = plan_steps(graph, backend)
-        # 7. Pack the weights, and bind each step to a kernel.
+        # 7. Pack the weights, and bind each step to a kernel. The CPU's is `codegen.assemble`.
         program = backend.bind(lowered, arena, _releaser(lowered))
     for step in program.steps:
         step.backend = backend.name

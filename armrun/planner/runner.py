@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from armrun.backends.base import Event, Instance, Shared
@@ -13,6 +15,7 @@ from armrun.planner.cache import Planner
 from armrun.planner.locks import Locked
 from armrun.planner.placement import Chain
 from armrun.planner.plan import Plan
+from armrun.profiler import Span
 
 
 @dataclass
@@ -22,6 +25,31 @@ class Record:
     every_layer: bool = False
     events: list[Event] = field(default_factory=list)
     layer_outputs: list[tuple[Layer, list[Array]]] = field(default_factory=list)
+
+    def spans(self) -> list[Span]:
+        """A span for each layer's turn, with a child for each thread's work in its kernels."""
+        spans = []
+        ordered = sorted(self.events, key=lambda event: event.start_ns)
+        for layer, group in groupby(ordered, lambda event: event.step.layer):
+            turn = list(group)
+            kernels = [
+                Span(event.step.kernel, event.start_ns, event.end_ns, {"thread": event.thread})
+                for event in turn
+            ]
+            details = {"backend": turn[0].step.backend}
+            if layer:
+                details |= {"operator": layer.operator.name, "layer": layer.index}
+            end_ns = max(event.end_ns for event in turn)
+            name = layer.name if layer else turn[0].step.kernel
+            spans.append(Span(name, turn[0].start_ns, end_ns, details, kernels))
+        return spans
+
+
+class Bound(NamedTuple):
+    """Runs one plan again and again, on arrays that stay where they are."""
+
+    run: Callable[[], object]
+    profile: Callable[[], list[Event]]
 
 
 class Runner(Locked):

@@ -89,5 +89,11 @@ def test_one_array_can_be_a_caches_input_and_output(backend, reads_old, tmp_path
         assert (moved < cache.nbytes) != reads_old
 
 
+def test_a_bound_output_may_be_an_input_but_not_a_view_of_one():
+    model, (cache, row, start) = cached(True)
+    with pytest.raises(armrun.Error, match="overlaps another"):
+        Network(model).bind([cache, row, start], [cache[...], np.zeros((2, 8), np.float32)])
+
+
 def test_the_update_is_computed_straight_into_the_cache():
     assert kernels(Network(cached()[0], "neon")) == ["copy", "map", "map", "reduce"]

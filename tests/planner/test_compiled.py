@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import pickle
 import re
 import subprocess
@@ -134,8 +135,9 @@ def test_saving_a_loaded_file_keeps_its_shapes(file, no_compiler):
         assert network.run(np.ones(shape, np.float32))[0].shape == (shape[0], 5)
 
 
-def test_its_options_hold_on_another_backend():
-    assert armrun.load(STORED / "tflite.armrun", "ref").options.exact
+@pytest.mark.parametrize("backend", ["ref", "litert"])
+def test_its_options_hold_on_another_backend_but_not_for_the_peer(backend):
+    assert armrun.load(STORED / "tflite.armrun", backend).options.exact == (backend == "ref")
 
 
 @pytest.mark.parametrize("narrow", [{"sub_byte": "int4"}, {"is_bfloat16": True}])
@@ -149,6 +151,11 @@ def test_convert_gives_back_its_source(file, tmp_path):
     call("compile", file, "-o", file, "--shape", "4x8x8x3")
     call("convert", file, tmp_path / "back.tflite")
     assert (tmp_path / "back.tflite").read_bytes() == (tmp_path / "model.tflite").read_bytes()
+
+
+def test_any_path_like_object_names_it(file):
+    (entry,) = (each for each in os.scandir(file.parent) if each.name == file.name)
+    assert armrun.load(entry).outputs[0].shape == (1, 5)
 
 
 def test_under_another_name_it_is_recognised(file):

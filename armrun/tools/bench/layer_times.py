@@ -17,7 +17,7 @@ from armrun.backends.cpu.peak import Peak, measure
 from armrun.backends.cpu.target import Target
 from armrun.graph import Array, Layer
 from armrun.network import Network
-from armrun.planner.bound import Bound
+from armrun.planner.runner import Bound
 from armrun.profiler import Span
 from armrun.tools.bench.results import LayerTime, Profile
 
@@ -85,7 +85,7 @@ def profile_network(
 ) -> tuple[Profile, Recording]:
     """Runs a network for a moment, which moves its state on. `bound` is a language model's pass."""
     plain = partial(network.run, *arrays), lambda: network.profile(*arrays)[1]
-    runs, unprofiled_ns = _record(*((bound.run, bound.profile) if bound else plain))
+    runs, unprofiled_ns = _record(*(bound or plain))
     plan = network.plan([array.shape for array in arrays])
     rows = _rows(plan.graph.layers, [events for _, events in runs])
     positions = {key: position for position, key in enumerate(rows)}
