@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 
 from armrun.ir.values import Expression, Scalar, Value, apply
+from armrun.ops.nn.activation import Gelu
 
-TANH_GAIN = 2 * math.sqrt(2 / math.pi)
-# As their operators lower them.
 FORMS = {
     "silu": lambda x: x * apply("logistic", x),
-    "gelu": lambda x: x * (apply("erf", x * math.sqrt(0.5)) * 0.5 + 0.5),
-    "gelu_tanh": lambda x: x * apply("logistic", x * (x * x * (0.044715 * TANH_GAIN) + TANH_GAIN)),
+    "gelu": Gelu().expression,
+    "gelu_tanh": Gelu(approximate=True).expression,
 }
 
 

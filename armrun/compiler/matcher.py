@@ -94,7 +94,8 @@ class Fused(Layer):
 
 
 class Matcher:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, accepts: Callable[[Tensor], Any] = is_float) -> None:
+        self.accepts = accepts  # the outputs of a pattern's layers
         self.producers = {tensor: layer for layer in graph.layers for tensor in layer.outputs}
         self.reads = Counter([t for layer in graph.layers for t in layer.inputs] + graph.outputs)
         self.shared: dict[Any, Any] = {}  # for rules, to compute something once for a graph
@@ -110,9 +111,12 @@ class Matcher:
             (tensor,) = sources
         return tensor, layers
 
+    def search(self, pattern: Pattern, tensor: Tensor, skips: bool = False) -> Iterator[Match]:
+        return self._match(pattern, tensor, Match(self, {}, [], []), skips)
+
     def find(self, pattern: Pattern, tensor: Tensor, skips: bool = False) -> Iterator[Match]:
         """Each way in which a pattern gives this tensor, and no other that the graph needs."""
-        for match in self._match(pattern, tensor, Match(self, {}, [], []), skips):
+        for match in self.search(pattern, tensor, skips):
             match.layers = list(dict.fromkeys(match.layers))
             inside = Counter(t for layer in match.layers for t in layer.inputs)
             if all(self.reads[t] == inside[t] for each in match.layers[1:] for t in each.outputs):
@@ -129,7 +133,7 @@ class Matcher:
                 assert layer
                 if name != layer.operator.name or len(operands) != len(layer.given_inputs):
                     continue
-                if is_float(source) and guard(layer, source):
+                if self.accepts(source) and guard(layer, source):
                     tensors, layers = old.tensors | {pattern: tensor}, [*reshapes, layer]
                     new = Match(self, tensors, old.layers + layers, old.passed)
                     yield from self._all(operands, layer.given_inputs, new, skips)

@@ -19,8 +19,9 @@ from armrun.compiler.matcher import (
     scalar,
 )
 from armrun.graph import Layer, Shape, Tensor
-from armrun.ops.base import OPERATORS, results
+from armrun.ops.base import results
 from armrun.ops.nn import fused
+from armrun.ops.nn.activation import Gelu
 from armrun.ops.nn.fused import Move
 
 X = Pattern()
@@ -108,19 +109,17 @@ COS, SIN = Pattern(), Pattern()
 def _half(which: int) -> Pattern:
     def is_half(layer: Layer, output: Tensor) -> bool:
         x = layer.input(layer.operator.name == "SPLIT")
-        if not x.rank or not output.rank or (*output.shape[:-1], 2 * output.shape[-1]) != x.shape:
+        is_fixed = all(t is x or t.is_constant for t in layer.given_inputs)
+        if not is_fixed or not x.rank or x.shape[-1] % 2 or 2 * output.size != x.size:
             return False
-        if not all(t is x or t.is_constant for t in layer.given_inputs):
-            return False
-        places = np.broadcast_to(np.arange(x.shape[-1]), x.shape)
+        places = np.arange(x.size).reshape(x.shape)
         arrays = (places if t is x else t.values for t in layer.given_inputs)
         taken = results(layer.operator.reference(layer, *arrays))[layer.outputs.index(output)]
-        return taken.flat[0] == which * output.shape[-1]
+        return np.array_equal(taken, np.split(places, 2, -1)[which])
 
-    ones = Pattern(lambda tensor: tensor.is_constant and (tensor.values == 1).all())
     return (
         op("SLICE", X, _fixed(), _fixed(), when=is_half)
-        | op("STRIDED_SLICE", X, _fixed(), _fixed(), ones, when=is_half)
+        | op("STRIDED_SLICE", X, _fixed(), _fixed(), _fixed(), when=is_half)
         | op("SPLIT", _fixed(), X, when=is_half)
     )
 
@@ -284,9 +283,8 @@ def _gelu_rule(approximate: bool) -> Rule:
         curve = op("ERF", X * math.sqrt(0.5) | X / math.sqrt(2)) + 1
 
     def gelu(match: Match) -> Replacement | None:
-        x, kind = match.tensors[X], OPERATORS["GELU"]
-        is_same = match.layers[0].output.shape == x.shape
-        return (kind(approximate=approximate), [x]) if is_same else None  # type: ignore[call-arg]
+        x = match.tensors[X]
+        return (Gelu(approximate), [x]) if match.layers[0].output.shape == x.shape else None
 
     pattern = X * 0.5 * curve | X * (curve * 0.5) | X * curve * 0.5
     return Rule(pattern, gelu, {"TANH" if approximate else "ERF"})

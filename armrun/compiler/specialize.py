@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from armrun.compiler.row_updates import with_row_updates
 from armrun.errors import DataDependent, Error, located, require
 from armrun.graph import Array, Graph, Layer, Shape, Tensor, bound, needed, placeholder
 from armrun.limits import MAX_LAYERS, MAX_NESTING, check_memory, check_shape
@@ -88,11 +89,11 @@ class Specializer(base.Specializer):
             self.visit(layer, statics)
         return [_static(tensor, statics) for tensor in graph.outputs]
 
-    def nested(self, graph: Graph, arguments: Sequence[Tensor]) -> Graph:
+    def nested(self, graph: Graph, arguments: Sequence[Tensor], is_loop: bool = False) -> Graph:
         """As `inline`, with the layers in a graph of their own. It has no inputs yet."""
         outer, self.layers = self.layers, []
         try:
-            outputs = self.inline(graph, arguments)
+            outputs = self.inline(with_row_updates(graph) if is_loop else graph, arguments)
             return Graph(graph.name, [], outputs, needed(self.layers, outputs))
         finally:
             self.layers = outer

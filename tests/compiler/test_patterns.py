@@ -142,6 +142,12 @@ def strided(x, cos, sin, step=1):
     return x * cos + b.neg().concatenation(a, axis=-1) * sin
 
 
+def row_as_a_half(x, cos, sin):
+    """Its first slice has the shape and the first element of a half, but is the first row."""
+    a = x.strided_slice([0, 0, 0], [1, 2, 0], [1, 1, 1], shrink_axis_mask=1, new_axis_mask=4)
+    return x * cos + x.slice([0, 1], [2, 1]).neg().concatenation(a, axis=-1) * sin
+
+
 def gelu(x, cubic=0.044715):
     return x * (0.5 * (1.0 + (x * 0.7978846 * (1.0 + cubic * x * x)).tanh()))
 
@@ -232,6 +238,7 @@ MISSES = {
     "no sign": lambda t: rotated(t(5, 8), t(8), t(8), sign=1.0),
     "tables broadcast it": lambda t: rotated(t(1, 8), t(5, 8), t(5, 8)),
     "rows reversed": lambda t: strided(t(5, 8), t(8), t(8), -1),
+    "a row as a half": lambda t: row_as_a_half(t(2, 2), t(2), t(2)),
     "other cubic": lambda t: gelu(t(9), 0.05),
 }
 

@@ -21,7 +21,6 @@ from armrun.ir.values import View, apply
 from armrun.limits import MAX_UNROLLED_LAYERS
 from armrun.ops.base import Control, Specializer, operator, option
 from armrun.ops.evaluate import run_graph
-from armrun.ops.flow.row_updates import with_row_updates
 
 Call = Callable[[Graph, Sequence[Array]], list[Array]]
 
@@ -112,7 +111,7 @@ class While(Control):
             outputs[i] = layer.outputs[i]
         condition = specializer.nested(self.condition, arguments)
         _flag(condition.outputs)
-        body = specializer.nested(with_row_updates(source), arguments)
+        body = specializer.nested(source, arguments, is_loop=True)
         body.outputs = [body.outputs[i] for i in changing]
         parameters = [arguments[i] for i in changing]
         if [tensor.shape for tensor in body.outputs] != [tensor.shape for tensor in parameters]:

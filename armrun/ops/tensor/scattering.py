@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from armrun.errors import require
+from armrun.errors import DataDependent, require
 from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import Value, View, apply
@@ -165,3 +165,28 @@ class SegmentSum(Segments):
 
     def reference(self, layer: Layer, x: Array, ids: Array) -> Array:
         return self.combine(layer, x, ids)
+
+
+class SetRow(Operator):
+    """Its lowering overwrites `rows`, which must be a loop's own buffer with no other reader."""
+
+    name = "SET_ROW"
+    origin = "armrun"
+    input_names = ("rows", "index", "row")
+    required_inputs = frozenset(input_names)
+    is_variadic = False
+
+    def shapes(self, layer: Layer, rows: Tensor, index: Tensor, row: Tensor) -> Shape:
+        if not rows.size or row.shape != (1, *rows.shape[1:]) or index.size != 1:
+            raise DataDependent("it does not replace one row")
+        return rows.shape
+
+    def reference(self, layer: Layer, rows: Array, index: Array, row: Array) -> Array:
+        require(0 <= index.item() < len(rows), f"row {index.item()} is out of range")
+        updated = rows.copy()
+        updated[index.item()] = row[0]
+        return updated
+
+    def lower(self, build: Builder, layer: Layer, rows: View, index: View, row: View) -> View:
+        build.scatter("set", build.reshape(rows, (rows.shape[0], row.size)), index, row)
+        return rows
