@@ -14,7 +14,7 @@ from armrun.graph import Array, DType, Layer, Shape
 from armrun.ir import primitives as p
 from armrun.ir.emitter import flip_offset
 from armrun.ir.image_primitives import ImageEmitter
-from armrun.ir.transformer_primitives import TransformerEmitter
+from armrun.ir.transformer_primitives import BlockDense, TransformerEmitter
 from armrun.ir.values import FLOAT32, INT8, INT32, UINT8, Value, View, constant
 
 
@@ -151,8 +151,14 @@ class Builder(ImageEmitter, TransformerEmitter):
         self, x: Value, weights: View, block_scales: Array, symmetric: bool, **fields: Any
     ) -> View:
         """A `BlockDense` of float32 [rows, depth]. `fields` are the bias and the clamp."""
-        quantized = self.dynamic_quantize(x, symmetric)
-        return self._block_dense(quantized, weights, block_scales, **fields)
+        values, fields["input_scales"], fields["input_zeros"] = self.dynamic_quantize(x, symmetric)
+        fields |= {
+            "block_scales": block_scales,
+            "weight_scales": np.ones(weights.shape[0], FLOAT32),
+        }
+        pixels, shape = values[None, :, None], (1, x.shape[0], 1, weights.shape[0])
+        result = self._weighted(BlockDense, pixels, weights, p.Geometry(), shape, FLOAT32, fields)
+        return result[0, :, 0]
 
     def pool(self, kind: str, x: Value, geometry: p.Geometry, size: p.Pair) -> View:
         """The "max" or "sum" of each window of a float32, 8-bit or int16 image."""

@@ -6,11 +6,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from armrun.graph import Array
 from armrun.ir.emitter import Emitter
-from armrun.ir.primitives import Geometry, Step, Weighted
+from armrun.ir.primitives import Step, Weighted
 from armrun.ir.values import FLOAT32, Value, View
 
 HIDDEN_BELOW = 1e6  # how far under its row's largest a mask's value must be to hide a key
@@ -124,24 +122,3 @@ class TransformerEmitter(Emitter):
         view = self.store(x, FLOAT32)
         view = view.broadcast_to((*view.shape[:-1], shape[-1]))
         return (view if view.strides[-1] == 1 else self.copy(view)).broadcast_to(shape)
-
-    def _block_dense(
-        self, quantized: tuple[View, View, View], weights: View, block_scales: Array, **fields: Any
-    ) -> View:
-        (values, scales, zeros), outputs = quantized, weights.shape[0]
-        result = self.empty((1, values.shape[0], 1, outputs), FLOAT32)
-        fields.setdefault("bias", None)
-        self.emit(
-            BlockDense(
-                input=values[None, :, None],
-                input_scales=scales,
-                input_zeros=zeros,
-                weights=weights,
-                block_scales=block_scales,
-                weight_scales=np.ones(outputs, FLOAT32),
-                output=result,
-                geometry=Geometry(),
-                **fields,
-            )
-        )
-        return result[0, :, 0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
@@ -57,9 +58,9 @@ def is_scaled(tensor: Tensor) -> bool:
     return tensor.is_quantized and tensor.dtype.itemsize <= 2
 
 
-def integers(tensor: Tensor, count: int | None = None) -> list[int]:
+def integers(tensor: Tensor, count: int | None = None, types: Any = INDEX_TYPES) -> list[int]:
     """The values of a tensor of sizes or axes."""
-    check_type(tensor, *INDEX_TYPES)
+    check_type(tensor, *types)
     if count is not None:
         check_size(tensor, count)
     return tensor.values.ravel().tolist()

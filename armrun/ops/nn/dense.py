@@ -11,7 +11,7 @@ from armrun.errors import Unsupported, require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Geometry
-from armrun.ir.values import FLOAT32, INT8, UINT8, Value, View
+from armrun.ir.values import FLOAT32, INT8, UINT8, Value, View, constant
 from armrun.ops.base import Operator, Parameter, activation_option, check_rank, operator, option
 from armrun.ops.checks import broadcast
 from armrun.ops.nn.convolution import count_of, filter_parameters
@@ -81,7 +81,7 @@ class FullyConnected(Operator):
         return result.reshape(layer.output.shape)
 
     def packed_bits(self, layer: Layer) -> int:
-        """Not 0 for a layer that lowers to `BlockDense`."""
+        """Not 0 for weights that `BlockDense` takes as they are."""
         weights = layer.input(1)
         is_narrow = weights.sub_byte in ("int4", "int2") and layer.input().dtype == FLOAT32
         fits = weights.is_constant and (weights.block_size or weights.shape[1]) % BLOCK_STEP == 0
@@ -91,18 +91,23 @@ class FullyConnected(Operator):
         self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None
     ) -> Value:
         (units, depth), weighting = layer.input(1).shape, self.weighting(layer)
-        rows = build.reshape(x, (1, x.size // depth, depth))
-        if bits := self.packed_bits(layer):
-            weights = build.reshape(
-                weights.on(weights.buffer, INT8 if bits == 8 else UINT8), (units, depth * bits // 8)
-            )
-            result = weighting.lower_blocks(
-                build, rows[0], weights, bias and build.reshape(bias, (units,))
-            )
-            return build.reshape(result, layer.output.shape)
-        if weighting.weights.block_size:
-            raise Unsupported(f"its blocks must be constant, and a multiple of {BLOCK_STEP} long")
-        return lower_product(build, weighting, rows, weights[None], bias)
+        rows, bits = build.reshape(x, (x.size // depth, depth)), self.packed_bits(layer)
+        if bits:
+            weights = weights.on(weights.buffer, INT8 if bits == 8 else UINT8)
+        elif block := weighting.weights.block_size:  # zeros make each block as long as it must be
+            if weights.data is None:
+                raise Unsupported("its blocks must be constant")
+            widths = [(0, 0), (0, 0), (0, -block % BLOCK_STEP)]
+            weights = constant(np.pad(weights.data.reshape(units, -1, block), widths))
+            rows = build.pad(build.reshape(rows, (rows.shape[0], depth // block, block)), widths)
+            rows = build.reshape(rows, (rows.shape[0], weights.size // units))
+        else:
+            return lower_product(build, weighting, rows[None], weights[None], bias)
+        weights = build.reshape(weights, (units, weights.size // units))
+        result = weighting.lower_blocks(
+            build, rows, weights, bias and build.reshape(bias, (units,))
+        )
+        return build.reshape(result, layer.output.shape)
 
 
 @operator("BATCH_MATMUL", "BatchMatMulOptions")

@@ -12,7 +12,7 @@ from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import View
 from armrun.ops.base import Operator, check_rank, operator
-from armrun.ops.checks import broadcast, check_axis, integers, replaced
+from armrun.ops.checks import INDEX_TYPES, broadcast, check_axis, integers, replaced
 
 
 class Mover(Operator):
@@ -183,7 +183,7 @@ class DepthToSpace(Mover):
 
 def margins(tensor: Tensor, count: int) -> list[tuple[int, int]]:
     """The (before, after) pair of each of `count` axes."""
-    flat = integers(tensor, 2 * count)
+    flat = integers(tensor, 2 * count, (*INDEX_TYPES, np.int8))
     require(min(flat, default=0) >= 0, f"tensor {tensor.name!r} must not be negative")
     return list(zip(flat[::2], flat[1::2]))
 

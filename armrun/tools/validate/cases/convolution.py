@@ -150,6 +150,7 @@ CASES = [
     blocks(4, 2, 16, 80, 16, activation="relu"),
     blocks(4, 7, 5, 192, 64),
     blocks(4, 7, 17, 96, 48),
+    blocks(4, 3, 7, 48, 24),
     blocks(4, 40, 63, 256, 128),
     blocks(4, 1, 15, 1040, 0),
     blocks(4, 40, 64, 48, 0, asymmetric_quantize_inputs=True, activation="relu6"),

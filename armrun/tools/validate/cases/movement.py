@@ -93,6 +93,7 @@ CASES += [
     case("PACK", i64(3), values_count=1, axis=1),
     case("UNPACK", i32(3), num=3),
     case("PAD", i8(2, 3, zero=-77), const(i64(values=[[1, 1], [0, 2]]))),
+    case("PAD", f32(90, 3), const(i8(values=[[1, 100], [0, 2]], scale=None))),
     case("PAD", f32(2, 0), [[1, 0], [1, 1]]),
     case("PAD", f32(1, 2, 1, 2, 1, 2, 2), [[1, 0], [0, 1]] * 3 + [[1, 1]], oracle=None),
     case("PADV2", i32(3), [[2, 1]], i32()),
