@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 import armrun
 from armrun import formats
@@ -57,7 +58,7 @@ def test_a_composite_keeps_its_name_and_attributes(shared):
     model = formats.read_model(shared / "cases" / "composite_rms_norm.tflite")
     (first,), (second,) = map(composites, (model, tflite.read(tflite.write(model), "copy")))
     assert (second.composite, second.attributes) == ("odml.rms_norm", first.attributes)
-    assert second.attribute_values() == {"epsilon": 1e-6}
+    assert flexbuffers.Loads(bytes(second.attributes)) == {"epsilon": 1e-6}
 
 
 def test_a_composite_is_inlined_with_its_constants():

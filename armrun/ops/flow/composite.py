@@ -28,11 +28,6 @@ class Composite(Control):
     attributes: tuple[int, ...] = option((), "CompositeAttributes")  # the bytes of a FlexBuffer
     version: int = 0
 
-    def attribute_values(self) -> dict[str, Any]:
-        from flatbuffers import flexbuffers
-
-        return flexbuffers.Loads(bytes(self.attributes)) if self.attributes else {}
-
     def output_count(self, layer: Layer) -> int:
         return len(self.decomposition.outputs)
 

@@ -16,7 +16,7 @@ from armrun.ir.values import FLOAT32, INT64, Value, View, apply, table, where
 from armrun.ops.base import Operator, activation_option, check_type, operator
 from armrun.ops.checks import check_same_type, check_shape
 from armrun.ops.elementwise import FLOATS, INTEGERS, SCALED, Binary, define
-from armrun.ops.math.complex_numbers import complex_product
+from armrun.ops.math.conversion import complex_from_parts, complex_parts
 from armrun.quant import requantize, rounding
 from armrun.quant.fixed_point import bit_length, reciprocal
 from armrun.quant.requantize import centred, finish
@@ -136,7 +136,8 @@ class Mul(Activated):
 
     def lower(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
         if a.dtype.kind == "c":
-            return complex_product(build, a, b)
+            (p, q), (r, s) = complex_parts(build, a), complex_parts(build, b)
+            return complex_from_parts(build, p * r - q * s, p * s + q * r)
         return super().lower(build, layer, a, b)
 
     def plain(self, a: Array, b: Array) -> Array:

@@ -9,16 +9,7 @@ from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, Value, View, apply
 from armrun.ops.base import Operator, check_type, operator
 from armrun.ops.elementwise import COMPLEX
-from armrun.ops.math.conversion import complex_from_pairs, complex_parts
-
-
-def complex_product(build: Builder, x: View, y: View) -> View:
-    (a, b), (c, d) = complex_parts(build, x), complex_parts(build, y)
-    real, imaginary = a * c - b * d, a * d + b * c
-    pairs = build.empty((*real.shape, 2), FLOAT32)
-    build.assign(pairs[..., 0], real)
-    build.assign(pairs[..., 1], imaginary)
-    return complex_from_pairs(build, pairs)
+from armrun.ops.math.conversion import complex_parts
 
 
 @operator("REAL")

@@ -9,7 +9,7 @@ import numpy as np
 from armrun.errors import require
 from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
-from armrun.ir.values import FLOAT32, INT32, LANES, Value, View, apply, constant, where
+from armrun.ir.values import FLOAT32, INT32, LANES, Value, View, apply, where
 from armrun.ops.base import Operator, check_type, operator
 from armrun.ops.checks import check_scale
 from armrun.ops.elementwise import COMPLEX, FLOATS, INTEGERS, SCALED, Unary, centre, tabulate
@@ -33,6 +33,13 @@ def complex_parts(build: Builder, x: View) -> tuple[View, View]:
 
 def complex_from_pairs(build: Builder, pairs: View) -> View:
     return build.reshape(build.bitcast(pairs, np.complex64), pairs.shape[:-1])
+
+
+def complex_from_parts(build: Builder, real: Value, imaginary: Value | float) -> View:
+    pairs = build.empty((*real.shape, 2), FLOAT32)
+    build.assign(pairs[..., 0], real)
+    build.assign(pairs[..., 1], imaginary)
+    return complex_from_pairs(build, pairs)
 
 
 class Conversion(Operator):
@@ -138,9 +145,7 @@ class Cast(Conversion):
         if x.dtype.kind == "c":
             x, _ = complex_parts(build, x)
         if dtype.kind == "c":
-            real = build.store(x, FLOAT32)[..., None]
-            pairs = build.concatenate([real, constant(0, FLOAT32).broadcast_to(real.shape)], -1)
-            return complex_from_pairs(build, pairs)
+            return complex_from_parts(build, x, 0)
         if x.dtype.kind == "f" and dtype.kind in "iu":
             limits = np.iinfo(dtype)
             whole = x.clamp(limits.min, np.inf).astype(LANES[dtype])

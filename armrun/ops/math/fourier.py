@@ -13,7 +13,7 @@ from armrun.ir.primitives import Geometry
 from armrun.ir.values import FLOAT32, View, constant
 from armrun.ops.base import Operator, check_type, operator
 from armrun.ops.checks import integers
-from armrun.ops.math.conversion import complex_from_pairs, complex_parts
+from armrun.ops.math.conversion import complex_from_pairs, complex_from_parts, complex_parts
 
 DIRECT_LENGTH = 64  # up to here one product is as cheap as two
 MAX_FACTORS = 1 << 25  # the floats in a transform's matrices: enough for a length of 65,536
@@ -83,7 +83,6 @@ class RealFourier(Operator):
                 complex_parts(build, transform(build, part, height))
                 for part in complex_parts(build, build.reshape(columns, (images * bins, height)))
             )
-            parts = [build.store(part)[..., None] for part in (a - d, b + c)]
-            spectrum = complex_from_pairs(build, build.concatenate(parts, -1))
+            spectrum = complex_from_parts(build, a - d, b + c)
             spectrum = build.reshape(spectrum, (images, bins, height)).moveaxis(2, 1)
         return build.reshape(spectrum, shape)
