@@ -213,7 +213,8 @@ def test_row_bands_give_the_bytes_of_whole_layers(kind, monkeypatch):
 
 
 def test_limits_are_measured():
-    limits = peak.measure(target.Target.here(Options(isa=TESTED_ISAS[0])))
+    here = target.Target.here(Options(isa=TESTED_ISAS[0]))
+    limits = peak.measure(here, peak.LEAST_STREAMED_BYTES)
     assert min(vars(limits).values()) > 0
 
 
