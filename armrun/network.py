@@ -98,9 +98,8 @@ class Network:
             raise Error(f"threads must be a number from 1 to {MAX_THREADS}, not {threads!r}")
         isa = isa or os.environ.get("ARMRUN_ISA") or None
         require(isinstance(isa, str | None), f"isa is the name of an instruction set, not {isa!r}")
-        self.options = Options(
-            min(int(count), MAX_THREADS), bool(exact), isa, device, fuse, winograd
-        )
+        count = min(int(count), MAX_THREADS)
+        self.options = Options(count, bool(exact), isa, device, bool(fuse), bool(winograd))
         self._names = backends.parse_names(backend)
         file, saved = model if isinstance(model, CompiledFile) else model.compiled, None
         if file and self._names != ["litert"]:  # for which `exact` would mean other kernels

@@ -32,6 +32,11 @@ class Options:
     fuse: bool = True
     winograd: bool = True
 
+    @property
+    def arithmetic(self) -> dict[str, bool]:
+        """Those that change the steps, and that a compiled file keeps."""
+        return {"exact": self.exact, "fuse": self.fuse, "winograd": self.winograd}
+
 
 @dataclass(eq=False)
 class StepInfo:

@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from armrun.backends.base import Options
 from armrun.backends.opencl import OpenClBackend, tuning
 from armrun.cli.common import FILE_NAME, open_network, options
 from armrun.data.files import check_writable
@@ -43,8 +42,8 @@ def command(
     tuning.read_tunings(path)  # a damaged file is reported before any work, and left alone
     path.parent.mkdir(parents=True, exist_ok=True)
     check_writable(path)
-    backend = OpenClBackend(Options(exact=settings["exact"], device=settings["device"]))
     network = open_network(model, shapes, backend="opencl,ref", isa=None, **settings)
+    backend = OpenClBackend(network.options)  # it raises if there is no device
     source, plan = network.model, network.plan()
     for fallback in plan.fallbacks[:1]:
         notice(f"not all layers run on OpenCL: {fallback.layer}: {fallback.reason}")

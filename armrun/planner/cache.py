@@ -97,11 +97,8 @@ class Planner(Locked):
         if first.name == "litert":
             return driver.whole_file_plan(self.model, graph, arguments, first, every_layer)
         if self.saved:
-            is_whole = graph in self.model.graphs and not every_layer
-            number = (
-                self.saved.find(self.model.graphs.index(graph), arguments) if is_whole else None
-            )
-            if number is not None:
+            number = self.saved.find(self.model, graph, arguments)
+            if number is not None and not every_layer:
                 stage = driver.specialize(graph, arguments, self.resources)
                 for tensor in stage.folded:
                     tensor.drop()

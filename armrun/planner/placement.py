@@ -37,18 +37,6 @@ class Segment:
     program: Program
 
 
-def choose(
-    layer: Layer, backends: Sequence[Backend], ask: Ask, reasons: dict[str, str]
-) -> Backend | None:
-    """The first backend that takes a layer. The reasons of those before it join `reasons`."""
-    for backend in backends:
-        if backend.name not in reasons:
-            if (reason := ask(layer, backend)) is None:
-                return backend
-            reasons[backend.name] = reason.removeprefix(f"{layer}: ")
-    return None
-
-
 def place(
     graph: Graph, backends: Sequence[Backend], compile: Compile, ask: Ask
 ) -> tuple[list[Segment], list[Fallback]]:
@@ -86,11 +74,15 @@ def _refuse(graph: Graph, backend: Backend, reason: str, refusals: Refusals) -> 
 
 
 def _choose_all(backends: Sequence[Backend], ask: Ask, refusals: Refusals) -> dict[Layer, Backend]:
+    """The first backend that takes each layer. The reasons of those before it join `refusals`."""
     chosen = {}
     left: dict[str, list[Layer]] = {}
     for layer, reasons in refusals.items():
-        if backend := choose(layer, backends, ask, reasons):
-            chosen[layer] = backend
+        for backend in (each for each in backends if each.name not in reasons):
+            if (reason := ask(layer, backend)) is None:
+                chosen[layer] = backend
+                break
+            reasons[backend.name] = reason.removeprefix(f"{layer}: ")
         else:
             why = "; ".join(f"{name}: {reason}" for name, reason in reasons.items())
             left.setdefault(why, []).append(layer)
@@ -160,11 +152,6 @@ class Chain(Instance):
         return deliver(self._outputs(values)), events
 
     def _outputs(self, values: dict[Tensor, Array]) -> list[Array]:
-        return [
-            values[t]
-            if t in values
-            else self.state[t]
-            if t.is_variable
-            else t.values.reshape(t.shape)
-            for t in self.graph.outputs
-        ]
+        held = (t for t in self.graph.outputs if t not in values)
+        values |= {t: self.state[t] if t.is_variable else t.values.reshape(t.shape) for t in held}
+        return [values[tensor] for tensor in self.graph.outputs]

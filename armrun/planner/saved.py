@@ -9,7 +9,7 @@ import json
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -73,9 +73,7 @@ def settle(
         isa=options.isa or (isa if is_native else None),
     )
     target = Target.here(options)
-    changed = [
-        name for name in ("exact", "fuse", "winograd") if getattr(options, name) != stored[name]
-    ]
+    changed = [name for name, value in options.arithmetic.items() if value != stored[name]]
     saved = Saved(file, target.threads) if header.layout.decode() == native.layout() else None
     if not saved or saved.summary["version"] != VERSION:
         reason = "another build of armrun compiled it"
@@ -98,7 +96,7 @@ class Saved:
         self.file, self.threads = file, threads
         self._lines = file.read(file.header.description).split(b"\n")  # of JSON
         self.summary: dict[str, Any] = json.loads(self._lines[0])
-        self._codes: dict[int, SavedCode] = {}
+        self.code = cache(partial(SavedCode, self))  # by the number of its program
 
     @cached_property
     def details(self) -> list[dict[str, Any]]:
@@ -114,11 +112,6 @@ class Saved:
             model.bundle = Bundle(self.file.source)
         self.file.resize(model)
         return model
-
-    def code(self, number: int) -> SavedCode:
-        if number not in self._codes:
-            self._codes[number] = SavedCode(self, number)
-        return self._codes[number]
 
     def _fields(self, number: int) -> dict[str, Any]:
         updates = dict(self.summary["programs"][number]["updates"])
@@ -141,9 +134,10 @@ class Saved:
         graph = Graph(self.file.name, inputs, outputs, [])
         return Unattached(graph, **self._fields(entry["program"]))
 
-    def find(self, graph: int, shapes: Sequence[Shape]) -> int | None:
+    def find(self, model: Model, graph: Graph, shapes: Sequence[Shape]) -> int | None:
         for number, program in enumerate(self.summary["programs"]):
-            if program["graph"] == graph and list(map(tuple, program["shapes"])) == list(shapes):
+            is_its = model.graphs[program["graph"]] is graph
+            if is_its and list(map(tuple, program["shapes"])) == list(shapes):
                 return number
         return None
 

@@ -165,7 +165,7 @@ class _File:
         )
 
     def finish(self, entries: list[Entry], kind: str, source: Any, weights: bytes) -> bytearray:
-        target, options, state = self.backend.target, self.backend.options, State()
+        target, state = self.backend.target, State()
         variables = [self._tensor(tensor) for tensor in self.variables]
         for record, tensor in zip(variables, self.variables):
             record.first_values = self.writer.add(state[tensor])[0]
@@ -176,12 +176,11 @@ class _File:
         for graph, sizes in dict.fromkeys((entry.graph, entry.shapes) for entry in entries):
             shapes.setdefault(graph, []).append(sizes)
         manifest = {"source": kind, "shapes": shapes, "threads": target.threads}
-        manifest |= {name: getattr(options, name) for name in ("exact", "fuse", "winograd")}
         description = "\n".join(
             map(json.dumps, (self.summary, self.details, outline.describe(self.model)))
         )
         return self.writer.finish(
-            manifest,
+            manifest | self.backend.options.arithmetic,
             source,
             weights,
             layout=native.layout().encode(),

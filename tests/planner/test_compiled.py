@@ -147,6 +147,12 @@ def test_its_outline_keeps_narrow_types(narrow):
     assert vars(outline.read_tensor(described)) == vars(tensor)
 
 
+def test_a_benchmark_records_the_options_of_the_file(file):
+    call("compile", file, "-o", file, "--exact", "--no-fuse")
+    (result,) = json.loads(call("bench", file, "--runs", 1, "--json").stdout)["results"]
+    assert result["options"].items() >= {"exact": True, "fuse": False, "winograd": True}.items()
+
+
 def test_convert_gives_back_its_source(file, tmp_path):
     call("compile", file, "-o", file, "--shape", "4x8x8x3")
     call("convert", file, tmp_path / "back.tflite")

@@ -111,10 +111,8 @@ def measure(
         _repeat(runners[0], 0, settle_seconds)
         profile, recording = profile_network(ours, arrays)
         recording.scopes = [*reading.walk(), *loading.walk()]
-        yield (
-            Result(model.name, digest, shapes, threads, setup.options, timing, versus, profile),
-            recording,
-        )
+        used = setup.options | ours.options.arithmetic  # a compiled file has its own
+        yield Result(model.name, digest, shapes, threads, used, timing, versus, profile), recording
 
 
 def _footprints(

@@ -55,8 +55,8 @@ def measure_tokens(
             timing, *versus = map(timing_of, networks, footprints, rounds)
             each.feed(prompt[: each.inputs["tokens"].size], position)
             profile, recording = profile_network(each.network, [*each.inputs.values()], each.bound)
-            stated = setup.options | {"signature": each.network.signature}
-            stated |= {"prefill": prefill, "decode": decode}
+            stated = setup.options | each.network.options.arithmetic
+            stated |= {"signature": each.network.signature, "prefill": prefill, "decode": decode}
             ran = f"{model.name} {phase}", digest, [[1, tokens]], each.network.options.threads
             yield Result(*ran, stated, timing, versus, profile, phase, tokens), recording
 
