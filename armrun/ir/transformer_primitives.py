@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,14 +82,12 @@ class TransformerEmitter(Emitter):
         gain: Array | None = None,
         bias: Array | None = None,
     ) -> View:
-        """A `Norm` along the last axis."""
-        result = self.empty(x.shape, FLOAT32)
-        shape = (math.prod(x.shape[:-1]), x.shape[-1])
-        rows, output = self.dense(self.reshape(x, shape)), self.reshape(result, shape)
+        """A `Norm` of [rows, n]."""
+        rows, output = self.dense(x), self.empty(x.shape, FLOAT32)
         self.emit(
             Norm(input=rows, output=output, epsilon=epsilon, centred=centred, gain=gain, bias=bias)
         )
-        return result
+        return output
 
     def attention(
         self,

@@ -69,9 +69,10 @@ class Operator:
     name: ClassVar[str]
     options_table: ClassVar[str | None] = None  # in the TFLite schema
     origin: ClassVar[str] = "builtin"  # or TFLite's "custom", or "armrun" if TFLite lacks it
-    input_names: ClassVar[tuple[str, ...]]
-    required_inputs: ClassVar[frozenset[str]]
-    is_variadic: ClassVar[bool] = False  # the last name stands for any number of inputs
+    # One that is not registered takes whatever inputs it is given.
+    input_names: ClassVar[tuple[str, ...]] = ("inputs",)
+    required_inputs: ClassVar[frozenset[str]] = frozenset()
+    is_variadic: ClassVar[bool] = True  # the last name stands for any number of inputs
     # Outputs have the quantization of the data that goes in, and calibration must keep it so.
     keeps_quantization: ClassVar[bool] = False
     # `shapes` gives upper bounds. `reference` gives the true sizes, and `lower` gives full-size
@@ -155,6 +156,7 @@ def operator(
         dataclass(eq=False, repr=False)(kind)
         inputs = list(inspect.signature(kind.reference).parameters.values())[2:]
         kind.name, kind.options_table, kind.origin = name, options, origin
+        kind.is_variadic = False
         if "input_names" not in vars(kind):
             kind.input_names = tuple(each.name for each in inputs)
             kind.required_inputs = frozenset(i.name for i in inputs if i.default is not None)

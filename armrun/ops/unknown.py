@@ -11,9 +11,6 @@ from armrun.ops.base import Operator
 
 class Unknown(Operator):
     origin = "custom"
-    input_names = ("inputs",)
-    required_inputs = frozenset()
-    is_variadic = True
 
     def __init__(self, name: str) -> None:
         self.name = name  # type: ignore[misc]

@@ -21,13 +21,8 @@ HUGE = 1e30  # a sum with it keeps nothing of a score, and a kernel can still sc
 Runs = list[tuple[int, int]]  # the sizes and strides that walk one axis, outermost first
 
 
-class Composed(Operator):
-    def arguments(self, values: Sequence[Any]) -> list[Any]:
-        return list(values)
-
-
 @dataclass(eq=False)
-class Norm(Composed):
+class Norm(Operator):
     name = "NORM"
 
     length: int
@@ -42,7 +37,7 @@ class Norm(Composed):
         return build.reshape(result, layer.output.shape)
 
 
-class Rotary(Composed):
+class Rotary(Operator):
     """The tables are as wide as a row, or serve both of its halves."""
 
     name = "ROTARY"
@@ -118,7 +113,7 @@ class Masking(NamedTuple):
 
 
 @dataclass(eq=False)
-class Attention(Composed):
+class Attention(Operator):
     """After its moves, each input has one item for each row of scores, in their order."""
 
     name = "ATTENTION"

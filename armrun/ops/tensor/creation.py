@@ -1,4 +1,7 @@
-"""Operators that make a tensor from sizes and a few values."""
+"""Operators that make a tensor from sizes and a few values.
+
+SHAPE, RANK and RANGE have no `lower`: in a static graph they are always folded.
+"""
 
 from __future__ import annotations
 
@@ -39,9 +42,6 @@ class ShapeOf(Operator):
     def reference(self, layer: Layer, x: Array) -> Array:
         return np.array(x.shape, self.out_type)
 
-    def lower(self, build: Builder, layer: Layer, x: View) -> View:
-        return constant(x.shape, self.out_type)
-
 
 @operator("RANK", "RankOptions")
 class Rank(Operator):
@@ -52,9 +52,6 @@ class Rank(Operator):
 
     def reference(self, layer: Layer, x: Array) -> Array:
         return np.array(x.ndim, np.int32)
-
-    def lower(self, build: Builder, layer: Layer, x: View) -> View:
-        return constant(x.rank, INT32)
 
 
 @operator("ZEROS_LIKE", "ZerosLikeOptions")
@@ -107,11 +104,6 @@ class Range(Operator):
         steps = np.full(layer.output.shape, delta.ravel()[0])
         steps[:1] = start.ravel()
         return np.cumsum(steps, dtype=start.dtype)
-
-    def lower(self, build: Builder, layer: Layer, start: View, limit: View, delta: View) -> View:
-        count = layer.output.size
-        steps = build.reshape(delta, ()).broadcast_to((max(count - 1, 0),))
-        return build.cumsum(build.concatenate([build.reshape(start, (1,)), steps], 0), 0)[:count]
 
 
 @operator("BROADCAST_ARGS")

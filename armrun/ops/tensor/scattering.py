@@ -172,9 +172,6 @@ class SetRow(Operator):
 
     name = "SET_ROW"
     origin = "armrun"
-    input_names = ("rows", "index", "row")
-    required_inputs = frozenset(input_names)
-    is_variadic = False
 
     def shapes(self, layer: Layer, rows: Tensor, index: Tensor, row: Tensor) -> Shape:
         if not rows.size or row.shape != (1, *rows.shape[1:]) or index.size != 1:
