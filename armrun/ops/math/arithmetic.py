@@ -197,11 +197,15 @@ class Div(Activated):
 
     def lower_quantized(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
         x, y = _centred_inputs(layer, a, b)
-        x, y = x * (abs(y) / y), abs(y)  # a divisor of zero fails the run
+        sign, y = abs(y) / y, abs(y)  # a divisor of zero fails the run
         multiplier, exponent = self._multiplier(layer)
         reciprocals = _reciprocal(np.arange(256**a.dtype.itemsize).clip(1)).astype(np.int32)
+        inverse = table(reciprocals, y)
+        if b.size < layer.output.size:  # once for each divisor, and not for each quotient
+            sign, inverse = build.store(sign), build.store(inverse)
+        x = x * sign
         headroom = apply("leading_zeros", x ^ (x >> 31)) - 1
-        quotient = apply("high_multiply", x << headroom, table(reciprocals, y))
+        quotient = apply("high_multiply", x << headroom, inverse)
         shift = (31 - exponent) - apply("leading_zeros", y) + headroom
         scaled = apply("high_multiply", quotient, multiplier).astype(INT64)
         steps = apply("rounding_shift", scaled, shift.clamp(0, 32))

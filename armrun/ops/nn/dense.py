@@ -149,15 +149,19 @@ class BatchMatmul(Operator):
     def lower(self, build: Builder, layer: Layer, x: View, y: View) -> Value:
         x = x.moveaxis(-1, -2) if self.adj_x else x
         y = y if self.adj_y else y.moveaxis(-1, -2)
-        batch, (units, depth) = layer.output.shape[:-2], y.shape[-2:]
-        if y.size == units * depth:
-            rows = build.reshape(x, (1, x.size // depth, depth))
-            weights = build.reshape(y, (1, units, depth))
-        else:
-            rows, weights = (
-                build.reshape(
-                    each.broadcast_to(batch + each.shape[-2:]), (math.prod(batch), *each.shape[-2:])
-                )
-                for each in (x, y)
-            )
-        return lower_product(build, self.weighting(layer), rows, weights)
+        shape, last = layer.output.shape, layer.output.rank - 2
+        x, y = (each[(None,) * (len(shape) - each.rank)] for each in (x, y))
+        # An axis that only one operand has adds to its rows, so that the other is not repeated.
+        left = [axis for axis in range(last) if y.shape[axis] == 1]
+        right = [axis for axis in range(last) if x.shape[axis] == 1 != y.shape[axis]]
+        both = [axis for axis in range(last) if axis not in left + right]
+
+        def matrices(operand: View) -> View:
+            ordered = operand.transpose([*both, *left, *right, last, last + 1])
+            sizes = ordered.shape[: len(both)], ordered.shape[len(both) : -1], ordered.shape[-1:]
+            return build.reshape(ordered, [*map(math.prod, sizes)])
+
+        result = lower_product(build, self.weighting(layer), matrices(x), matrices(y))
+        order = [*both, *left, last, *right, last + 1]
+        result = build.reshape(result, [shape[axis] for axis in order])
+        return result.transpose([order.index(axis) for axis in range(len(shape))])
