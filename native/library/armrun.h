@@ -34,8 +34,7 @@ typedef enum armrun_type {
   ARMRUN_UINT64,
   ARMRUN_BOOL,
   ARMRUN_COMPLEX64,
-  ARMRUN_COMPLEX128,
-  ARMRUN_BFLOAT16
+  ARMRUN_COMPLEX128
 } armrun_type;
 
 /* A dense array in row-major order. If `scale` is not 0, real = scale * (stored - zero_point). */

@@ -190,7 +190,8 @@ def _pack(step: Conv, weights: Array, gemm: GemmFormat, context: Context) -> tup
     array, and the vectors in one of its blocks."""
     sets, outputs, runs, length = weights.shape
     padding = f"{runs} runs" if length % gemm.depth else "dense"
-    source = f"{context.source_key(step.weights)} {gemm.lanes} {gemm.depth} {gemm.run} {padding}"
+    form = f"{gemm.name} {gemm.lanes} {gemm.depth} {gemm.run} {padding}"
+    source = f"{context.source_key(step.weights)} {form}"
     # The kernel takes blocks of any width, so another shape's packing serves this one too.
     keys = {vectors: f"{source} {vectors}" for vectors in range(1, gemm.tile_vectors + 1)}
     known = (vectors for vectors, key in keys.items() if key in context.store.entries)
