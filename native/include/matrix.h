@@ -78,8 +78,8 @@ enum Pattern { kAnyTaps, kThreeTaps, kSlidingTaps };
 
 // A window's rows are the output's, over all images. The input is dense.
 //
-// float32 weights are [size_y][size_x][channels padded to `pitch`]. The rest is for bytes, and is
-// explained in kernels/depthwise.h.
+// float32 weights are [size_y][size_x][channels padded to `pitch`]. For bytes, `pitch` is the words
+// of a pixel in a plane, and kernels/depthwise.h explains the rest.
 struct Depthwise {
   Sliding image;
   Epilogue out;

@@ -136,24 +136,29 @@ AR_INLINE void depthwise_pass(const Pass& pass) {
 }
 
 // Fills one plane with the rows' words. The padding beside them lasts from pass to pass.
-AR_INLINE void fill_plane(const Sliding& in, const char* const (&rows)[kWordRows], char* plane,
-                          bool is_first) {
+AR_INLINE void fill_plane(const Sliding& in, intptr_t pitch, const char* const (&rows)[kWordRows],
+                          char* plane, bool is_first) {
   const I32 padding = padding_of<kWidensBytes>(in.zero);
   const int before = min(in.left, in.span), inside = min(in.width, in.span - before);
-  const intptr_t bytes = intptr_t{inside} * in.channels;
-  char* to = plane + intptr_t{4} * before * in.channels;
+  // Only plain NEON pads its pixels, and each is then a run of its own.
+  const bool is_padded = kPairsOverflow && pitch != in.channels;
+  const intptr_t bytes = (is_padded ? 1 : intptr_t{inside}) * in.channels;
+  char* to = plane + 4 * before * pitch;
   if (is_first) fill_scratch(plane, to - plane, padding);
-  const auto convert = [&](intptr_t at, auto read) __attribute__((always_inline)) {
-    Bytes x[kWordRows];
-    AR_UNROLL for (int r = 0; r < kWordRows; ++r) x[r] = read(rows[r] + at);
-    store_words(to + 4 * at, x);
-  };
-  intptr_t at = 0;
-  for (; at + kVectorBytes <= bytes; at += kVectorBytes) convert(at, load<Bytes>);
-  if (at < bytes) convert(at, [&](const char* from) { return load_part<Bytes>(from, bytes - at); });
-  const intptr_t after = intptr_t{4} * (in.span - before - inside) * in.channels;
-  if (is_first || at < bytes)
-    fill_scratch(to + 4 * bytes, is_first ? after : min<intptr_t>(after, 4 * kVectorBytes),
+  for (intptr_t run = 0; run < (is_padded ? inside : 1); ++run) {
+    const auto convert = [&](intptr_t at, auto read) AR_INLINE_LAMBDA {
+      Bytes x[kWordRows];
+      AR_UNROLL for (int r = 0; r < kWordRows; ++r) x[r] = read(rows[r] + run * bytes + at);
+      store_words(to + 4 * (run * pitch + at), x);
+    };
+    intptr_t at = 0;
+    for (; at + kVectorBytes <= bytes; at += kVectorBytes) convert(at, load<Bytes>);
+    if (at < bytes)
+      convert(at, [&](const char* from) { return load_part<Bytes>(from, bytes - at); });
+  }
+  const intptr_t after = 4 * (in.span - before - inside) * pitch;
+  if (is_first || bytes % kVectorBytes)
+    fill_scratch(to + 4 * inside * pitch, is_first ? after : min<intptr_t>(after, 4 * kVectorBytes),
                  padding);
 }
 
@@ -177,11 +182,12 @@ void depthwise_bytes(const Depthwise& p, Frame& frame, Window window) {
         const bool read = below < extent && source >= 0 && source < in.height;
         rows[r] = read ? input + source * in.row_step : (const char*)p.zeros;
       }
-      fill_plane(in, rows, frame.scratch + intptr_t{plane} * p.plane_bytes,
+      fill_plane(in, p.pitch, rows, frame.scratch + intptr_t{plane} * p.plane_bytes,
                  row == window.row_begin);
     }
     for (int i = 0; i < count; ++i) targets[i].output = target.output + i * row_step;
-    depthwise_pass({p, targets, frame.scratch, intptr_t{4} * folded * in.stride_x, count, blocks});
+    depthwise_pass(
+        {p, targets, frame.scratch, intptr_t{4} * p.fold * p.pitch * in.stride_x, count, blocks});
     revisit_bytes(target, count * in.output_width, 0, in.channels);
     target.output += count * row_step;
     if (target.residual) target.residual += count * in.output_width * target.residual_step;

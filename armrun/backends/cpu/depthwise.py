@@ -9,7 +9,7 @@ import numpy as np
 from armrun import native
 from armrun.arithmetic import round_up
 from armrun.backends.cpu import bands, conv_params
-from armrun.backends.cpu.binding import Context, Launch, bind, bind_portable
+from armrun.backends.cpu.binding import Context, Launch, bind
 from armrun.backends.cpu.gemm import GemmFormat, format_of
 from armrun.graph import Array
 from armrun.ir.primitives import Depthwise
@@ -24,8 +24,6 @@ def bind_depthwise(step: Depthwise, context: Context) -> Launch:
     (batch, height, width, channels), lanes = step.output.shape, gemm.lanes
     weights, span = step.weights.data, step.geometry.span(1, width)
     assert weights is not None
-    if gemm.is_integer and _splits_words(gemm) and channels % lanes:
-        return bind_portable(step, context)
     params = native.make("Depthwise", image=conv_params.sliding(step, context, span))
     vectors = step.output.size / lanes
     if gemm.is_integer:
@@ -65,7 +63,8 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
     gemm, geometry = format_of(step, context.isa), step.geometry
     size_y, size_x, channels = weights.shape
     lanes, slots = gemm.lanes, 2 if gemm.widens else 4
-    block, fold = 4 * lanes, _fold(step, lanes)
+    pitch = params.pitch = round_up(channels, lanes) if _splits_words(gemm) else channels
+    block, fold = 4 * lanes, _fold(step, lanes) if pitch == channels else 1
     blocks = -(-fold * channels // block)
     weights, zero = conv_params.signed_weights(step, weights)
     params.out = conv_params.epilogue(step, context, weights.reshape(-1, channels).T, zero, fold)
@@ -75,7 +74,7 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
     planes = -(-(size_y + pass_rows - 1) // slots)
     # Tiles read whole blocks of whole folded pixels, and filling a plane writes past its end.
     reach = params.image.span + fold * geometry.stride[1]
-    plane_bytes = round_up(4 * (reach * channels + 2 * block), 64)
+    plane_bytes = round_up(4 * (reach * pitch + 2 * block), 64)
     conv_params.check_scratch(planes * plane_bytes)
 
     # [pass row, block, plane * column, vector, lane, slot]
@@ -100,7 +99,7 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
     if _splits_words(gemm):
         taps = taps.reshape(-1, 4, lanes, 2, 2).swapaxes(2, 3)
 
-    column_bytes = 4 * channels * geometry.dilation[1]
+    column_bytes = 4 * pitch * geometry.dilation[1]
     places = np.arange(planes)[:, None] * plane_bytes + np.arange(size_x) * column_bytes
     places = np.broadcast_to(np.tile(places.ravel(), len(parts)), used.shape)[used]
     first = np.minimum(np.arange(4 * blocks) * lanes, (fold * channels - 1) // lanes * lanes)
