@@ -13,7 +13,7 @@ from armrun.backends.base import Backend
 from armrun.errors import Error, require
 
 DEFAULT = "cpu,ref"
-ISAS = ("neon", "dotprod", "i8mm", "avx2", "avx512", "avx512vnni", "portable")
+ISAS = ("neon", "dotprod", "i8mm", "avx2", "avxvnni", "avx512", "avx512vnni", "portable")
 # name: module, class and aliases. A module is imported only if its backend is asked for.
 BACKENDS = {
     "neon": ("cpu.backend", "CpuBackend", ("cpu", "cpuacc")),

@@ -7,10 +7,18 @@
 #include "isa_table.h"
 #include "kernel.h"
 
-#if defined(__aarch64__) && defined(__APPLE__)
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
 #include <sys/sysctl.h>
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
+#endif
+
+#if defined(AR_HAS_AVXVNNI)
+#define AR_AVXVNNI(ISA) ISA(avxvnni, avx2, "avx2", "fma", "bmi2", "avxvnni")
+#else
+#define AR_AVXVNNI(ISA)
 #endif
 
 // ISA(name, whose kernels it shares but for the products, the features that it needs), best first.
@@ -18,6 +26,7 @@
 #define AR_ISAS(ISA)                                                                   \
   ISA(avx512vnni, avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni") \
   ISA(avx512, avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl")                   \
+  AR_AVXVNNI(ISA)                                                                      \
   ISA(avx2, avx2, "avx2", "fma", "bmi2")
 #elif defined(__aarch64__)
 #define AR_ISAS(ISA)                 \
@@ -56,6 +65,8 @@ std::string detect_features() {
   AR_PROBE("avx512dq")
   AR_PROBE("avx512vl")
   AR_PROBE("avx512vnni")
+  unsigned eax, ebx, ecx, edx;  // clang before 19 has no name for this one
+  if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax >> 4 & 1) found += "avxvnni ";
 #elif defined(__aarch64__) && defined(__APPLE__)
   const auto has = [](const char* key) {
     int value = 0;

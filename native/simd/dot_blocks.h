@@ -38,7 +38,7 @@ struct QuadProduct : ByLane<QuadProduct>, WideSums {
 };
 using NibbleProduct = QuadProduct;
 
-#elif defined(__AVX512VNNI__) && !defined(AR_PORTABLE)
+#elif (defined(__AVX512VNNI__) || defined(__AVXVNNI__)) && !defined(AR_PORTABLE)
 struct QuadProduct : Quads<QuadProduct>, WideSums {
   static AR_INLINE I32 dot(I32 sum, I32 x, I8 w) { return ByteProduct::dot(sum, x, (I32)w); }
 };

@@ -56,11 +56,16 @@ struct ByteProduct : Broadcasting<ByteProduct> {
   using Sum = I32;
   static constexpr int rows(int vectors) { return tile_rows(vectors); }
   static AR_INLINE I32 broadcast(const char* from) { return splat<I32>(load<int32_t>(from)); }
-#if defined(__AVX512VNNI__)
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
   static constexpr int kStepBytes = 4, kWeightBytes = kVectorBytes, kDepth = 4, kRun = 4;
   static AR_INLINE I32 load_weights(const char* from) { return load<I32>(from); }
   static AR_INLINE I32 dot(I32 sum, I32 x, I32 w) {
+#if defined(__AVX512VNNI__)
     asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w));
+#else
+    // With 16 registers, a depthwise tile leaves some of its weights in memory.
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(x), "xm"(w));
+#endif
     return sum;
   }
 #else
