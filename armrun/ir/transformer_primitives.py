@@ -34,8 +34,8 @@ class Attention(Step):
 
     The heads of a group share its keys and values. With a `cap`, the scaled products become
     cap * tanh(product / cap). A key whose mask is HIDDEN_BELOW under the row's largest may be left
-    unread. With `cos` and `sin`, the halves (a, b) of each query first become
-    (a * cos[0] - b * sin[0], b * cos[1] + a * sin[1]).
+    unread, and a mask of -1e30 or less replaces its score. With `cos` and `sin`, the halves (a, b)
+    of each query first become (a * cos[0] - b * sin[0], b * cos[1] + a * sin[1]).
 
     Views may have any strides, zero included, but the last axis is dense. Keys and values may be
     dense along their last but one instead.

@@ -140,6 +140,9 @@ AR_NOINLINE void add_products(float* out, int64_t outputs, const float* x, int64
 
 AR_INLINE F32 capped(F32 x, float cap) { return hyperbolic_tangent(x) * cap; }
 
+// A mask this low swamps any ordinary score. It replaces the others too, as a SELECT does.
+AR_INLINE F32 masked(F32 score, F32 mask) { return mask <= -1e30f ? mask : score + mask; }
+
 AR_INLINE void clear(float* to, int64_t count) {
   for (int64_t i = 0; i < count; i += kLanes) store(to + i, F32{});
 }
@@ -164,7 +167,8 @@ inline void attend_alone(const Head& head, float* scratch) {
       F32 x = load<F32>(next + i);
       if (p.cap) x = capped(x, p.cap);
       const int bytes = 4 * min<int64_t>(count - i, kLanes);
-      store(next + i, head.mask ? x + load_part<F32>(head.mask + 4 * (first + i), bytes) : x);
+      store(next + i,
+            head.mask ? masked(x, load_part<F32>(head.mask + 4 * (first + i), bytes)) : x);
     }
     next += count;
   });
@@ -242,7 +246,7 @@ AR_NOINLINE void attend_together(const Head& head, F32* scratch) {
     for (int64_t key = 0, step = p.mask.column; key < count; ++key) {
       AR_UNROLL for (int c = 0; c < Cols; ++c) {
         F32& score = scores[key * Cols + c];
-        if (mask) score += load<F32>(mask + (first + key) * step + c * kVectorBytes);
+        if (mask) score = masked(score, load<F32>(mask + (first + key) * step + c * kVectorBytes));
         highs[c] = max(highs[c], score);
       }
     }

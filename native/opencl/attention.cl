@@ -32,7 +32,8 @@ INLINE void attention(const Step* s) {
       score = mad(q, GROUP_OF(key)[k * s->key_2 + i * s->key_3], score);
     }
     score *= s->scale;
-    score = (s->cap > 0 ? s->cap * tanh(score / s->cap) : score) + term;
+    score = s->cap > 0 ? s->cap * tanh(score / s->cap) : score;
+    score = term <= -1e30f ? term : score + term;
     if (score == -INFINITY) continue;
     const float top = fmax(peak, score), fade = exp(peak - top), weight = exp(score - top);
     for (int i = 0; i < s->width; ++i) {

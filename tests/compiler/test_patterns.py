@@ -164,6 +164,13 @@ def chosen(t, fill, role=given):
     return mix(t, t(role(SEEN)).select_v2(scores(t), fill))
 
 
+def spoilt(t, tokens):
+    keys = np.random.default_rng(0).normal(size=(7, 8)).astype(np.float32)
+    keys[4:, 0] = np.nan, np.inf, 1e35
+    products = t(tokens, 8).batch_matmul(t(given(keys)), adj_y=True)
+    return mix(t, t(given(SEEN[-tokens:])).select_v2(products, -1e9), ())
+
+
 NORMS = {
     "torch": lambda t: torch_norm(t(1, 9, 9)) * weights(9) + weights(9),
     "torch, read twice": lambda t: [(y := torch_norm(t(1, 5, 9))) * weights(9), y.abs()],
@@ -206,6 +213,8 @@ ATTENTIONS = {
     "hidden row, -1e9": lambda t: mix(t, scores(t) + term(-1e9)),
     "select, -1e4": lambda t: chosen(t, -1e4),
     "select, -inf": lambda t: chosen(t, -np.inf),
+    "select hides NaN": lambda t: spoilt(t, 5),
+    "select hides NaN from one token": lambda t: spoilt(t, 1),
     "select, constant": lambda t: chosen(t, LOWEST, const),
     "select, inverted": lambda t: mix(t, t(given(~SEEN)).select_v2(-1e9, scores(t))),
     "rotation across rows": lambda t: mix(

@@ -17,7 +17,7 @@ from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, Value, View, collapse, constant, where
 from armrun.ops.base import Operator
 
-HUGE = 1e30  # a sum with it keeps nothing of a score, and a kernel can still scale it
+HUGE = 1e30  # a mask of minus this replaces a score, and a kernel can still scale it
 Runs = list[tuple[int, int]]  # the sizes and strides that walk one axis, outermost first
 
 
