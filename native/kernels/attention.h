@@ -42,16 +42,16 @@ struct Head {
   // Calls visit(first, count) for runs of at most `most` keys that any of the tokens can see.
   template <typename Visit>
   AR_INLINE void each_run(int64_t most, Visit visit) const {
-    const auto is_seen = [&](int64_t key) {
+    int64_t tile = 0, end = 0;
+    const auto advance = [&] { ++tile, end += p.tile_keys; };
+    const auto is_seen = [&] {
       char seen = !visible;
-      for (int t = 0; t < tokens && !seen; ++t) {
-        seen = visible[(tokens - 1 - t) * p.visible.row + uint32_t(key) / uint32_t(p.tile_keys)];
-      }
+      for (int t = tokens; t-- && !seen;) seen = visible[t * p.visible.row + tile];
       return seen;
     };
-    for (int64_t first = 0, end = 0; first < p.keys; first = end) {
-      while (end < p.keys && end - first < most && is_seen(end)) end += p.tile_keys;
-      end > first ? visit(first, min(end, p.keys) - first) : void(end += p.tile_keys);
+    for (int64_t first = 0; first < p.keys; first = end) {
+      while (end < p.keys && end - first < most && is_seen()) advance();
+      end > first ? visit(first, min(end, p.keys) - first) : advance();
     }
   }
 
