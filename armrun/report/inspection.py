@@ -12,7 +12,7 @@ from armrun.report.answers import tensor_document
 from armrun.report.console import console, fields, styled, table
 from armrun.report.layers import short_name
 from armrun.report.placement import placement_document, placement_notes
-from armrun.report.text import bytes_text, count_text, printable, shape_text
+from armrun.report.text import bytes_text, count_text, plural, printable, shape_text
 from armrun.tools.inspection import Inspection, LayerFacts
 
 
@@ -69,6 +69,9 @@ def _weight_kinds(found: Inspection) -> dict[str, int]:
 def _summary(found: Inspection) -> list[tuple[str, str]]:
     model = found.model
     rows = [("model", model.name), ("description", model.description)]
+    if saved := found.compiled:
+        rows.append(("compiled for", f"{saved['isa']}, {plural(saved['threads'], 'thread')}"))
+        rows += [("  input shapes", ", ".join(map(shape_text, each))) for each in saved["shapes"]]
     for name, signature in model.signatures.items():
         ends = (", ".join(names) for names in (signature.inputs, signature.outputs))
         rows.append(("signature", f"{name}: {' -> '.join(ends)}"))
@@ -139,6 +142,7 @@ def inspection_document(found: Inspection) -> dict[str, Any]:
         },
         "metadata": (asdict(found.stated) if found.stated else {})
         | {"entries": list(found.model.metadata)},
+        "compiled": found.compiled,
         "language": found.language,
         "operators": found.operators,
         "multiply_adds": found.multiply_adds,

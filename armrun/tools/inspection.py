@@ -62,6 +62,18 @@ class Inspection:
         return dict(Counter(layer.operator.name for layer in self.graph.walk()).most_common())
 
     @property
+    def compiled(self) -> dict[str, Any] | None:
+        """What a .armrun file was compiled for. Its shapes are those of this entry point."""
+        if not (file := self.model.compiled):
+            return None
+        shapes = file.manifest["shapes"].get(str(self.model.graphs.index(self.graph)), [])
+        return {
+            "isa": file.header.isa.decode(),
+            "threads": file.manifest["threads"],
+            "shapes": shapes,
+        }
+
+    @property
     def weights(self) -> list[Tensor]:
         tensors = (tensor for layer in self.graph.walk() for tensor in layer.given_inputs)
         return [tensor for tensor in dict.fromkeys(tensors) if tensor.is_constant]

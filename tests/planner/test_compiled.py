@@ -316,6 +316,9 @@ def test_the_command_saves_several_shapes_and_keeps_them_when_it_compiles_again(
     assert [entry["shapes"] for entry in said["entries"]] == [[[4, 8, 8, 3]], [[1, 5, 5, 3]]]
     network = armrun.load(second)
     assert network.inputs[0].shape == (4, 8, 8, 3) and network.options.exact
+    shown = json.loads(call("inspect", second, "--json").stdout)["compiled"]
+    assert shown["shapes"] == [[[4, 8, 8, 3]], [[1, 5, 5, 3]]] and shown["isa"] == said["isa"]
+    assert "1x5x5x3" in call("inspect", second).stdout
 
 
 def test_every_command_takes_it(file, tmp_path):
