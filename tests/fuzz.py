@@ -131,7 +131,11 @@ class Fuzzer:
                     content = model.content or write(model)
                     binary.write_bytes(damage_bytes(rng, content))
                 return [binary]
-        text, arrays = writer.write(model, weights.name)
+        try:
+            text, arrays = writer.write(model, weights.name)
+        except armrun.Error:  # YAML cannot hold block quantization
+            binary.write_bytes(damage_tables(rng, model))
+            return [binary]
         with weights.open("wb") as file:
             write_archive(file, arrays)
         if arrays and rng.random() < 0.1:

@@ -58,7 +58,7 @@ def test_a_table_is_the_float_kernel_rounded(name, dtype):
 def with_constant_scalars():
     for name, dtype in tabulated(Binary):
         make, kind = KINDS[dtype], OPERATORS[name]
-        compares = kind.dtypes is not Binary.dtypes
+        compares = kind.output_types != Binary.output_types
         if dtype != np.int16 and kind.takes_every_value and not compares:
             operands = every(dtype), const(make(values=[37], scale=0.02))
             yield case(name, *operands, out=make(scale=0.07))

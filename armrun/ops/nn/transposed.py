@@ -172,7 +172,8 @@ class Transposed(Operator):
         return (x.shape[0], *(axis.inputs for axis in sliding.axes), channels)
 
     def multiply_adds(self, layer: Layer) -> int:
-        return self.weighting(layer).input.size * math.prod(layer.input(1).shape[:-1])
+        x = layer.input(self.input_names.index("x"))
+        return x.size * math.prod(layer.input(1).shape[:-1])
 
     def reference(
         self, layer: Layer, output_shape: Array, weights: Array, x: Array, bias: Array | None = None
