@@ -133,11 +133,12 @@ class Network:
         saved = self._runner.planner.saved
         if saved and not shapes and (program := saved.unattached(signature)):
             # A saved program runs as it is. Its source model is read only if something needs it.
-            self.inputs, self.outputs = program.graph.inputs, program.graph.outputs
             with located(program.graph.name), self._runner.lock:
-                self._unattached = program.instantiate({}, self._runner.shared)
-            self._steady = _steady(self.inputs, self._unattached.run)
-            return
+                self._unattached = self._runner.start(program)
+            if self._unattached:
+                self.inputs, self.outputs = program.graph.inputs, program.graph.outputs
+                self._steady = _steady(self.inputs, self._unattached.run)
+                return
         with located(self.model.name):
             _, self.inputs, self.outputs = self.model.entry_point(signature)
             if self._names != ["litert"]:
@@ -279,7 +280,8 @@ class Network:
         """LSTM state and variables by name. These are the live arrays: writing to one sets it."""
         require(self._names != ["litert"], "the backend litert does not show its state")
         read = [tensor for layer in self.plan().graph.layers for tensor in layer.given_inputs]
-        read += self._runner.state  # those of later stages and other signatures
+        with self._runner.lock:
+            read += self._runner.state  # those of later stages and other signatures
         named: dict[str, Array] = {}
         for tensor in dict.fromkeys(tensor for tensor in read if tensor.is_variable):
             name = f"{tensor.name}#{len(named)}" if tensor.name in named else tensor.name

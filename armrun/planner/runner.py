@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from armrun.backends.base import Event, Instance, Shared
@@ -16,6 +16,9 @@ from armrun.planner.locks import Locked
 from armrun.planner.placement import Chain
 from armrun.planner.plan import Plan
 from armrun.profiler import Span
+
+if TYPE_CHECKING:
+    from armrun.planner.saved import Unattached
 
 
 @dataclass
@@ -56,14 +59,32 @@ class Runner(Locked):
     """One set of variables, and the working memory of each plan. Its caller holds its lock."""
 
     def __init__(self, planner: Planner) -> None:
-        self.planner, self.state = planner, State()
+        self.planner, self._state = planner, State()
+        self._borrower: Unattached | None = None  # whose stand-ins are the state's keys
         self.shared: Shared = {}
         self.instances: WeakKeyDictionary[Plan, Instance] = WeakKeyDictionary()
         super().__init__()
 
     @property
     def delays_fork(self) -> bool:
-        return bool(self.state)  # a run without state starts afresh in any case
+        return bool(self._state)  # a run without state starts afresh in any case
+
+    @property
+    def state(self) -> State:
+        """By the source model's variables, which take over the arrays of any stand-ins."""
+        if saved := self._borrower:
+            attached: Any = self.planner.plan(*saved.source(self.planner.model)).segments[0].program
+            arrays = [self._state[stand_in] for stand_in in saved.variables]
+            self._state, self._borrower = State(zip(attached.variables, arrays)), None
+        return self._state
+
+    def start(self, program: Unattached) -> Instance | None:
+        """An instance that needs no source model. None if it might have to share state."""
+        if program.variables:
+            if self._state:
+                return None
+            self._borrower = program
+        return program.instantiate(self._state, self.shared)
 
     def instance(self, plan: Plan) -> Instance:
         if plan not in self.instances:

@@ -24,7 +24,7 @@ from armrun.formats import outline
 from armrun.formats.compiled import CompiledFile
 from armrun.graph import Array, Graph, Model, Shape, Tensor
 
-VERSION = 2  # of the description. Like the programs, it may change from release to release.
+VERSION = 1  # of the description. Like the programs, it may change from release to release.
 
 
 def _variables(graph: Graph) -> list[Tensor]:
@@ -122,17 +122,21 @@ class Saved:
         codes = map(self.code, range(len(self.summary["programs"])))
         return {k: x for code in codes for k, x in code.constants.items() if k[0] != UNHASHED}
 
-    def unattached(self, signature: str | None) -> CpuProgram | None:
+    def unattached(self, signature: str | None) -> Unattached | None:
         """A signature's first program, with a graph that has only its inputs and outputs.
 
-        None if it has state, because variables belong to the source model.
+        Its variables stand in for those of the source model.
         """
         entry = next((e for e in self.summary["entries"] if e["signature"] == signature), None)
-        if entry is None or self.summary["programs"][entry["program"]]["has_state"]:
+        if entry is None:
             return None
+        variables = []
+        for shape, code, start in self.summary["programs"][entry["program"]]["state"]:
+            first = np.ndarray(shape, code, self.file.content, start)
+            variables.append(Tensor("", first.shape, first.dtype, data=first, is_variable=True))
         inputs, outputs = ([*map(outline.read_tensor, entry[x])] for x in ("inputs", "outputs"))
         graph = Graph(self.file.name, inputs, outputs, [])
-        return Unattached(graph, **self._fields(entry["program"]))
+        return Unattached(graph, variables=variables, **self._fields(entry["program"]))
 
     def find(self, model: Model, graph: Graph, shapes: Sequence[Shape]) -> int | None:
         for number, program in enumerate(self.summary["programs"]):
@@ -178,6 +182,11 @@ class SavedCode(Code):
 @dataclass(eq=False, kw_only=True)
 class Unattached(CpuProgram):
     code: SavedCode
+
+    def source(self, model: Model) -> tuple[Graph, list[Shape]]:
+        """The graph and the input shapes that it was compiled from."""
+        program = self.code.saved.summary["programs"][self.code.number]
+        return model.graphs[program["graph"]], list(map(tuple, program["shapes"]))
 
     def place_of(self, step: int) -> object:
         index, _, kind = self.code.saved.details[self.code.number]["steps"][step][0]

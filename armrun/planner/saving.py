@@ -109,7 +109,7 @@ class _File:
     def __init__(self, model: Model, backend: CpuBackend) -> None:
         self.model, self.backend, self.writer = model, backend, Writer()
         self.constants: dict[str, Section] = {}
-        self.variables: dict[Tensor, int] = {}
+        self.variables: dict[Tensor, int] = {}  # where their first values are
         self.records: dict[CpuProgram, dict[str, Section]] = {}
         self.entry_records: list[Any] = []
         self.summary: dict[str, Any] = {"version": saved.VERSION, "entries": [], "programs": []}
@@ -122,20 +122,23 @@ class _File:
                 self.constants[name] = add(array, ALIGNMENT)
         sections = [self.constants[name] for name in code.constants]
         for tensor in program.variables:
-            self.variables.setdefault(tensor, len(self.variables))
+            if tensor not in self.variables:
+                self.variables[tensor] = add(State()[tensor])[0]
+        places = {tensor: place for place, tensor in enumerate(self.variables)}
+        state = [(t.shape, t.dtype.str, self.variables[t]) for t in program.variables]
         keys = [step.layer.key if step.layer else EDGES for step in program.steps]
         numbers = {layer: number for number, layer in enumerate(dict.fromkeys(keys))}
         updated = [program.updates.get(at, [-1]) for at in range(len(program.graph.outputs))]
         self.records[program] = record = {
             "image": add(code.image),
             "constants": add(np.array([start for start, _ in sections], np.int64)),
-            "variables": add(np.array([self.variables[t] for t in program.variables], np.int32)),
+            "variables": add(np.array([places[t] for t in program.variables], np.int32)),
             "layers": self._structs([self._layer(*each) for each in numbers]),
             "in_place": add(np.array([x[0] for x in updated], np.int32)),
             "step_layers": add(np.array([numbers[each] for each in keys], np.int32)),
         }
         self.summary["programs"].append(
-            {"graph": key[0], "shapes": key[1], "has_state": bool(program.variables)}
+            {"graph": key[0], "shapes": key[1], "state": state}
             | {"updates": list(program.updates.items())}
             | {name: record[name] for name in ("image", "constants")}
         )
@@ -165,10 +168,10 @@ class _File:
         )
 
     def finish(self, entries: list[Entry], kind: str, source: Any, weights: bytes) -> bytearray:
-        target, state = self.backend.target, State()
+        target = self.backend.target
         variables = [self._tensor(tensor) for tensor in self.variables]
-        for record, tensor in zip(variables, self.variables):
-            record.first_values = self.writer.add(state[tensor])[0]
+        for record, start in zip(variables, self.variables.values()):
+            record.first_values = start
         directory = native.struct("Directory")(
             self._structs(self.entry_records), self._structs(variables), target.threads
         )

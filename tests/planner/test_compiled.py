@@ -209,6 +209,28 @@ def test_signatures_share_their_state_which_starts_from_its_first_values(tmp_pat
     same(story(armrun.load(tmp_path / "two.armrun")), want)
 
 
+@pytest.mark.parametrize("then", ["profile", "reset", "state", "with_signature"])
+def test_state_needs_no_source_and_outlasts_its_reading(tmp_path, monkeypatch, then):
+    model, inputs = recurrent()
+    Network(model).save(tmp_path / "m.armrun")
+
+    def story(network):
+        if then == "profile":
+            network.profile(*inputs)
+        elif then == "reset":
+            network.reset()
+        elif then == "with_signature":
+            network.with_signature(None).run(*inputs)
+        return network.run(*inputs) + list(network.state.values())
+
+    with monkeypatch.context() as patch:
+        patch.delattr("armrun.formats.read_compiled")
+        network, plain = armrun.load(tmp_path / "m.armrun"), Network(model)
+        for _ in range(2):
+            same(network.run(*inputs), plain.run(*inputs))
+    same(story(network), story(plain))
+
+
 def test_an_index_out_of_range_names_its_layer(tmp_path):
     model, _ = model_of(lambda g: g.layer("GATHER", const(f32(4, 2)), i32(1, low=0, high=3)))
     Network(model).save(tmp_path / "m.armrun")
