@@ -56,7 +56,8 @@ def read_bytes(path: Path, is_tflite: bool = False) -> Any:
     """A copy, unless the file is large: a mapping follows a file that is changed while in use."""
     with located(path):
         try:
-            with path.open("rb") as file:
+            # With a buffer, the look at its start would cost a second copy of the whole.
+            with path.open("rb", buffering=0) as file:
                 if is_tflite and file.seekable():  # a pipe can be read only once
                     foreign.check_is_tflite(file, path.name)
                     file.seek(0)

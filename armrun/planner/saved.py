@@ -94,18 +94,21 @@ def settle(
 class Saved:
     def __init__(self, file: CompiledFile, threads: int) -> None:
         self.file, self.threads = file, threads
-        self._lines = file.read(file.header.description).split(b"\n")  # of JSON
-        self.summary: dict[str, Any] = json.loads(self._lines[0])
+        self.summary: dict[str, Any] = json.loads(file.read(file.header.description))
         self.code = cache(partial(SavedCode, self))  # by the number of its program
+
+    def _part(self, name: str) -> Any:
+        start, size = self.summary[name]
+        return json.loads(self.file.content[start : start + size].tobytes())
 
     @cached_property
     def details(self) -> list[dict[str, Any]]:
-        return json.loads(self._lines[1])
+        return self._part("details")
 
     @cached_property
     def outline(self) -> Model:
         content = self.file.source if self.file.manifest["source"] == "tflite" else None
-        model = outline.read(json.loads(self._lines[2]), self.file.name, content)
+        model = outline.read(self._part("outline"), self.file.name, content)
         if self.file.manifest["source"] == "litertlm":
             from armrun.formats.litertlm import Bundle
 

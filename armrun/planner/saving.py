@@ -179,9 +179,8 @@ class _File:
         for graph, sizes in dict.fromkeys((entry.graph, entry.shapes) for entry in entries):
             shapes.setdefault(graph, []).append(sizes)
         manifest = {"source": kind, "shapes": shapes, "threads": target.threads}
-        description = "\n".join(
-            map(json.dumps, (self.summary, self.details, outline.describe(self.model)))
-        )
+        for name, part in ("details", self.details), ("outline", outline.describe(self.model)):
+            self.summary[name] = self.writer.add(json.dumps(part).encode())
         return self.writer.finish(
             manifest | self.backend.options.arithmetic,
             source,
@@ -189,7 +188,7 @@ class _File:
             layout=native.layout().encode(),
             isa=target.isa.encode(),
             unsigned_bytes=target.unsigned_bytes,
-            description=self.writer.add(description.encode()),
+            description=self.writer.add(json.dumps(self.summary).encode()),
             directory=self.writer.add(bytes(directory)),
         )
 

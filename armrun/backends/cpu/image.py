@@ -34,6 +34,7 @@ class Image:
         self._start = pointer(native.enum("kImage"))
         self._relocations = list(native.pointer_offsets(native.struct("Program")))
         self._pointers: dict[str | tuple[str, str], int] = {}
+        self._tables: dict[bytes, int] = {}
         self._kernels: list[tuple[str, str]] = []
 
     def add(self, data: bytes) -> int:
@@ -41,6 +42,12 @@ class Image:
         at = len(self._bytes)
         self._bytes += data
         return self._start + at
+
+    def table(self, data: bytes) -> int:
+        """As `add`, but equal tables share one copy, as an LSTM's gates do."""
+        if data not in self._tables:
+            self._tables[data] = self.add(data)
+        return self._tables[data]
 
     def structs(self, items: Sequence[Any]) -> int:
         """An array of one kind of native struct."""

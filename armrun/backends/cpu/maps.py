@@ -75,7 +75,7 @@ class Assembler:
         return self._in_image(np.array([value], dtype), is_scalar=True)
 
     def _in_image(self, values: Array, is_scalar: bool = False) -> Any:
-        _, offset = slot_and_offset(self.context.image.add(values.tobytes()))
+        _, offset = slot_and_offset(self.context.image.table(values.tobytes()))
         return native.struct("MapOperand")(offset, 0, native.enum("kBaseImage"), is_scalar)
 
     def _in_memory(self, node: Value) -> bool:

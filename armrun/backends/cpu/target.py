@@ -48,7 +48,8 @@ class Target:
     @staticmethod
     def here(options: Options) -> Target:
         # Threads past the cores would only take turns, and hold up those that wait for them.
-        threads = min(options.threads, max(default_threads(), 2))
+        if (threads := options.threads) > 2:
+            threads = min(threads, max(default_threads(), 2))
         target = Target.of((options.isa or isas()[0]).lower(), threads, cache_bytes())
         if target.isa not in isas():
             raise Error(f"this CPU lacks {target.isa}; it runs {', '.join(isas())}")
