@@ -83,7 +83,7 @@ arm-setup: arm-wheel
 arm-test: $(ARM_TESTS)
 
 # Only the matrix kernels differ between the Arm instruction sets, and emulation is slow.
-MATRIX_TESTS := tests/backends/test_kernels_matrix.py tests/backends/test_kernels_transformer.py
+MATRIX_TESTS := $(patsubst %,tests/backends/test_kernels_%.py,matrix precision transformer)
 arm-test-cortex-a76: KERNEL_TESTS := tests/backends/test_cases_native.py $(MATRIX_TESTS)
 arm-test-i8mm: KERNEL_TESTS := $(MATRIX_TESTS)
 

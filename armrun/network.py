@@ -15,7 +15,7 @@ from typing import Any
 from numpy import ndarray
 
 from armrun import backends, formats, profiler
-from armrun.backends.base import Backend, Event, Instance, Options, deliver
+from armrun.backends.base import PRECISIONS, Backend, Event, Instance, Options, deliver
 from armrun.errors import Error, WrongShapes, located, require
 from armrun.formats.compiled import CompiledFile
 from armrun.graph import Array, DType, Graph, Layer, Model, Shape, Tensor
@@ -67,6 +67,7 @@ class Network:
     shapes     the input shapes to compile for now, in place of those in the file
     fuse       merges layers into fewer steps
     winograd   allows Winograd's method for float 3x3 convolutions
+    precision  of float layers: "fp32", "fp16" or "bf16"; by default a compiled file's, or fp32
 
     `inputs` and `outputs` describe the tensors at those shapes, in the order that `run` has them.
     """
@@ -91,6 +92,7 @@ class Network:
         shapes: Shapes | None = None,
         fuse: bool = True,
         winograd: bool = True,
+        precision: str | None = None,
     ) -> None:
         require(isinstance(model, Model | CompiledFile), "a Network comes from `armrun.load`")
         count = backends.default_threads() if threads is None else threads
@@ -99,13 +101,16 @@ class Network:
         isa = isa or os.environ.get("ARMRUN_ISA") or None
         require(isinstance(isa, str | None), f"isa is the name of an instruction set, not {isa!r}")
         count = min(int(count), MAX_THREADS)
-        self.options = Options(count, bool(exact), isa, device, bool(fuse), bool(winograd))
+        is_known = precision is None or precision in PRECISIONS
+        require(is_known, f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")
+        flags = bool(fuse), bool(winograd)
+        self.options = Options(count, bool(exact), isa, device, *flags, precision or "fp32")
         self._names = backends.parse_names(backend)
         file, saved = model if isinstance(model, CompiledFile) else model.compiled, None
         if file and self._names != ["litert"]:  # for which `exact` would mean other kernels
             self.options = inherit(file, self.options)
         if file and self._names[0] == "neon":
-            self.options, saved = settle(file, self.options, threads and int(threads))
+            self.options, saved = settle(file, self.options, threads and int(threads), precision)
         elif isinstance(model, CompiledFile):
             model = formats.read_compiled(model)
         if self._names == ["litert"] and isinstance(model, Model) and model.content is None:

@@ -27,7 +27,7 @@ ITERATIONS = 100
 NETWORK = """
 from armrun.data.random import random_inputs
 
-network = armrun.load(sys.argv[1], sys.argv[2], threads=1)
+network = armrun.load(sys.argv[1], sys.argv[2], threads=1, precision=sys.argv[3])
 arrays = random_inputs(network.graph)
 run = lambda: network.run(*arrays)
 if sys.argv[2] == "litert":  # as its own users call it, with none of armrun's Python around it
@@ -63,7 +63,7 @@ if sys.argv[2] == "litert":
     # The public call would also copy the cache in and out, which LiteRT-LM does not.
     run = lambda: peer._interpreter.Invoke(decode._subgraph_index)
 else:
-    network = armrun.Network(model, sys.argv[2], signature=DECODE, threads=1)
+    network = armrun.Network(model, sys.argv[2], signature=DECODE, threads=1, precision=sys.argv[3])
     decoder = Decoder(network, layout_of(model))
     run = lambda: decoder.step(0, POSITION)
 """
@@ -88,12 +88,24 @@ def output_of(*command: object, text: str = "", **variables: str) -> str:
     return done.stdout
 
 
-def count_blocks(model: Path, backend: str, cpu: str, plugin: Path) -> Counter[bytes]:
+def count_blocks(
+    model: Path, backend: str, precision: str, cpu: str, plugin: Path
+) -> Counter[bytes]:
     """How often each block of machine code runs in the last inference."""
     path = plugin.with_name("blocks")
     variables = {"QEMU_PLUGIN": str(plugin), "BLOCKS_FILE": str(path), "PYTHONHASHSEED": "0"}
     guest = GUEST % (DECODE_STEP if model.suffix == ".litertlm" else NETWORK)
-    output_of(ROOT / "scripts/arm-python", "-P", "-c", guest, model, backend, CPU=cpu, **variables)
+    output_of(
+        ROOT / "scripts/arm-python",
+        "-P",
+        "-c",
+        guest,
+        model,
+        backend,
+        precision,
+        CPU=cpu,
+        **variables,
+    )
     counts = Counter[bytes]()
     with path.open("rb") as file:
         while header := file.read(16):
@@ -140,6 +152,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--cpu", choices=CORES, default="cortex-a76")
     parser.add_argument("--backend", default="neon", help="armrun's")
+    parser.add_argument("--precision", default="fp32", help="armrun's; LiteRT stays in float32")
     given = parser.parse_args()
     print("| Model | Instructions | Modelled cycles | Speed-up |\n|---|--:|--:|--:|")
     ratios = []
@@ -148,8 +161,8 @@ def main() -> None:
         output_of("cc", "-O2", "-shared", "-fPIC", ROOT / "benchmarks/arm_blocks.c", "-o", plugin)
         for model in given.models:
             ours, theirs = (
-                cost(count_blocks(model, backend, given.cpu, plugin), given.cpu)
-                for backend in (given.backend, "litert")
+                cost(count_blocks(model, *rival, given.cpu, plugin), given.cpu)
+                for rival in ((given.backend, given.precision), ("litert", "fp32"))
             )
             ratios.append(theirs[1] / ours[1])
             cells = " | ".join(f"{a / 1e6:.2f} / {b / 1e6:.2f}" for a, b in zip(ours, theirs))

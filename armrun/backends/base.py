@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from armrun.errors import Error
 from armrun.graph import Array, DType, Graph, Layer, Tensor
 
 if TYPE_CHECKING:  # a saved program runs without the compiler
@@ -20,6 +21,7 @@ if TYPE_CHECKING:  # a saved program runs without the compiler
     from armrun.ir.primitives import Lowered, Step
     from armrun.ir.values import Buffer
 
+PRECISIONS = ("fp32", "fp16", "bf16")
 Shared = dict[type, Any]  # what the instances of one network have in common, by its class
 
 
@@ -31,11 +33,12 @@ class Options:
     device: str | None = None
     fuse: bool = True
     winograd: bool = True
+    precision: str = "fp32"
 
     @property
-    def arithmetic(self) -> dict[str, bool]:
+    def arithmetic(self) -> dict[str, Any]:
         """Those that change the steps, and that a compiled file keeps."""
-        return {"exact": self.exact, "fuse": self.fuse, "winograd": self.winograd}
+        return {name: getattr(self, name) for name in ("exact", "fuse", "winograd", "precision")}
 
 
 @dataclass(eq=False)
@@ -132,9 +135,22 @@ class Program(ABC):
 class Backend:
     name: str
     level: str  # what really runs: an instruction set, a device or a library's version
+    precisions: Sequence[str] = ("fp32",)
 
     def __init__(self, options: Options) -> None:
         self.options = options
+
+    @property
+    def precision(self) -> str:
+        """A fallback that lacks the precision runs its layers in float32."""
+        return self.options.precision if self.options.precision in self.precisions else "fp32"
+
+    def check_precision(self) -> None:
+        """For the preferred backend."""
+        if self.precision != self.options.precision:
+            where = f"the CPU ({self.level})" if self.name == "neon" else f"the backend {self.name}"
+            has = " and ".join(self.precisions)
+            raise Error(f"--precision {self.options.precision} is not available: {where} has {has}")
 
 
 class LayerBackend(Backend, ABC):

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from armrun.backends import DEFAULT, ISAS, check_used
+from armrun.backends.base import PRECISIONS
 from armrun.cli.unused import note_backend_options, note_model_options
 from armrun.data.files import check_writable
 from armrun.data.random import aliases, input_shapes
@@ -76,6 +77,11 @@ OPTIONS = {
         envvar="ARMRUN_ISA",
         help=f"Force an instruction set: {', '.join(ISAS)}.",
     ),
+    "precision": click.option(
+        "--precision",
+        type=click.Choice(PRECISIONS, case_sensitive=False),
+        help="The format of float layers. Check a model with `validate` first.  [default: fp32]",
+    ),
     "device": click.option("--device", help="The OpenCL device, as `armrun devices` lists it."),
     "signature": click.option("--signature", metavar="NAME", help="The model's entry point."),
     "shape": click.option(
@@ -117,8 +123,8 @@ def open_network(source: str, shapes: Mapping[str, Shape], **settings: Any) -> N
 def options(*names: str, without: tuple[str, ...] = ()) -> Callable[[Any], Any]:
     """Adds the named options to a command, or all but the --no- ones.
 
-    They arrive as backend, threads, exact, isa, device and signature, which are also the keywords
-    of `armrun.load`, and as shapes, seed and as_json.
+    They arrive as backend, threads, exact, isa, precision, device and signature, which are also the
+    keywords of `armrun.load`, and as shapes, seed and as_json.
     """
 
     def add(command: Any) -> Any:

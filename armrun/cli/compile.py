@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,7 @@ def _shape_sets(model: Model, graph: Graph, named: list[tuple[str, Shape]]) -> l
 @click.command("compile")
 @click.argument("source", metavar="MODEL", type=FILE_NAME)
 @click.option("-o", "--output", type=OutputPath(), required=True, help="The .armrun file to write.")
-@options("backend", "threads", "exact", "isa", "signature")
+@options("backend", "threads", "exact", "isa", "precision", "signature")
 @click.option(
     "--shape",
     "named_shapes",
@@ -69,6 +70,7 @@ def command(
     threads: int | None,
     exact: bool,
     isa: str | None,
+    precision: str | None,
     signature: str | None,
     named_shapes: list[tuple[str, Shape]],
     cache_kib: int | None,
@@ -90,6 +92,7 @@ def command(
     model = read_model(source)
     with located(source):
         shapes = _shape_sets(model, model.entry_point(signature)[0], named_shapes)
+    settings = Options(1, exact, isa, None, not no_fuse, not no_winograd, precision or "fp32")
     isa = isa or isas()[0]
     is_here = isa in isas()
     target = Target.of(
@@ -97,10 +100,12 @@ def command(
         threads or (default_threads() if is_here else BOARD_THREADS),
         cache_kib << 10 if cache_kib else cache_bytes() if is_here else DEFAULT_CACHE_BYTES,
     )
-    settings = Options(target.threads, exact, isa, fuse=not no_fuse, winograd=not no_winograd)
     if model.compiled:
         settings = inherit(model.compiled, settings)
-    entries = save(output, model, CpuBackend(settings, target), signature, shapes)
+        settings = replace(settings, precision=precision or model.compiled.manifest["precision"])
+    cpu = CpuBackend(replace(settings, threads=target.threads), target)
+    cpu.check_precision()
+    entries = save(output, model, cpu, signature, shapes)
     size_bytes = output.stat().st_size
     if as_json:
         listed = [{"signature": each.signature, "shapes": each.shapes} for each in entries]

@@ -13,7 +13,7 @@ from armrun.cli.unused import note_backend_options, note_unused
 from armrun.errors import printable
 from armrun.language.model import LanguageModel
 
-LOADING = ("backend", "threads", "exact", "isa", "device")
+LOADING = ("backend", "threads", "exact", "isa", "precision", "device")
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # which would drive a terminal
 
 

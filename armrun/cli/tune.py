@@ -28,7 +28,7 @@ FORMAT_VERSION = 1
     show_default=True,
     help="Try 4, 24 or all of the sizes for each shape of convolution.",
 )
-@options("device", "exact", "signature", "shape", "json")
+@options("device", "exact", "precision", "signature", "shape", "json")
 def command(
     model: str, level: str, shapes: dict[str, Shape], as_json: bool, **settings: Any
 ) -> None:

@@ -44,6 +44,8 @@ def note_model_options(name: str, graph: Graph, backend: str) -> None:
         "CONV" in layer.operator.name and layer.output.dtype.kind == "f" for layer in layers
     )
     note_unused("no_winograd", not is_float, f"{name} has no float convolution")
+    is_float = any(t.dtype.kind == "f" for layer in layers for t in layer.outputs)
+    note_unused("precision", not is_float, f"{name} has no float layer")
     note_unused("seed", not graph.inputs, f"{name} has no input")
 
 

@@ -30,6 +30,7 @@ from armrun.tools.validate.operators import Tally, Validation, choose_cases, tal
 FORMAT_VERSION = 1
 SECONDS = 45  # after which no more cases start, so that the command ends within a minute
 FOR_MODELS = {"named", "min_snr", "shapes", "seed", "signature", "reading", *vars(Reading())}
+FOR_MODELS |= {"precision"}
 FOR_CASES = {"operators", "run_all"}
 
 

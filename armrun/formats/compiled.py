@@ -45,6 +45,7 @@ class CompiledFile:
             except OSError as error:
                 raise Error(f"cannot read it: {error.strerror}") from None
             self.manifest: dict[str, Any] = json.loads(self.read(self.header.manifest))
+            self.manifest.setdefault("precision", "fp32")
 
     def _map(self, file: Any) -> None:
         kind = native.struct("FileHeader")

@@ -119,6 +119,8 @@ class Weighted(Step):
 
     float32 to float32  clamp(low, high), then `activation`, then clamp(last_clamp). The residual
                         comes in as `join` says.
+    float16 to float16  The same. With float32 tensors, weights may also be BFLOAT16, and the
+                        input is then rounded to that. See compiler/precision.py.
     bytes to bytes      `requantization`, then `mix` with the residual as b, then `table`
     bytes to int32      nothing
     bytes to float32    bias + sum * (input_scales[group] * weight_scales[channel]), then as for

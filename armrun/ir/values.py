@@ -19,6 +19,7 @@ from armrun.graph import Array, DType, Shape
 
 FLOAT32, INT32, INT64 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.int64)
 INT8, UINT8, INT16 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int16)
+FLOAT16, BFLOAT16 = np.dtype(np.float16), np.dtype(np.uint16)  # NumPy has only the latter's bits
 LANES = {
     np.dtype(name): lane
     for lane, names in (

@@ -54,6 +54,7 @@ class Planner(Locked):
                 missing.clear()
         if not self.backends:
             raise Unsupported("; ".join(f"{name}: {reason}" for name, reason in missing.items()))
+        self.backends[0].check_precision()
 
     @property
     def model(self) -> Model:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from armrun.backends.base import Backend, KernelBackend, LayerBackend, Program
-from armrun.compiler import fusion, matcher, memory
+from armrun.compiler import fusion, matcher, memory, precision
 from armrun.compiler.lowering import lower
 from armrun.compiler.patterns import RULES
 from armrun.compiler.specialize import Folded, Resources, Stage, first_stage
@@ -76,8 +76,10 @@ def plan_steps(graph: Graph, backend: KernelBackend) -> tuple[Lowered, memory.Ar
     lowered = lower(fused, Builder(options.exact, backend.byte, options.fuse))
     matcher.credit_parts(lowered.steps)
     steps = backend.legalize(lowered.steps)
-    # 4. Make fewer and larger steps of them.
+    # 4. Make fewer and larger steps of them, and give those their precision.
     steps = fusion.optimise(steps, lowered.inputs, lowered.written, options.fuse)
+    if backend.precision == "fp16":
+        steps = list(precision.with_halves(steps, lowered.external))
     memory.check_extents(steps)
     # 5. Let the backend choose its algorithms.
     steps = backend.select(steps, lowered.external)

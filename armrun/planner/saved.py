@@ -19,7 +19,7 @@ from armrun.backends import default_threads
 from armrun.backends.base import Memory, Options, StepInfo
 from armrun.backends.cpu.program import Code, CpuProgram
 from armrun.backends.cpu.store import UNHASHED
-from armrun.backends.cpu.target import Target, isas
+from armrun.backends.cpu.target import Target, isas, precisions
 from armrun.formats import outline
 from armrun.formats.compiled import CompiledFile
 from armrun.graph import Array, Graph, Model, Shape, Tensor
@@ -62,7 +62,7 @@ def inherit(file: CompiledFile, options: Options) -> Options:
 
 
 def settle(
-    file: CompiledFile, options: Options, threads: int | None
+    file: CompiledFile, options: Options, threads: int | None, precision: str | None
 ) -> tuple[Options, Saved | None]:
     """The options that a file runs with, and its programs if those can serve. Warns if not."""
     header, stored, isa = file.header, file.manifest, file.header.isa.decode()
@@ -73,6 +73,8 @@ def settle(
         isa=options.isa or (isa if is_native else None),
     )
     target = Target.here(options)
+    if not precision and stored["precision"] in precisions(target.isa):
+        options = replace(options, precision=stored["precision"])
     changed = [name for name, value in options.arithmetic.items() if value != stored[name]]
     saved = Saved(file, target.threads) if header.layout.decode() == native.layout() else None
     if not saved or saved.summary["version"] != VERSION:

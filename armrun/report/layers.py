@@ -42,12 +42,15 @@ def runner_text(row: LayerTime) -> str:
 
 
 def peak_text(peak: Peak) -> str:
-    return (
-        f"{count_text(peak.float_macs_per_s)}MAC/s in float32, "
-        f"{count_text(peak.int8_macs_per_s)}MAC/s in int8, {count_text(peak.bytes_per_s)}B/s"
-    ) + f", {count_text(peak.memory_bytes_per_s)}B/s from main memory" * bool(
-        peak.memory_bytes_per_s
-    )
+    rates = {
+        "MAC/s in float32": peak.float_macs_per_s,
+        "MAC/s in fp16": peak.fp16_macs_per_s,
+        "MAC/s in bf16": peak.bf16_macs_per_s,
+        "MAC/s in int8": peak.int8_macs_per_s,
+        "B/s": peak.bytes_per_s,
+        "B/s from main memory": peak.memory_bytes_per_s,
+    }
+    return ", ".join(count_text(rate) + unit for unit, rate in rates.items() if rate)
 
 
 def by_operator(profile: Profile) -> list[tuple[str, int, float, int]]:

@@ -38,6 +38,7 @@ def placement_document(network: Network) -> dict[str, Any]:
         "model": network.outline.name,
         "backends": [{"name": each.name, "level": each.level} for each in used_backends(network)],
         "exact": network.options.exact,
+        "precision": network.options.precision,
         "fallbacks": [
             {
                 "layer": each.layer and each.layer.index,

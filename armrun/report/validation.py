@@ -138,6 +138,14 @@ def model_parts(name: str, check: ModelCheck) -> list[Any]:
     wrong = [each.layer for each in check.layers if not each.passed]
     text = f"{name}: {len(wrong)} of {len(check.layers)} layers are wrong" if wrong else name
     text += f"; the first is {wrong[0]}" if wrong else ""
+    if check.precision != "fp32":
+        safety = "safe" if check.passed else "not safe"
+        text = f"{name}: {check.precision} is {safety} on these inputs"
+        if first := check.first_overflow:
+            text += f"; {first.layer} is the first that overflows. In float32 its largest value is "
+            text += f"{first.accumulated.peak:.3g}, and fp16 holds 65504"
+        elif wrong:
+            text += f"; {wrong[0]} is the first that loses too much"
     return [*parts, table(columns, outputs), "", verdict(check.passed, text)]
 
 
@@ -155,7 +163,8 @@ def model_document(check: ModelCheck) -> dict[str, Any]:
         | (_deviation_document(each.deviation) or {})
         for each in check.outputs
     ]
-    return {"layers": layers, "outputs": outputs, "notes": check.notes}
+    first = check.first_overflow and _layer_document(check.first_overflow.layer)
+    return {"layers": layers, "outputs": outputs, "notes": check.notes, "first_overflow": first}
 
 
 def diagnosis_parts(diagnosis: Diagnosis, min_snr: float | None) -> list[Any]:

@@ -88,7 +88,11 @@ def inspect(model: Model, shapes: Mapping[str, Shape], backend: str, **settings:
     Planner(
         model,
         backends.parse_names(backend),
-        Options(isa=settings["isa"], device=settings["device"]),
+        Options(
+            isa=settings["isa"],
+            device=settings["device"],
+            precision=settings["precision"] or "fp32",
+        ),
     )
     with located(model.name):
         graph, inputs, outputs = model.entry_point(settings["signature"])

@@ -18,4 +18,5 @@ struct Traits {
   int32_t unsigned_bytes;      // activations are uint8 and not int8
   int32_t avoids_conversions;  // requantization has forms for bounded sums; see dot_neon.h
   GemmTraits f32, i8;
+  GemmTraits f16, bf16;  // zeros if no CPU of this instruction set has the format
 };

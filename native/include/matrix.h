@@ -30,7 +30,7 @@ struct Epilogue {
   int32_t* exponents;
   int32_t* weight_sums;
   float* offsets;  // added after scaling: a hybrid layer's bias, or see `requantize_plain`
-  float* slopes;
+  void* slopes;    // of the output's type
   uint8_t* table;
   int32_t output_stage, activation, join, revisits;
   int32_t scales_per_pixel;  // else per image
@@ -78,7 +78,7 @@ enum Pattern { kAnyTaps, kThreeTaps, kSlidingTaps };
 
 // A window's rows are the output's, over all images. The input is dense.
 //
-// float32 weights are [size_y][size_x][channels padded to `pitch`]. For bytes, `pitch` is the words
+// Float weights are [size_y][size_x][channels padded to `pitch`]. For bytes, `pitch` is the words
 // of a pixel in a plane, and kernels/depthwise.h explains the rest.
 struct Depthwise {
   Sliding image;
@@ -91,7 +91,7 @@ struct Depthwise {
   int32_t* taps;       // where a tap's words are in the planes
   int32_t* columns;    // where each vector of a folded pixel has its words
   uint8_t* zeros;      // a row of padding
-  int32_t prefetches;  // float32: the rows are too many to be in the cache
+  int32_t prefetches;  // for floats: the rows are too many to be in the cache
 };
 
 // A window's rows are rows of 4x4 tiles, over all images. The input's channels fill whole vectors.

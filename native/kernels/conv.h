@@ -1,4 +1,4 @@
-// Convolution and matrix products, for float32 and for bytes.
+// Convolution and matrix products, in every format.
 //
 // Pixels are read in place, a run at a time. Where there is padding, a chunk's input rows are first
 // copied to scratch with it, so that the tiles know nothing of borders.
@@ -60,14 +60,42 @@ AR_INLINE void accumulate(Sum (&tiles)[Blocks][Rows][Cols], const char* const (&
   } while (++run != runs.end);
 }
 
+// The same for sums that are too short for a whole row. They start again after each part.
+template <typename Product, bool Streams, typename Sum, int Blocks, int Rows, int Cols>
+AR_INLINE void accumulate_parts(Sum (&tiles)[Blocks][Rows][Cols], const char* const (&pixels)[Rows],
+                                const Runs& runs, const char* weights, uintptr_t ahead,
+                                intptr_t pace) {
+  typename Product::Total memory[Blocks * Rows * Cols] = {}, *totals = opaque(memory);
+  const auto each_sum = [&](auto visit) AR_INLINE_LAMBDA {
+    AR_UNROLL for (int b = 0; b < Blocks; ++b) {
+      AR_EACH(r, c) visit(tiles[b][r][c], totals[(b * Rows + r) * Cols + c]);
+    }
+  };
+  intptr_t summed = 0;
+  for (const int32_t* run = runs.first; run != runs.end; ++run) {
+    for (intptr_t done = 0, bytes; done < runs.bytes; done += bytes) {
+      const int32_t start = *run + done;
+      bytes = min<intptr_t>(runs.bytes - done, Product::kPartBytes);
+      if ((summed += bytes) > Product::kPartBytes) {
+        each_sum([](Sum& sum, auto& total) AR_INLINE_LAMBDA { total.add(sum), sum = Sum{}; });
+        summed = bytes;
+      }
+      const Runs part = {&start, &start + 1, bytes, runs.block_bytes};
+      accumulate<Product, Streams>(tiles, pixels, part, weights, ahead, pace);
+      weights += bytes / Product::kStepBytes * Cols * Product::kWeightBytes;
+      ahead += bytes / (Product::kBurst * Product::kStepBytes) * pace;
+    }
+  }
+  each_sum([](Sum& sum, auto total) AR_INLINE_LAMBDA { total.add(sum), sum = total.rounded(); });
+}
+
 // Computes `tiles` tiles of Rows pixels from `pixel` on, in this block and Blocks - 1 after it.
 template <typename Product, int Kind, int Rows, int Cols, int Blocks = 1, bool Streams = false>
 AR_NOINLINE void conv_tiles(const Block& block, intptr_t pixel, int tiles) {
   using Sum = typename Product::Sum;
   constexpr int kHeld = Product::kPairsRows ? Rows + Rows % 2 : Rows;
   const Conv& conv = block.conv;
-  const Sum* bias =
-      opaque((const Sum*)(static_cast<const int32_t*>(conv.out.bias) + block.channel));
+  const Sum* bias = opaque((const Sum*)((char*)conv.out.bias + kItemBytes<Sum> * block.channel));
   const auto finish = finisher<Kind, Cols>(block.target);
   const Runs runs = {conv.runs, conv.runs + conv.run_count, conv.run_bytes, conv.block_bytes};
   const intptr_t channel = block.channel;
@@ -92,8 +120,12 @@ AR_NOINLINE void conv_tiles(const Block& block, intptr_t pixel, int tiles) {
       }
     };
     unpair();  // it is its own inverse
-    accumulate<Product, Streams>(held, pixels, runs, block.weights,
-                                 block.ahead + pixel * block.ahead_per_pixel, block.pace);
+    const uintptr_t ahead = block.ahead + pixel * block.ahead_per_pixel;
+    if constexpr (Product::kPartBytes > 0) {
+      accumulate_parts<Product, Streams>(held, pixels, runs, block.weights, ahead, block.pace);
+    } else {
+      accumulate<Product, Streams>(held, pixels, runs, block.weights, ahead, block.pace);
+    }
     unpair();
     AR_UNROLL for (int b = 0; b < Blocks; ++b) {
       Sum tile[Rows][Cols];
@@ -102,7 +134,7 @@ AR_NOINLINE void conv_tiles(const Block& block, intptr_t pixel, int tiles) {
         if (block.terms)
           AR_EACH(r, c) tile[r][c] += block.terms[pixel + r];
       }
-      finish(tile, {pixel, channel + b * Cols * kLanes, block.count});
+      finish(tile, {pixel, channel + b * Cols * kLanesOf<Sum>, block.count});
     }
   } while (pixel += Rows, --tiles);
 }
@@ -133,7 +165,8 @@ AR_INLINE void full_tiles(const Block& block, int tiles) {
 template <typename Product, int Cols = kTileVectors>
 AR_INLINE void conv_block(Block block, int pixels) {
   if constexpr (Cols > 1) {
-    if (block.count <= (Cols - 1) * kLanes) return conv_block<Product, Cols - 1>(block, pixels);
+    if (block.count <= (Cols - 1) * kLanesOf<typename Product::Sum>)
+      return conv_block<Product, Cols - 1>(block, pixels);
   }
   constexpr int kRows = Product::rows(Cols);
   constexpr int kBurstBytes = Product::kBurst * Cols * Product::kWeightBytes;
@@ -162,7 +195,8 @@ AR_INLINE void conv_blocks(const Block& all, int pixels, Window window, bool bac
   // One pixel has too few sums in a block to keep the multipliers busy.
   constexpr int kTogether = 8 / kTileVectors;
   const Conv& p = all.conv;
-  const int width = p.block_vectors * kLanes, blocks = window.block_end - window.block_begin;
+  const int width = p.block_vectors * kLanesOf<typename Product::Sum>;
+  const int blocks = window.block_end - window.block_begin;
   const bool is_lone = pixels == 1 && p.block_vectors == kTileVectors;
   const bool groups = is_lone && !p.streams;
   for (int done = 0, count; done < blocks; done += count) {
@@ -188,8 +222,8 @@ AR_INLINE void conv_blocks(const Block& all, int pixels, Window window, bool bac
 }
 
 // sum(x * (w - zero)) = sum(x * w) - zero * sum(x). The last term is the same for all channels.
-AR_NOINLINE void weight_zero_terms(const Conv& conv, const char* input, int pixels,
-                                   int32_t* terms) {
+AR_NOINLINE inline void weight_zero_terms(const Conv& conv, const char* input, int pixels,
+                                          int32_t* terms) {
   for (int pixel = 0; pixel < pixels; pixel += kLanes) {
     // The last group steps back if it can, and otherwise repeats its last pixel.
     pixel = max(min(pixel, pixels - kLanes), 0);
@@ -219,7 +253,7 @@ template <typename Product>
 void conv(const Conv& p, Frame& frame, Window window) {
   const Sliding& in = p.image;
   const int width = in.output_width, image_pixels = in.output_height * width;
-  const int block_channels = p.block_vectors * kLanes;
+  const int block_channels = p.block_vectors * kLanesOf<typename Product::Sum>;
   const int first_channel = window.block_begin * block_channels;
   const int channels = min(window.block_end * block_channels, p.outputs) - first_channel;
   int32_t* terms =
@@ -235,9 +269,8 @@ void conv(const Conv& p, Frame& frame, Window window) {
     if (p.staged_bytes) {
       const int rows = (pixels - 1) / width * in.stride_y + (in.size_y - 1) * in.dilation_y + 1;
       const int zero = target.input_zeros ? *target.input_zeros : in.zero;
-      stage<Product::kInputBytes, (Product::kStagedBytes > Product::kInputBytes)>(
-          in, input, y * in.stride_y - in.top, rows, x * in.stride_x - in.left, in.span, zero,
-          frame.scratch);
+      stage<Product>(in, input, y * in.stride_y - in.top, rows, x * in.stride_x - in.left, in.span,
+                     zero, frame.scratch);
       input = frame.scratch;
     } else {
       input += y * in.stride_y * in.row_step + x * in.stride_x * in.pixel_step;

@@ -68,33 +68,40 @@ struct Place {
   int count;
 };
 
-template <int Rows, int Cols>
-AR_INLINE void clamp_tile(F32 (&tile)[Rows][Cols], const float (&bounds)[2]) {
-  const F32 low = splat<F32>(bounds[0]), high = splat<F32>(bounds[1]);
+AR_INLINE F32 prelu(F32 x, F32 slope) { return x < 0 ? x * slope : x; }
+
+template <typename V, int Rows, int Cols>
+AR_INLINE void clamp_tile(V (&tile)[Rows][Cols], const float (&bounds)[2]) {
+  const V low = splat<V>(bounds[0]), high = splat<V>(bounds[1]);
   AR_EACH(r, c) tile[r][c] = clamp(tile[r][c], low, high);
 }
 
 // The long activations, and what follows them, on a stored tile. Inlined, they would be most of
-// every tile's code.
+// every tile's code. Halves are widened for them.
+template <int Item>
 AR_NOINLINE void revisit_floats(const Target& target, Place place, int rows) {
   const Epilogue& e = target.params;
-  const intptr_t step = target.step, other_step = target.residual_step, bytes = 4 * place.count;
+  const intptr_t step = target.step, other_step = target.residual_step, bytes = Item * place.count;
   const int join = e.join;
+  const auto read = [](const void* from) AR_INLINE_LAMBDA {
+    return Item == 4 ? load<F32>(from) : load_wide((const Half*)from);
+  };
   const auto each_vector = [&](auto activate) AR_INLINE_LAMBDA {
-    char* to = target.output + place.pixel * step + 4 * place.channel;
-    const char* other = join ? target.residual + place.pixel * other_step + 4 * place.channel : to;
-    const auto joined = [&](auto read) AR_INLINE_LAMBDA {
-      const F32 x = activate(read(to));
-      return join == kAddBefore ? x : join == kAddAfter ? x + read(other) : x * read(other);
+    const auto change = [&](void* to, const void* other) AR_INLINE_LAMBDA {
+      F32 x = activate(read(to));
+      if (join != kAddBefore) x = join == kAddAfter ? x + read(other) : x * read(other);
+      Item == 4 ? store(to, x) : store_halves((Half*)to, x);
     };
+    const intptr_t first = Item * place.channel;
+    char* to = target.output + place.pixel * step + first;
+    const char* other = join ? target.residual + place.pixel * other_step + first : to;
     for (; rows; --rows, to += step, other += other_step) {
       intptr_t i = 0;
-      for (; i + kVectorBytes <= bytes; i += kVectorBytes) {
-        store(to + i, joined([=](const char* from) { return load<F32>(from + i); }));
-      }
+      for (; i + Item * kLanes <= bytes; i += Item * kLanes) change(to + i, other + i);
       if (const int rest = bytes - i) {
-        const F32 x = joined([=](const char* from) { return load_part<F32>(from + i, rest); });
-        store_part(to + i, x, rest);
+        U8 parts[2] = {load_part<U8>(to + i, rest), load_part<U8>(other + i, rest)};
+        change(parts, parts + 1);
+        store_part(to + i, parts[0], rest);
       }
     }
   };
@@ -117,44 +124,43 @@ AR_NOINLINE void revisit_floats(const Target& target, Place place, int rows) {
 
 // Only the last vector of a row may be partly real. A depthwise tile is never revisited, because a
 // call would cost it the registers that hold its weights.
-template <bool MayRevisit = true, int Rows, int Cols>
-AR_INLINE void finish(F32 (&tile)[Rows][Cols], const Target& target, Place place) {
+template <bool MayRevisit = true, typename V, int Rows, int Cols>
+AR_INLINE void finish(V (&tile)[Rows][Cols], const Target& target, Place place) {
+  constexpr int kItem = kItemBytes<V>;
   const Epilogue& e = target.params;
-  const int last_bytes = 4 * place.count - (Cols - 1) * kVectorBytes;
+  const int last_bytes = kItem * place.count - (Cols - 1) * kVectorBytes;
+  // One pointer moves down the rows. gcc would keep an offset for each vector, on the stack.
+  const auto each_vector = [&](auto* first, intptr_t step, auto visit) AR_INLINE_LAMBDA {
+    const auto rows = [&](int last) AR_INLINE_LAMBDA {
+      auto* row = first + place.pixel * step + kItem * place.channel;
+      AR_UNROLL for (int r = 0; r < Rows; ++r, row += step) {
+        asm volatile("" : "+r"(row));
+        AR_UNROLL for (int c = 0; c < Cols; ++c) {
+          visit(tile[r][c], row + c * kVectorBytes, c < Cols - 1 ? kVectorBytes : last);
+        }
+      }
+    };
+    last_bytes == kVectorBytes ? rows(kVectorBytes) : rows(last_bytes);
+  };
   if (e.clamps_first) clamp_tile(tile, e.first_clamp);
   if (target.residual && e.join == kAddBefore) {
-    const int64_t step = target.residual_step;
-    const char* from = target.residual + place.pixel * step + 4 * place.channel;
-    if (last_bytes == kVectorBytes) {
-      AR_EACH(r, c) tile[r][c] += load<F32>(from + r * step + c * kVectorBytes);
-    } else {
-      AR_EACH(r, c) {
-        const char* part = from + r * step + c * kVectorBytes;
-        tile[r][c] += c < Cols - 1 ? load<F32>(part) : load_part<F32>(part, last_bytes);
-      }
-    }
+    each_vector(target.residual, target.residual_step,
+                [](V& x, const char* from, int bytes) AR_INLINE_LAMBDA {
+                  x += bytes == kVectorBytes ? load<V>(from) : load_part<V>(from, bytes);
+                });
   }
   if (e.activation == kPrelu) {
-    const float* slopes = e.slopes + place.channel;
-    AR_EACH(r, c) {
-      tile[r][c] = tile[r][c] < 0 ? tile[r][c] * load<F32>(slopes + c * kLanes) : tile[r][c];
-    }
+    const V* slopes = (const V*)((const char*)e.slopes + kItem * place.channel);
+    AR_EACH(r, c) tile[r][c] = prelu(tile[r][c], load<V>(slopes + c));
   } else if (e.activation == kHardSwish) {
-    const F32 sixth = splat<F32>(1.f / 6), half = splat<F32>(.5f), one = splat<F32>(1.f);
-    AR_EACH(r, c) tile[r][c] *= clamp(fma(tile[r][c], sixth, half), F32{}, one);
+    const V sixth = splat<V>(1.f / 6), half = splat<V>(.5f), one = splat<V>(1.f);
+    AR_EACH(r, c) tile[r][c] *= clamp(fma(tile[r][c], sixth, half), V{}, one);
   }
   if (e.clamps_last) clamp_tile(tile, e.last_clamp);
-  const int64_t step = target.step;
-  char* to = target.output + place.pixel * step + 4 * place.channel;
-  if (last_bytes == kVectorBytes) {
-    AR_EACH(r, c) store(to + r * step + c * kVectorBytes, tile[r][c]);
-  } else {
-    AR_EACH(r, c) {
-      char* part = to + r * step + c * kVectorBytes;
-      c < Cols - 1 ? store(part, tile[r][c]) : store_part(part, tile[r][c], last_bytes);
-    }
-  }
-  if (MayRevisit && e.revisits) revisit_floats(target, place, Rows);
+  each_vector(target.output, target.step, [](V x, char* to, int bytes) AR_INLINE_LAMBDA {
+    bytes == kVectorBytes ? store(to, x) : store_part(to, x, bytes);
+  });
+  if (MayRevisit && e.revisits) revisit_floats<kItem>(target, place, Rows);
 }
 
 template <int Rows, int Cols>

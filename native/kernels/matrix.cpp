@@ -2,7 +2,6 @@
 #include "conv.h"
 #include "depthwise.h"
 #include "depthwise_float.h"
-#include "isa_table.h"
 #include "peak.h"
 #include "winograd.h"
 
@@ -11,7 +10,7 @@ namespace armrun {
 extern const Entry AR_EXPORTED(matrix)[] = {
     {"conv_f32", erased<Conv, conv<F32Format>>},
     {"conv_i8", erased<Conv, conv<I8Format>>},
-    {"depthwise_f32", erased<Depthwise, depthwise_floats>},
+    {"depthwise_f32", erased<Depthwise, depthwise_floats<F32>>},
     {"depthwise_i8", erased<Depthwise, depthwise_bytes>},
     {"winograd_f32", erased<Winograd, winograd>},
     {"move_rows", erased<Move, move_rows>},
@@ -20,13 +19,6 @@ extern const Entry AR_EXPORTED(matrix)[] = {
     {"peak_reads", erased<Peak, peak_reads>},
     {nullptr, nullptr},
 };
-
-template <typename Format>
-constexpr bool describes(const GemmTraits& traits) {
-  return traits.tile_vectors == kTileVectors && traits.depth == Format::kDepth &&
-         traits.run == Format::kRun && traits.staged_bytes == Format::kStagedBytes &&
-         traits.pairs_overflow == Format::kOverflows;
-}
 
 constexpr Traits kTraits = AR_EXPORTED(traits);
 static_assert(kTraits.lanes == kLanes && kTraits.unsigned_bytes == (Byte(-1) > 0) &&

@@ -13,7 +13,8 @@ template <typename Product>
 void peak_products(const Peak& p, Frame& frame, Window window) {
   constexpr int Cols = kTileVectors, Rows = Product::rows(Cols), kBurst = Product::kBurst;
   constexpr int kWeights = kBurst * Cols * Product::kWeightBytes;
-  typename Product::Sum tile[Rows][Cols] = {};
+  using Sum = typename Product::Sum;
+  Sum tile[Rows][Cols] = {};
   const char* pixels[Rows];
   AR_UNROLL for (int r = 0; r < Rows; ++r) {
     pixels[r] = frame.scratch + 64 * r;
@@ -28,11 +29,11 @@ void peak_products(const Peak& p, Frame& frame, Window window) {
   AR_UNROLL for (int i = 1; i < Rows * Cols; ++i) tile[0][0] += tile[i / Cols][i % Cols];
   store(frame.scratch, tile[0][0]);
   *at<int64_t>(frame, p.work_per_row) =
-      p.bytes / kWeights * kBurst * Rows * Cols * kLanes * Product::kDepth;
+      p.bytes / kWeights * kBurst * Rows * Cols * kLanesOf<Sum> * Product::kDepth;
 }
 
 // Each row of the window reads all of scratch.
-void peak_reads(const Peak& p, Frame& frame, Window window) {
+inline void peak_reads(const Peak& p, Frame& frame, Window window) {
   I32 seen[4] = {};
   for (int row = window.row_begin; row < window.row_end; ++row) {
     for (intptr_t at = 0; at < p.bytes; at += sizeof seen) {

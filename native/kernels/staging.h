@@ -19,32 +19,37 @@ AR_INLINE char* fill_scratch(char* to, int64_t bytes, I32 pattern) {
   return to + bytes;
 }
 
-template <bool Widens>
-AR_INLINE char* copy_to_scratch(char* to, const char* from, int64_t bytes) {
-  constexpr int kStep = Widens ? kVectorBytes / 2 : kVectorBytes, kGrowth = Widens ? 2 : 1;
-  const auto move = [](char* to, const char* from) __attribute__((always_inline)) {
-    Widens ? store(to, widen_bytes(from)) : store(to, load<U8>(from));
+template <typename Format>
+AR_INLINE char* copy_to_scratch(char* to, const char* from, int64_t count) {
+  constexpr int kFrom = Format::kInputBytes, kTo = Format::kStagedBytes;
+  constexpr int kStep = kVectorBytes / (kFrom > kTo ? kFrom : kTo);
+  const auto move = [=](const char* from, int64_t at) __attribute__((always_inline)) {
+    if constexpr (kFrom == kTo) {
+      store(to + kTo * at, load<U8>(from + kFrom * at));
+    } else {
+      store(to + kTo * at, Format::staged(from + kFrom * at));
+    }
   };
   int64_t i = 0;
-  for (; i + 4 * kStep <= bytes; i += 4 * kStep) {
-    AR_UNROLL for (int k = 0; k < 4 * kStep; k += kStep) move(to + kGrowth * (i + k), from + i + k);
+  for (; i + 4 * kStep <= count; i += 4 * kStep) {
+    AR_UNROLL for (int k = 0; k < 4 * kStep; k += kStep) move(from, i + k);
   }
-  for (; i + kStep <= bytes; i += kStep) move(to + kGrowth * i, from + i);
-  if (i < bytes && i) {
-    move(to + kGrowth * (bytes - kStep), from + bytes - kStep);
-  } else if (i < bytes) {
-    const U8 rest = load_part<U8>(from, bytes);
-    move(to, (const char*)&rest);
+  for (; i + kStep <= count; i += kStep) move(from, i);
+  if (i < count && i) {
+    move(from, count - kStep);
+  } else if (i < count) {
+    const U8 rest = load_part<U8>(from, kFrom * count);
+    move((const char*)&rest, 0);
   }
-  return to + kGrowth * bytes;
+  return to + kTo * count;
 }
 
 // Copies `rows` input rows from `y` on, each `columns` wide from `x` on, with their padding.
-template <int ItemBytes, bool Widens>
+template <typename Format>
 void stage(const Sliding& in, const char* image, int y, int rows, int x, int columns, int zero,
            char* to) {
-  const I32 pattern = padding_of<Widens>(zero);
-  const int64_t pixel_bytes = in.channels * ItemBytes, staged_bytes = pixel_bytes << Widens;
+  const I32 pattern = padding_of<(Format::kStagedBytes > Format::kInputBytes)>(zero);
+  const int64_t channels = in.channels, staged_bytes = channels * Format::kStagedBytes;
   const int before = min(max(-x, 0), columns);
   const int inside = max(min(in.width - x, columns) - before, 0);
   for (; rows; --rows, ++y) {
@@ -54,18 +59,18 @@ void stage(const Sliding& in, const char* image, int y, int rows, int x, int col
     }
     const char* from = image + y * in.row_step + (x + before) * in.pixel_step;
     to = fill_scratch(to, before * staged_bytes, pattern);
-    if (in.pixel_step == pixel_bytes) {
-      to = copy_to_scratch<Widens>(to, from, inside * pixel_bytes);
+    if (in.pixel_step == channels * Format::kInputBytes) {
+      to = copy_to_scratch<Format>(to, from, inside * channels);
     } else {
       for (int i = 0; i < inside; ++i) {
-        to = copy_to_scratch<Widens>(to, from + i * in.pixel_step, pixel_bytes);
+        to = copy_to_scratch<Format>(to, from + i * in.pixel_step, channels);
       }
     }
     to = fill_scratch(to, (columns - before - inside) * staged_bytes, pattern);
   }
 }
 
-void move_rows(const Move& p, Frame& frame, Window window) {
+inline void move_rows(const Move& p, Frame& frame, Window window) {
   const char* from = frame.band[0];
   char* to = frame.band[1];
   const int64_t bytes = (window.row_end - window.row_begin) * p.row_bytes;

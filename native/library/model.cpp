@@ -78,7 +78,7 @@ const Linked& Model::link(const EntryRecord& record) {
   }
   auto* image = reinterpret_cast<Program*>(linked.image.data());
   if (const char* missing = armrun_link(image, linked.slots.data())) {
-    throw std::runtime_error(std::string("this build lacks the kernel ") + missing);
+    throw std::runtime_error(std::string("this CPU or this build lacks the kernel ") + missing);
   }
   return linked;
 }

@@ -19,24 +19,37 @@
 
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)
-#define VECTOR(type) JOIN(type, 4)
 #define CONVERT(type) JOIN(convert_, VECTOR(type))
 
 // Four neighbours. Unless `whole` says that they are all there and aligned, only `count` are
 // touched. These are macros because OpenCL C has no templates.
-#define LOAD4(type, p, whole, count)                                           \
-  ((whole) ? *(global const VECTOR(type)*)(p)                                  \
-           : (VECTOR(type))((p)[0], (p)[(count) > 1], (p)[(count) > 2 ? 2 : 0], \
-                            (p)[(count) > 3 ? 3 : 0]))
+#define LOAD4(type, p, whole, count)                                                \
+  ((whole) ? GET4(type, p)                                                          \
+           : (VECTOR(type))(GET(p, 0), GET(p, (count) > 1), GET(p, (count) > 2 ? 2 : 0), \
+                            GET(p, (count) > 3 ? 3 : 0)))
 #define STORE4(type, p, whole, count, value) \
   if (whole) {                               \
-    *(global VECTOR(type)*)(p) = (value);    \
+    PUT4(type, p, value);                    \
   } else {                                   \
-    (p)[0] = (value).x;                      \
-    if ((count) > 1) (p)[1] = (value).y;     \
-    if ((count) > 2) (p)[2] = (value).z;     \
-    if ((count) > 3) (p)[3] = (value).w;     \
+    PUT(p, 0, (value).x);                    \
+    if ((count) > 1) PUT(p, 1, (value).y);   \
+    if ((count) > 2) PUT(p, 2, (value).z);   \
+    if ((count) > 3) PUT(p, 3, (value).w);   \
   }
+
+#if HALVES  // every device can store them, and they are floats once they are loaded
+#define VECTOR(type) float4
+#define GET(p, i) vload_half(i, p)
+#define GET4(type, p) vloada_half4(0, p)
+#define PUT(p, i, value) vstore_half_rte(value, i, p)
+#define PUT4(type, p, value) vstorea_half4_rte(value, 0, p)
+#else
+#define VECTOR(type) JOIN(type, 4)
+#define GET(p, i) (p)[i]
+#define GET4(type, p) (*(global const VECTOR(type)*)(p))
+#define PUT(p, i, value) (p)[i] = (value)
+#define PUT4(type, p, value) *(global VECTOR(type)*)(p) = (value)
+#endif
 
 #define IS_NAN(x) ((x) != (x))  // for any type, which isnan is not
 

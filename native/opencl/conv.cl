@@ -10,7 +10,12 @@
 #if FLOAT_SUMS
 
 typedef float Word;
+#if HALF_SUMS  // of one tap; the taps are added in float32
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define MULTIPLY_ADD(x, weights, sum) mad((half4)(half)(x), convert_half4(weights), sum)
+#else
 #define MULTIPLY_ADD(x, weights, sum) mad((float4)(x), weights, sum)
+#endif
 
 #else
 
@@ -41,9 +46,9 @@ INLINE int dot_bytes(int a, int b, int sum) {
 INLINE void read_words(const Step* s, int pixel, int first, bool inside, Word padding,
                        Word* words) {
   global const INPUT* input = s->input + (inside ? pixel : 0);
+  global const WEIGHTS* stored = (global const WEIGHTS*)input + first;  // a word has that type
   if (WORDS == 4) {
-    vstore4(inside ? *(global const Sum*)((global const Word*)input + first) : (Sum)padding, 0,
-            words);
+    vstore4(inside ? GET4(WEIGHTS, stored) : (Sum)padding, 0, words);
     return;
   }
   UNROLL for (int i = 0; i < WORDS; ++i) {
@@ -56,15 +61,15 @@ INLINE void read_words(const Step* s, int pixel, int first, bool inside, Word pa
       continue;
     }
 #endif
-    words[i] = inside ? ((global const Word*)input)[first + i] : padding;
+    words[i] = inside ? GET(stored, i) : padding;
   }
 }
 
-INLINE Sum read_weights(const Step* s, global const Word* weights, int count) {
-  if (s->whole_weights) return *(global const Sum*)weights;
+INLINE Sum read_weights(const Step* s, global const WEIGHTS* weights, int count) {
+  if (s->whole_weights) return GET4(WEIGHTS, weights);
   // The bound is a vector for Oclgrind, as in `clamp_ints`.
   const int4 at = min((int4)(0, 1, 2, 3), (int4)(count - 1)) * s->weights_channel;
-  return (Sum)(weights[at.x], weights[at.y], weights[at.z], weights[at.w]);
+  return (Sum)(GET(weights, at.x), GET(weights, at.y), GET(weights, at.z), GET(weights, at.w));
 }
 
 INLINE void conv(const Step* s) {
@@ -107,12 +112,17 @@ INLINE void conv(const Step* s) {
     for (int kx = 0; kx < s->size_x; ++kx) {
       const uint dy = ky * s->dilation_y, dx = kx * s->dilation_x;
       const uint tap = dy * s->input_row + dx * s->input_pixel;
-      global const Word* weights = s->weights + set * s->weights_set + group * s->weights_group +
-                                   ky * s->weights_row + kx * s->weights_pixel;
+      global const WEIGHTS* weights = s->weights + set * s->weights_set + group * s->weights_group +
+                                      ky * s->weights_row + kx * s->weights_pixel;
       bool inside[ROWS];
       UNROLL for (int r = 0; r < ROWS; ++r) {
         inside[r] = !s->is_padded || (tops[r] + dy < s->height && lefts[r] + dx < s->width);
       }
+#if HALF_SUMS
+      half4 running[ROWS][VECTORS] = {{(half4)0}};
+#else
+#define running sums
+#endif
       // The count is the same for all parts, so that it is a constant.
       const int turns = (s->words + WORDS * PARTS - 1) / (WORDS * PARTS);
       UNROLL_BY(TURNS_UNROLLED) for (int turn = 0; turn < turns; ++turn) {
@@ -126,7 +136,9 @@ INLINE void conv(const Step* s) {
           UNROLL for (int v = 0; v < VECTORS; ++v) {
             const int at = (first + i) * s->weights_word + channels[v] * s->weights_channel;
             const Sum w = read_weights(s, weights + at, s->filters - channels[v]);
-            UNROLL for (int r = 0; r < ROWS; ++r) sums[r][v] = MULTIPLY_ADD(x[r][i], w, sums[r][v]);
+            UNROLL for (int r = 0; r < ROWS; ++r) {
+              running[r][v] = MULTIPLY_ADD(x[r][i], w, running[r][v]);
+            }
           }
 #if !FLOAT_SUMS
           UNROLL for (int r = 0; r < ROWS; ++r) {
@@ -135,6 +147,11 @@ INLINE void conv(const Step* s) {
 #endif
         }
       }
+#if HALF_SUMS
+      UNROLL for (int i = 0; i < ROWS * VECTORS; ++i) {
+        sums[i / VECTORS][i % VECTORS] += convert_float4(running[i / VECTORS][i % VECTORS]);
+      }
+#endif
     }
   }
 #if !FLOAT_SUMS

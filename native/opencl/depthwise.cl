@@ -25,7 +25,7 @@ INLINE void depthwise(const Step* s) {
   const int first_pixel = index * s->output_width + first_x;
   const uint top = take(&index, s->output_height) * s->stride_y - s->before_y;
   const uint left = (uint)first_x * s->stride_x - s->before_x;
-  global const VECTOR(WEIGHTS)* weights = (global const VECTOR(WEIGHTS)*)s->weights + column;
+  global const WEIGHTS* weights = s->weights + 4 * column;
 
   Sum sums[ROWS];
   UNROLL for (int r = 0; r < ROWS; ++r) sums[r] = 0;
@@ -33,7 +33,7 @@ INLINE void depthwise(const Step* s) {
     const uint y = top + ky * s->dilation_y;
     const uint row = index * s->height + min(y, s->height - 1u);
     UNROLL_TAPS for (int kx = 0; kx < s->size_x; ++kx) {
-      const VECTOR(WEIGHTS) w = weights[(ky * s->size_x + kx) * columns];
+      const VECTOR(WEIGHTS) w = GET4(WEIGHTS, weights + 4 * (ky * s->size_x + kx) * columns);
       UNROLL for (int r = 0; r < ROWS; ++r) {
         // The load has no condition, so that equal ones merge and all are in flight together.
         const uint x = left + ((uint)r * s->stride_x + kx * s->dilation_x);

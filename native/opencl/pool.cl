@@ -17,7 +17,7 @@ INLINE void pool(const Step* s) {
   const int2 columns = taps_inside(left, s->size_x, s->dilation_x, s->width);
   const bool is_inside = rows.y - rows.x == s->size_y && columns.y - columns.x == s->size_x;
 
-  VECTOR(OUTPUT) result = (OUTPUT)(is_inside ? s->start : s->fill);
+  VECTOR(OUTPUT) result = (VECTOR(OUTPUT))(is_inside ? s->start : s->fill);
   for (int ky = rows.x; ky < rows.y; ++ky) {
     const int row = (index * s->height + top + ky * s->dilation_y) * s->width + left;
     for (int kx = columns.x; kx < columns.y; ++kx) {

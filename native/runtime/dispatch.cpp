@@ -43,14 +43,33 @@ namespace armrun {
   extern const Entry name##_matrix[], name##_blocks[], shared##_tensor[], shared##_transformer[];
 AR_ISAS(AR_DECLARE)
 AR_DECLARE(portable, portable, )
+extern const Entry dotprod_halves[], i8mm_bfloats[], avx512vnni_bfloats[];
 
 namespace {
 
 struct Isa {
   const char* name;
-  const Entry* tables[4];
+  std::vector<const Entry*> tables;
   std::vector<const char*> needs;
 };
+
+// The kernels of a reduced precision, which only some CPUs of an instruction set have.
+struct Extension {
+  const char *isa, *need;
+  const Entry* table;
+};
+
+const std::initializer_list<Extension> kExtensions = {
+#if defined(__x86_64__)
+    {"avx512vnni", "bf16", avx512vnni_bfloats}
+#elif defined(__aarch64__)
+    {"dotprod", "fp16", dotprod_halves},
+    {"i8mm", "fp16", dotprod_halves},
+    {"i8mm", "bf16", i8mm_bfloats}
+#endif
+};
+
+bool has_feature(std::string name) { return strstr(armrun_features(), (name + " ").c_str()); }
 
 std::string detect_features() {
   std::string found;
@@ -67,6 +86,7 @@ std::string detect_features() {
   AR_PROBE("avx512vnni")
   unsigned eax, ebx, ecx, edx;  // clang before 19 has no name for this one
   if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax >> 4 & 1) found += "avxvnni ";
+  if (__builtin_cpu_supports("avx512bf16")) found += "bf16 ";
 #elif defined(__aarch64__) && defined(__APPLE__)
   const auto has = [](const char* key) {
     int value = 0;
@@ -76,11 +96,15 @@ std::string detect_features() {
   found = "neon ";
   if (has("hw.optional.arm.FEAT_DotProd")) found += "dotprod ";
   if (has("hw.optional.arm.FEAT_I8MM")) found += "i8mm ";
+  if (has("hw.optional.arm.FEAT_FP16")) found += "fp16 ";
+  if (has("hw.optional.arm.FEAT_BF16")) found += "bf16 ";
 #elif defined(__aarch64__)
-  // HWCAP_ASIMDDP and HWCAP2_I8MM, which older C libraries do not name.
+  // HWCAP_ASIMDDP, _ASIMDHP, HWCAP2_I8MM and _BF16, which older C libraries do not name.
   found = "neon ";
   if (getauxval(AT_HWCAP) >> 20 & 1) found += "dotprod ";
+  if (getauxval(AT_HWCAP) >> 10 & 1) found += "fp16 ";
   if (getauxval(AT_HWCAP2) >> 13 & 1) found += "i8mm ";
+  if (getauxval(AT_HWCAP2) >> 14 & 1) found += "bf16 ";
 #endif
   return found;
 }
@@ -91,9 +115,12 @@ const std::vector<Isa>& isas() {
   {#name, {name##_matrix, name##_blocks, shared##_tensor, shared##_transformer}, {__VA_ARGS__}},
     const Isa built[] = {AR_ISAS(AR_DESCRIBE) AR_DESCRIBE(portable, portable, )};
     std::vector<Isa> kept;
-    for (const Isa& isa : built) {
+    for (Isa isa : built) {
       bool runs = true;
-      for (std::string need : isa.needs) runs &= !!strstr(armrun_features(), (need + " ").c_str());
+      for (const char* need : isa.needs) runs &= has_feature(need);
+      for (const Extension& more : kExtensions) {
+        if (!strcmp(more.isa, isa.name) && has_feature(more.need)) isa.tables.push_back(more.table);
+      }
       if (runs) kept.push_back(isa);
     }
     return kept;

@@ -28,6 +28,11 @@
 namespace armrun {
 namespace {
 
+template <typename V>
+constexpr int kItemBytes = sizeof(V{}[0]);
+template <typename V>
+constexpr int kLanesOf = kVectorBytes / kItemBytes<V>;
+
 struct ByteLimits {
   I16 zero_point;
   Bytes low, high;

@@ -10,10 +10,10 @@ AR_INLINE V load_anew(const void* from) {
   return *static_cast<const volatile V*>(from);
 }
 
-// Multiplies by lane, so one load from a pixel serves four steps.
-template <typename Product>
+// Multiplies by lane, so one load from a pixel serves as many steps as it has lanes.
+template <typename Product, int LaneBytes = 4>
 struct ByLane {
-  static constexpr int kStepBytes = 4, kWeightBytes = 16, kBurst = 4;
+  static constexpr int kStepBytes = LaneBytes, kWeightBytes = 16, kBurst = 16 / LaneBytes;
   static constexpr bool kPairsRows = false;
   static constexpr int rows(int vectors) { return vectors == 4 ? 5 : vectors == 3 ? 6 : 8; }
 
@@ -22,8 +22,10 @@ struct ByLane {
                             const char* weights) {
     F32 x[Rows];
     AR_UNROLL for (int r = 0; r < Rows; ++r) {
-      if constexpr (Steps == 4) {
+      if constexpr (Steps == kBurst) {
         x[r] = load<F32>(pixels[r] + at);
+      } else if constexpr (LaneBytes == 2) {
+        x[r] = (F32)vld1q_dup_s16((const int16_t*)(pixels[r] + at));
       } else {
         // The empty assembly saves the move that would clear the unused lanes.
         asm("" : "=w"(x[r]) : "0"(load<float>(pixels[r] + at)));
@@ -66,20 +68,22 @@ struct DotProducts {
 #endif
 
 #if defined(__ARM_FEATURE_MATMUL_INT8)
-// SMMLA multiplies 2 pixels by 2 channels, 8 deep. Rows r and r + 1 of a tile hold both pixels'
-// sums, for the first two and for the last two channels of each vector.
-struct ByteProduct : DotProducts {
-  static constexpr int kStepBytes = 8, kWeightBytes = 32, kBurst = 1, kDepth = 8, kRun = 8;
+// SMMLA and BFMMLA multiply 2 pixels by 2 channels, 8 bytes deep. Rows r and r + 1 of a tile hold
+// both pixels' sums, for the first two and for the last two channels of each vector.
+template <typename Product>
+struct ByPairs {
+  static constexpr int kStepBytes = 8, kWeightBytes = 32, kBurst = 1;
   static constexpr bool kPairsRows = true;
   static constexpr int rows(int vectors) { return vectors == 4 ? 6 : 8; }
 
-  static AR_INLINE void unpair(I32& first, I32& second) {
+  template <typename Sum>
+  static AR_INLINE void unpair(Sum& first, Sum& second) {
     const I64 a = (I64)first, b = (I64)second;
-    first = (I32)vzip1q_s64(a, b), second = (I32)vzip2q_s64(a, b);
+    first = (Sum)vzip1q_s64(a, b), second = (Sum)vzip2q_s64(a, b);
   }
 
-  template <int Steps, int Rows, int Cols>
-  static AR_INLINE void add(I32 (&tile)[Rows][Cols], const char* const (&pixels)[Rows], intptr_t at,
+  template <int Steps, typename Sum, int Rows, int Cols>
+  static AR_INLINE void add(Sum (&tile)[Rows][Cols], const char* const (&pixels)[Rows], intptr_t at,
                             const char* weights) {
     I8 x[Rows / 2];
     AR_UNROLL for (int r = 0; r < Rows; r += 2) {
@@ -91,10 +95,15 @@ struct ByteProduct : DotProducts {
     AR_UNROLL for (int c = 0; c < Cols; ++c) {
       const I8 w[2] = {load<I8>(weights + 32 * c), load<I8>(weights + 32 * c + 16)};
       AR_UNROLL for (int r = 0; r < Rows; ++r) {
-        tile[r][c] = vmmlaq_s32(tile[r][c], x[r / 2], w[r % 2]);
+        tile[r][c] = Product::dot_pairs(tile[r][c], x[r / 2], w[r % 2]);
       }
     }
   }
+};
+
+struct ByteProduct : ByPairs<ByteProduct>, DotProducts {
+  static constexpr int kDepth = 8, kRun = 8;
+  static AR_INLINE I32 dot_pairs(I32 sums, I8 x, I8 w) { return vmmlaq_s32(sums, x, w); }
 };
 #elif defined(__ARM_FEATURE_DOTPROD)
 struct ByteProduct : ByLane<ByteProduct>, DotProducts {

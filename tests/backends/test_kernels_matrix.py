@@ -215,7 +215,7 @@ def test_row_bands_give_the_bytes_of_whole_layers(kind, monkeypatch):
 def test_limits_are_measured():
     here = target.Target.here(Options(isa=TESTED_ISAS[0]))
     limits = peak.measure(here, peak.LEAST_STREAMED_BYTES)
-    assert min(vars(limits).values()) > 0
+    assert min(rate for name, rate in vars(limits).items() if "16" not in name) > 0
 
 
 def test_an_isa_that_the_cpu_lacks_is_refused():

@@ -20,6 +20,7 @@ def picky(monkeypatch):
         refused, is_absent, builds = (), False, True
 
         def __init__(self, options):
+            self.options = options
             if self.is_absent:
                 raise Unsupported("no driver")
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from armrun.backends.base import KernelBackend, Options, Program
 from armrun.backends.cpu.store import Store
-from armrun.backends.cpu.target import Target
+from armrun.backends.cpu.target import Target, precisions
 
 if TYPE_CHECKING:
     from armrun.compiler.memory import Arena
@@ -29,13 +30,15 @@ class CpuBackend(KernelBackend):
         super().__init__(options)
         self.target = target or Target.here(options)
         self.level, self.store = self.target.isa, Store()
+        self.precisions = precisions(self.level, is_here=not (target and options.isa))
         self.byte = np.dtype(np.uint8 if self.target.unsigned_bytes else np.int8)
         self.held_bytes = HELD_BYTES if self.target.threads > 1 else 0
 
     def select(self, steps: Sequence[Step], external: Collection[Buffer]) -> list[Step]:
         from armrun.backends.cpu import codegen
 
-        return codegen.select(steps, external, self.target, self.options)
+        options = replace(self.options, precision=self.precision)
+        return codegen.select(steps, external, self.target, options)
 
     def bind(self, lowered: Lowered, arena: Arena, on_packed: Callable[[Step], None]) -> Program:
         from armrun.backends.cpu import codegen

@@ -21,6 +21,7 @@ from armrun.backends.cpu.schedule import lay_out
 from armrun.backends.cpu.store import Store
 from armrun.backends.cpu.target import Target
 from armrun.compiler.memory import Arena
+from armrun.compiler.precision import with_bfloat_products
 from armrun.errors import located
 from armrun.ir import primitives as p
 from armrun.ir.values import Buffer
@@ -42,13 +43,14 @@ def select(
 
 
 def _in_kernel_forms(steps: Sequence[p.Step], target: Target, options: Options) -> Iterator[p.Step]:
+    bf16_depth = native.traits(target.isa).bf16.depth if options.precision == "bf16" else 0
     for step in steps:
         if not isinstance(step, p.Conv):
             yield step
-        elif options.winograd and winograd.pays(step, target.isa):
+        elif options.winograd and winograd.pays(step, target.isa, 2 if bf16_depth else 1):
             yield winograd.WinogradConv(**vars(step))
         else:
-            yield from conv.prepare(step, target.isa)
+            yield from conv.prepare(with_bfloat_products(step, bf16_depth), target.isa)
 
 
 def assemble(

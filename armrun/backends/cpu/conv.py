@@ -178,7 +178,7 @@ def _is_staged(step: Conv, gemm: GemmFormat, context: Context) -> bool:
     sums_inputs = step.weights.dtype != gemm.weights or step.weight_zero
     overreads = x.shape[3] % gemm.depth or sums_inputs
     return bool(
-        gemm.widens
+        gemm.converts
         or any(geometry.before)
         or any(geometry.span(i, step.output.shape[i + 1]) > x.shape[i + 1] for i in (0, 1))
         or (overreads and not context.has_slack(x))

@@ -73,7 +73,8 @@ def epilogue(
         if values is None:
             return None
         array = np.zeros(padded, dtype)
-        array[: channels * fold].reshape(fold, channels)[:] = values
+        with np.errstate(over="ignore"):  # past float16, which `validate` reports
+            array[: channels * fold].reshape(fold, channels)[:] = values
         return context.share(array)
 
     out = native.make(
@@ -84,13 +85,13 @@ def epilogue(
         residual_step=pixel_step(step.residual),
     )
     bias = 0 if step.bias is None else step.bias
-    if step.output.dtype == FLOAT32:
+    if step.output.dtype.kind == "f":
         out.clamps_first = (step.low, step.high) != UNBOUNDED
         out.clamps_last = step.last_clamp != UNBOUNDED
         out.first_clamp, out.last_clamp = (step.low, step.high), step.last_clamp
         out.activation, out.join = map(_enumerator, (step.activation or "no_activation", step.join))
         out.revisits = step.has_long_epilogue
-        out.slopes = per_channel(step.slopes, FLOAT32)
+        out.slopes = per_channel(step.slopes, step.output.dtype)
     if step.input_scales is not None:
         out.output_stage, out.scales_per_pixel = native.enum("kHybrid"), scales_per_pixel(step)
         out.input_scales, out.input_zeros = map(context.ref, (step.input_scales, step.input_zeros))
@@ -101,7 +102,7 @@ def epilogue(
             out.weight_sums = context.stored(key, lambda: _padded_sums(weights, zero, padded))
         return out
     if weights is None:
-        out.bias = per_channel(bias, FLOAT32)
+        out.bias = per_channel(bias, step.output.dtype)
         return out
     sums = _padded_sums(weights, zero, channels).astype(np.int64)
     chosen = requantization.choose(step, context.traits, weights, zero)

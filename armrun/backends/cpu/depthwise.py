@@ -13,7 +13,7 @@ from armrun.backends.cpu.binding import Context, Launch, bind
 from armrun.backends.cpu.gemm import GemmFormat, format_of
 from armrun.graph import Array
 from armrun.ir.primitives import Depthwise
-from armrun.ir.values import FLOAT32, INT8, INT16, INT32
+from armrun.ir.values import INT8, INT16, INT32
 
 MAX_FOLD = 64
 
@@ -30,17 +30,18 @@ def bind_depthwise(step: Depthwise, context: Context) -> Launch:
         scratch = _pack_bytes(step, context, weights, params)
         cycles = vectors * (weights[..., 0].size / 6 + 2)
         return Launch("depthwise_i8", params, cycles, batch * height, scratch_bytes=scratch)
-    packed = np.zeros((*weights.shape[:2], round_up(channels, lanes)), FLOAT32)
+    packed = np.zeros((*weights.shape[:2], round_up(channels, lanes)), gemm.weights)
     packed[..., :channels] = weights
     params.weights, params.pitch = context.share(packed), packed.shape[2]
     params.out = conv_params.epilogue(step, context)
     params.prefetches = bands.streams(step, context.cache_bytes)
-    return Launch("depthwise_f32", params, vectors * (weights[..., 0].size + 2), batch * height)
+    cycles = vectors * (weights[..., 0].size + 2)
+    return Launch(f"depthwise_{gemm.name}", params, cycles, batch * height)
 
 
 def _splits_words(gemm: GemmFormat) -> bool:
     """Plain NEON keeps a word in both halves of a vector, so a pixel must start on a vector."""
-    return gemm.run < 4 and not gemm.widens
+    return gemm.run < 4 and not gemm.converts
 
 
 def _fold(step: Depthwise, lanes: int) -> int:
@@ -62,7 +63,7 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
     """Fills in the 8-bit parameters, and returns the scratch that the planes need."""
     gemm, geometry = format_of(step, context.isa), step.geometry
     size_y, size_x, channels = weights.shape
-    lanes, slots = gemm.lanes, 2 if gemm.widens else 4
+    lanes, slots = gemm.lanes, 2 if gemm.converts else 4
     pitch = params.pitch = round_up(channels, lanes) if _splits_words(gemm) else channels
     block, fold = 4 * lanes, _fold(step, lanes) if pitch == channels else 1
     blocks = -(-fold * channels // block)

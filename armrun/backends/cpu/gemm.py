@@ -11,11 +11,13 @@ from armrun import native
 from armrun.arithmetic import round_up
 from armrun.graph import Array, DType
 from armrun.ir.primitives import Weighted
-from armrun.ir.values import FLOAT32, INT8, INT32
+from armrun.ir.values import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32
 
-# By the type of a step's input: the format's name, and the types of its packed weights and sums.
+# By the type of a step's weights: the format's name, and the types of the packed ones and of sums.
 FORMATS: dict[str, tuple[str, DType, DType]] = {
     "float32": ("f32", FLOAT32, FLOAT32),
+    "float16": ("f16", FLOAT16, FLOAT16),
+    BFLOAT16.name: ("bf16", BFLOAT16, FLOAT32),
     "int8": ("i8", INT8, INT32),
     "uint8": ("i8", INT8, INT32),
 }
@@ -41,8 +43,9 @@ class GemmFormat:
         return self.sums == INT32
 
     @property
-    def widens(self) -> bool:
-        return self.staged_bytes > self.activations.itemsize
+    def converts(self) -> bool:
+        """Whether the step reads another type than the input has."""
+        return self.staged_bytes != self.activations.itemsize
 
     def packed_size(self, outputs: int, runs: int, length: int) -> int:
         return round_up(outputs, self.lanes) * runs * round_up(length, self.depth)
@@ -74,13 +77,15 @@ class GemmFormat:
 
 
 def format_of(step: Weighted, isa: str) -> GemmFormat:
-    return _format(step.input.dtype, isa)
+    return _format(step.input.dtype, step.weights.dtype, isa)
 
 
 @cache
-def _format(activations: DType, isa: str) -> GemmFormat:
-    name, weights, sums = FORMATS[activations.name]
+def _format(activations: DType, given: DType, isa: str) -> GemmFormat:
+    name, weights, sums = FORMATS[given.name]
     traits = native.traits(isa)
     own = getattr(traits, name)
     numbers = {field: getattr(own, field) for field, _ in own._fields_}
-    return GemmFormat(name, activations, weights, sums, traits.lanes, **numbers)
+    return GemmFormat(
+        name, activations, weights, sums, 4 * traits.lanes // sums.itemsize, **numbers
+    )

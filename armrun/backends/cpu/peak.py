@@ -27,9 +27,11 @@ class Peak:
     int8_macs_per_s: float
     bytes_per_s: float  # from the second-level cache, where a layer mostly finds its input
     memory_bytes_per_s: float = 0.0  # from main memory, where that has been measured
+    fp16_macs_per_s: float = 0.0  # each of these only under its `--precision`
+    bf16_macs_per_s: float = 0.0
 
 
-def measure(target: Target, streamed_bytes: int = 0) -> Peak:
+def measure(target: Target, streamed_bytes: int = 0, precision: str = "fp32") -> Peak:
     """`streamed_bytes` are the weights that a run reads once, as a language model's token does."""
     share = min(streamed_bytes, MOST_STREAMED_BYTES) // target.threads & -4096
     is_streamed = streamed_bytes >= LEAST_STREAMED_BYTES
@@ -38,6 +40,8 @@ def measure(target: Target, streamed_bytes: int = 0) -> Peak:
         _best_rate("peak_i8", L1_BYTES, 256, target),
         _best_rate("peak_reads", L2_BYTES, 64, target),
         _best_rate("peak_reads", share, 4, target) if is_streamed else 0.0,
+        _best_rate("peak_f16", L1_BYTES, 256, target) if precision == "fp16" else 0.0,
+        _best_rate("peak_bf16", L1_BYTES, 256, target) if precision == "bf16" else 0.0,
     )
 
 

@@ -23,6 +23,13 @@ def features() -> list[str]:
     return native.library().armrun_features().decode().split()
 
 
+def precisions(isa: str, is_here: bool = True) -> list[str]:
+    """Those of this CPU, or else of the best that has the instruction set."""
+    traits = native.traits(isa)
+    built = [name for name, own in (("fp16", traits.f16), ("bf16", traits.bf16)) if own.depth]
+    return ["fp32", *(name for name in built if not is_here or name in features())]
+
+
 @cache
 def cache_bytes() -> int:
     """The size of a core's second-level cache. Many Arm boards do not say."""

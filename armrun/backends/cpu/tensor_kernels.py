@@ -18,7 +18,7 @@ from armrun.backends.cpu.store import ALIGNMENT
 from armrun.backends.cpu.tiling import Planes, shift_params
 from armrun.errors import Unsupported
 from armrun.ir import primitives as p
-from armrun.ir.values import INT32, View
+from armrun.ir.values import FLOAT16, INT32, View
 
 LANE_TYPES = "float32 int32 int64"
 BYTE_PART = 1024
@@ -104,11 +104,12 @@ def bind_pool(step: p.Pool, context: Context) -> Launch:
     axes = zip(*sizes, g.size, g.stride, g.dilation, g.before)
     y, x = (native.struct("PoolAxis")(*axis) for axis in axes)
     params = _params("Pool", step, context, y=y, x=x, channels=channels, kind=_reduction(step.kind))
-    params.element = _element(step.input, "float32 int8 uint8 int16")
+    kernel = "pool_f16" if step.input.dtype == FLOAT16 else "pool"
+    params.element = _element(step.input, "float32 int8 uint8 int16") if kernel == "pool" else 0
     params.has_fill, params.fill = step.fill is not None, step.fill or 0
     cycles = _vectors(step.output, context) * (g.size[0] * g.stride[1] + g.size[1] + 4)
     line = x.inputs * channels * step.output.dtype.itemsize
-    return Launch("pool", params, cycles, batch * height, scratch_bytes=line, detail=step.kind)
+    return Launch(kernel, params, cycles, batch * height, scratch_bytes=line, detail=step.kind)
 
 
 def _has_short_rows(rows: int, count: int, view: View, context: Context) -> bool:

@@ -42,7 +42,8 @@ def _cycles(step: Conv, lanes: int) -> float:
     return (products + down * across * TRANSFORM_CYCLES * (inputs + outputs)) / lanes
 
 
-def pays(step: Conv, isa: str) -> bool:
+def pays(step: Conv, isa: str, direct_speed: float = 1) -> bool:
+    """Its transforms need float32. `direct_speed` is that of the rival's format beside it."""
     lanes = native.traits(isa).lanes
     sets, outputs, _, _, inputs = step.weights.shape
     fits = (
@@ -53,7 +54,7 @@ def pays(step: Conv, isa: str) -> bool:
         and inputs % lanes == 0
         and 144 * inputs * outputs <= MAX_WEIGHTS_BYTES
     )
-    direct = step.multiply_adds / outputs * -(-outputs // lanes) / 2
+    direct = step.multiply_adds / outputs * -(-outputs // lanes) / 2 / direct_speed
     return fits and 1.25 * _cycles(step, lanes) < direct
 
 

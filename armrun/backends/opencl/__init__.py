@@ -28,6 +28,7 @@ __all__ = ["Device", "OpenClBackend", "devices"]
 
 class OpenClBackend(KernelBackend):
     name = "opencl"
+    precisions = ("fp32", "fp16")
     byte = INT8
     alignment = 256  # a whole number of cache lines on every GPU
 

@@ -12,11 +12,12 @@ from armrun.arithmetic import ceil_divide
 from armrun.backends.opencl.driver import Device
 from armrun.backends.opencl.schedules import Product, Schedule
 from armrun.backends.opencl.source import Kernel, absent, is_aligned, plain_group
+from armrun.compiler.precision import MAX_HALF_TERMS
 from armrun.errors import Unsupported
 from armrun.graph import Array
 from armrun.ir import primitives as p
 from armrun.ir.transformer_primitives import BlockDense
-from armrun.ir.values import FLOAT32, INT8, INT16, INT32, UINT8, View, collapse, constant
+from armrun.ir.values import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, View, collapse, constant
 
 BIAS, SCALE, SLOPE, EXPONENT, WEIGHT_SUM = 0, 1, 2, 2, 3  # as in epilogue.cl
 
@@ -76,9 +77,13 @@ def conv_kernel(step: p.Conv, device: Device, schedule: Schedule) -> Kernel:
         "LANES": schedule.lanes,
         "TILES": schedule.tiles,
         "PARTS": schedule.parts,
+        "HALF_SUMS": device.has_fp16 and step.input.dtype == FLOAT16 and depth <= MAX_HALF_TERMS,
     }
     if schedule.parts > 1:
-        kernel.shared = "float4" if step.input.dtype == FLOAT32 else "int4", schedule.shared_vectors
+        kernel.shared = (
+            "float4" if step.input.dtype.kind == "f" else "int4",
+            schedule.shared_vectors,
+        )
     return kernel
 
 
@@ -94,7 +99,7 @@ def _conv_weights(step: p.Conv) -> tuple[View, int, Array | None]:
     values = grouped.data
     if values is None:
         return grouped.transpose((0, 1, 3, 4, 5, 2)), 0, None
-    if values.dtype == FLOAT32:
+    if values.dtype.kind == "f":
         return constant(_padded(np.moveaxis(values, 2, -1))), 0, None
     sums = values.sum((3, 4, 5), np.int64) - step.weight_zero * height * width * depth
     zero = step.weight_zero
@@ -115,7 +120,7 @@ def _padded(values: Array) -> Array:
 def depthwise_kernel(step: p.Depthwise, device: Device, schedule: Schedule) -> Kernel:
     values = step.weights.data
     assert values is not None
-    if values.dtype != FLOAT32:
+    if values.dtype.kind != "f":
         if abs(step.weight_zero) > 255:
             raise Unsupported("its weights' zero point does not fit in a byte")
         values = values.astype(INT16) - INT16.type(step.weight_zero)
@@ -155,7 +160,7 @@ def _channels(step: p.Weighted, sets: int, groups: int, weight_sums: Array | Non
     words = np.zeros((4, sets, step.output.shape[3]), INT32)
     floats, stage = words.view(FLOAT32), step.requantization
     bias = 0 if step.bias is None else step.bias
-    if step.output.dtype == FLOAT32:
+    if step.output.dtype.kind == "f":
         floats[BIAS] = bias
         floats[SCALE] = 0 if step.weight_scales is None else step.weight_scales
         floats[SLOPE] = 0 if step.slopes is None else step.slopes
@@ -188,7 +193,7 @@ def _epilogue(
         "whole_output": is_aligned(output, 4) and (not residual or is_aligned(residual, 4)),
         "has_residual": residual is not None,
     }
-    if output.dtype == FLOAT32:
+    if output.dtype.kind == "f":
         numbers |= _float_numbers(step)
     if step.input_scales and step.input_zeros:
         operands |= {"input_scales": step.input_scales, "input_zeros": step.input_zeros}
@@ -197,9 +202,10 @@ def _epilogue(
         operands["table"] = absent(INT8) if step.table is None else constant(step.table.view(INT8))
         numbers |= _byte_numbers(step, step.requantization)
     switches: dict[str, int | str] = {
-        "FLOAT_SUMS": step.input.dtype == FLOAT32,
-        "FLOAT_OUTPUT": output.dtype == FLOAT32,
+        "FLOAT_SUMS": step.input.dtype.kind == "f",
+        "FLOAT_OUTPUT": output.dtype.kind == "f",
         "BYTE_OUTPUT": step.requantization is not None,
+        "HALVES": output.dtype == FLOAT16,
         "ROWS": schedule.rows,
     }
     is_specialised = step.multiply_adds >= device.specialise_from

@@ -122,6 +122,7 @@ class Device:
     # A step with this much work gets a program of its own, with its sizes as constants. A CPU
     # device's compiler is too slow for that to pay.
     specialise_from: int
+    has_fp16: bool = False  # arithmetic on halves; every device can store them
 
     @property
     def identity(self) -> str:
@@ -166,6 +167,7 @@ def _describe(index: int) -> Device:
         exact_division=bool(number(0x101B) & 0x80),
         dot_product=dot_product,
         specialise_from=sys.maxsize if kind == "CPU" else 1 << 14,
+        has_fp16="cl_khr_fp16" in extensions,
     )
 
 

@@ -26,7 +26,7 @@ from armrun.errors import Unsupported
 from armrun.graph import DType
 from armrun.ir import primitives as p
 from armrun.ir.transformer_primitives import HIDDEN_BELOW, Attention, BlockDense, Norm
-from armrun.ir.values import FLOAT32, INT32, Buffer, View, constant
+from armrun.ir.values import FLOAT16, FLOAT32, INT32, Buffer, View, constant
 
 MAX_SORTED = 1 << 16  # sorting takes time that grows with the square of a row's length
 OUT_OF_RANGE = "an index is out of range"
@@ -83,7 +83,7 @@ def _identity(kind: str, dtype: DType) -> float:
 def _pool(step: p.Pool, device: Device) -> Kernel:
     *pixels, depth = step.output.shape
     start, lane = _identity(step.kind, step.output.dtype), step.output.lane
-    return _plain(
+    kernel = _plain(
         "pool",
         device,
         math.prod(pixels) * ceil_divide(depth, 4),
@@ -95,6 +95,8 @@ def _pool(step: p.Pool, device: Device) -> Kernel:
         start=number(start, lane),
         fill=number(start if step.fill is None else step.fill, lane),
     )
+    kernel.switches["HALVES"] = step.input.dtype == FLOAT16
+    return kernel
 
 
 def _share(kernel: Kernel, device: Device, length: int, lane: DType) -> int:

@@ -12,7 +12,6 @@ from armrun.arithmetic import ceil_divide
 from armrun.backends.opencl.driver import Device
 from armrun.backends.opencl.source import is_aligned, plain_group
 from armrun.ir import primitives as p
-from armrun.ir.values import FLOAT32
 
 MAX_GROUP = 256
 POWERS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
@@ -61,7 +60,7 @@ class Product:
     @staticmethod
     def of(step: p.Conv) -> Product:
         sets, channels, *size, depth = step.weights.shape
-        unit = 1 if step.input.dtype == FLOAT32 else 4
+        unit = 1 if step.input.dtype.kind == "f" else 4
         words = ceil_divide(depth, unit)
         at_once = 1
         if depth % (4 * unit) == 0 and is_aligned(step.input, 4 * unit):

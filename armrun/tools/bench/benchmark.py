@@ -55,9 +55,15 @@ class Setup:
     decode: int | None = None
 
     def entrants(self, options: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-        """In exact mode LiteRT runs its reference kernels, which would flatter any rival."""
+        """In exact mode LiteRT runs its reference kernels, which would flatter any rival.
+
+        Every rival stays in float32.
+        """
         return [(self.backends[0], options)] + [
-            (backend, options | {"exact": False} if backend == "litert" else options)
+            (
+                backend,
+                options | {"precision": "fp32"} | ({"exact": False} if backend == "litert" else {}),
+            )
             for backend in self.backends[1:]
         ]
 

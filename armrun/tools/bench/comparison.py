@@ -148,6 +148,7 @@ def _setup(result: Result) -> dict[str, Any]:
         "level": result.timing.level,
         "fallbacks": len(result.timing.fallbacks),
         "threads": result.threads,
+        "precision": "fp32",  # which older files do not state
         **result.options,
         "layers": operators.total(),
     }

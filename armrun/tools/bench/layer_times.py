@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -104,7 +105,8 @@ def profile_network(
 
     native = [row for row in layers if row.backend == "neon" and row.time_ms]
     streamed_bytes = plan.memory.weights_bytes if bound else 0
-    peak = _peak(network.options.threads, network.options.isa, streamed_bytes) if native else None
+    cpu = next((backend for backend in network.backends if backend.name == "neon"), None)
+    peak = _peak(network.options, streamed_bytes, cpu.precision) if cpu and native else None
     if peak:
         for row in native:
             _set_limit(row, peak)
@@ -162,6 +164,8 @@ def _rows(layers: list[Layer], runs: list[list[Event]]) -> dict[Hashable, LayerT
         own.sort(key=lambda step: (-step.multiply_adds, -step.bytes_moved))
         rows[key].backend, rows[key].merged_into = own[0].backend, None
         rows[key].kernel = " + ".join(dict.fromkeys(step.kernel for step in own))
+        if narrow := re.search(r"[_ ](b?)f(?:loat)?16\b", own[0].kernel):
+            rows[key].dtype = f"{narrow[1]}float16"
     _count_work(rows, layers, runs[0])
 
     leading = {_step_key(e.step) for e in takewhile(lambda e: e.step.layer is None, runs[0])}
@@ -204,12 +208,14 @@ def _row(step: StepInfo) -> LayerTime:
 
 
 @cache
-def _peak(threads: int, isa: str | None, streamed_bytes: int) -> Peak:
-    return measure(Target.here(Options(threads=threads, isa=isa)), streamed_bytes)
+def _peak(options: Options, streamed_bytes: int, precision: str) -> Peak:
+    return measure(Target.here(options), streamed_bytes, precision)
 
 
 def peak_macs_per_s(peak: Peak, dtype: str) -> float:
-    return peak.int8_macs_per_s if dtype in ("int8", "uint8") else peak.float_macs_per_s
+    narrow = {"float16": peak.fp16_macs_per_s, "bfloat16": peak.bf16_macs_per_s}
+    rate = peak.int8_macs_per_s if dtype in ("int8", "uint8") else narrow.get(dtype)
+    return rate or peak.float_macs_per_s
 
 
 def _set_limit(row: LayerTime, peak: Peak) -> None:

@@ -19,6 +19,7 @@ class Deviation:
     noise: float = 0.0
     peak: float = 0.0  # the largest expected magnitude
     worst: float = 0.0  # the largest error
+    overflows: bool = False  # an infinity or NaN came where a number was expected
 
     def add(self, got: Array, expected: Array) -> Deviation:
         """NaN agrees with NaN, and an infinity with itself."""
@@ -33,6 +34,7 @@ class Deviation:
             size = np.abs(expected[np.isfinite(expected)].astype(wide))
             self.signal += float(np.square(size).sum())
             self.noise += float(np.square(error).sum())
+        self.overflows |= bool(np.any(np.isfinite(expected) & ~np.isfinite(got)))
         self.peak = max(self.peak, float(size.max(initial=0)))
         self.worst = max(self.worst, float(error.max(initial=0)))
         return self

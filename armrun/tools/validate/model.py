@@ -29,6 +29,7 @@ from armrun.tools.validate.recorded_run import Run
 # most. A hybrid recurrent layer rounds its state to 8 bits, so a last bit can grow to a whole step.
 LAYER_TOLERANCE = 5e-4
 HYBRID_TOLERANCE = 2e-2
+REDUCED_TOLERANCE = 2e-2  # in fp16 or bf16: the root-mean-square error of a layer or a model
 TERM_TOLERANCE = 1e-6  # on top for a sum, as a share of its largest term
 SUMS = ("MEAN", "SUM", "CUMSUM", "ADD_N", "AVERAGE_POOL_2D")
 # A whole model's root-mean-square error, where its peers agree with each other more closely.
@@ -69,6 +70,11 @@ class ModelCheck:
     layers: list[LayerCheck] = field(default_factory=list)
     outputs: list[OutputCheck] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    precision: str = "fp32"
+
+    @property
+    def first_overflow(self) -> LayerCheck | None:
+        return next((each for each in self.layers if each.accumulated.overflows), None)
 
     @property
     def passed(self) -> bool:
@@ -79,7 +85,7 @@ def check_model(
     network: Network, feeds: Sequence[list[Array]], against: str | None, min_snr: float | None
 ) -> ModelCheck:
     """`against` is "ref", "litert", or None for both where LiteRT can run the model."""
-    check = ModelCheck()
+    check = ModelCheck(precision=network.options.precision)
     shapes = [array.shape for array in feeds[0]]
     is_reference = network.backends[0].name == "ref"
     model = network.model if network.options.exact else with_default_ranges(network.model)
@@ -142,7 +148,9 @@ def _check_alone(check: LayerCheck, layers: list[Layer], expected: Run, network:
     check.own = check.own or [Deviation(step_of(tensor)) for tensor in layer.outputs]
     for tensor, own, got, want in zip(layer.outputs, check.own, outputs, wanted):
         own.add(to_real(tensor, got), to_real(tensor, want))
-        if own.steps is None:
+        if own.steps is None and network.options.precision != "fp32":
+            check.passed &= own.relative <= REDUCED_TOLERANCE
+        elif own.steps is None:
             is_recurrent = has_state or layer.subgraphs
             share = HYBRID_TOLERANCE if is_recurrent and _is_quantized([layer]) else LAYER_TOLERANCE
             check.passed &= own.worst <= share * own.peak + _rounding_of_sums(layer, terms)
@@ -227,6 +235,7 @@ def _check_outputs(
     rounds_alike = network.options.exact or network.backends[0].name == "ref"
     is_exact = is_integer and (rounds_alike or not _is_quantized(layers))
     least = QUANTIZED_TOLERANCE if _is_quantized(layers) else FLOAT_TOLERANCE
+    least = least if network.options.precision == "fp32" else REDUCED_TOLERANCE
     dequantized = {x.output: x.input() for x in layers if x.operator.name == "DEQUANTIZE"}
     checks = []
     for position, (tensor, end) in enumerate(zip(network.outputs, network.graph.outputs)):
