@@ -9,7 +9,7 @@ from typing import Any
 
 from armrun.compiler.dataflow import Flow, credit, enclosing_loops, relocate
 from armrun.ir import primitives as p
-from armrun.ir.values import Buffer, Value, View, collapse
+from armrun.ir.values import Buffer, Value, View
 
 MAX_USERS = 64  # a buffer with more stays where it is, which keeps the pass linear
 
@@ -125,9 +125,7 @@ def _takes(step: p.Step, field: str, view: View) -> bool:
     """Whether a step's kernel accepts this view, which may have gaps, for that field."""
     if isinstance(step, p.Map | p.Copy):
         return True
-    is_input = isinstance(step, p.Conv) and field == "input"
-    if not is_input and not (isinstance(step, p.Weighted) and field == "output"):
-        return view.is_dense
-    _, (strides,) = collapse(view.shape[:3], [view.strides[:3]])
-    is_even = len(strides) < 2 and all(stride >= view.shape[3] for stride in strides)
-    return is_even and (view.strides[3] == 1 or view.shape[3] == 1)
+    if isinstance(step, p.Conv) and field == "input":
+        return view.is_even
+    is_spaced = isinstance(step, p.Weighted) and field in ("output", "residual")
+    return view.is_even if is_spaced else view.is_dense

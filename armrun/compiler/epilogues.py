@@ -16,18 +16,17 @@ from armrun.ir.values import FLOAT32, UINT8, Expression, Scalar, Value, View, co
 UNBOUNDED = (-math.inf, math.inf)
 
 
-def fuse_epilogues(flow: Flow) -> None:
+def fuse_epilogue(flow: Flow, at: int) -> None:
     """The fused step runs where the later one did, so its residual is ready."""
-    for at, step in flow:
-        if not isinstance(step, p.Map | p.Blend | p.Lookup) or not step.output.is_dense:
-            continue
-        if isinstance(step, p.Map) and step.shift:
-            continue
-        found = (flow.sole_producer(view.buffer, at) for view in flow.reads[at])
-        for source in sorted({source for source in found if source is not None}, reverse=True):
-            if fused := _fuse(flow.steps[source], step, flow.reads[at]):
-                flow.join(source, at, fused, main=source)
-                break
+    step = flow.steps[at]
+    if not isinstance(step, p.Map | p.Blend | p.Lookup) or not step.output.is_dense:
+        return
+    if isinstance(step, p.Map) and step.shift:
+        return
+    found = (flow.sole_producer(view.buffer, at) for view in flow.reads[at])
+    for source in sorted({source for source in found if source is not None}, reverse=True):
+        if fused := _fuse(flow.steps[source], step, flow.reads[at]):
+            return flow.join(source, at, fused, main=source)
 
 
 def _fuse(head: p.Step, tail: p.Map | p.Blend | p.Lookup, reads: list[View]) -> p.Step | None:
@@ -110,9 +109,7 @@ def _after_floats(head: p.Weighted, tail: p.Map) -> p.Weighted | None:
                 first, others = others[0], [first]
             if first in steps and not any(other in steps for other in others):
                 step = _extended(steps[first], node.name, others, tail.output.shape)
-        if step and step.has_long_epilogue:
-            step = None if isinstance(step, p.Depthwise) or step.last_clamp != UNBOUNDED else step
-        if step:
+        if step and (step.last_clamp == UNBOUNDED or not step.has_long_epilogue):
             steps[node] = step
     return steps.get(tail.value)
 
@@ -141,11 +138,11 @@ def _extended(
         return _folded(step, name, values)
     if name not in ("add", "multiply") or step.residual or step.last_clamp != UNBOUNDED:
         return None
-    if not isinstance(other, View) or other.dtype != FLOAT32 or not other.is_dense:
+    if not isinstance(other, View) or other.dtype != FLOAT32 or other.size != step.output.size:
         return None
     join = "add_before" if name == "add" and is_open else f"{name}_after"
-    fits = other.size == step.output.size
-    return replace(step, residual=other.reshaped(step.output.shape), join=join) if fits else None
+    residual = other.reshaped(step.output.shape)
+    return replace(step, residual=residual, join=join) if residual and residual.is_even else None
 
 
 def _activated(step: p.Weighted, name: str, slopes: Array | None = None) -> p.Weighted | None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from armrun.compiler.copies import hoist_copies, remove_copies
 from armrun.compiler.dataflow import Flow
-from armrun.compiler.epilogues import fold_softmax_scales, fuse_epilogues
+from armrun.compiler.epilogues import fold_softmax_scales, fuse_epilogue
 from armrun.compiler.inlining import inline_maps, join_lookups
 from armrun.ir.primitives import Step
 from armrun.ir.values import Buffer
@@ -21,10 +21,12 @@ def optimise(
     if fuse:
         join_lookups(flow)
         flow.prune(outputs)
-        fuse_epilogues(flow)
+        for at, _ in flow:
+            fuse_epilogue(flow, at)
         fold_softmax_scales(flow)
-        inline_maps(flow)
-        fuse_epilogues(flow)  # an activation that was spelled in several layers is now one map
+        for at, _ in flow:
+            inline_maps(flow, at)
+            fuse_epilogue(flow, at)  # an activation that took several layers is now one map
         remove_copies(flow)
     for _, step in flow:
         step.merged = [layer for layer in dict.fromkeys(step.merged) if layer is not step.layer]

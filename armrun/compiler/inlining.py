@@ -22,7 +22,9 @@ IDENTITY = bytes(range(256))
 def join_lookups(flow: Flow) -> None:
     """Composes tables, makes a copy of an identity, and folds a flip into the map before it."""
     for at, step in flow:
-        if not isinstance(step, p.Lookup):
+        if isinstance(step, p.Blend):
+            _tabulate(flow, at, step)
+        if not isinstance(step := flow.steps[at], p.Lookup):
             continue
         source = flow.producer(step.input.buffer, at)
         is_sole = flow.sole_producer(step.input.buffer, at) is not None
@@ -47,27 +49,37 @@ def join_lookups(flow: Flow) -> None:
             )
 
 
+def _tabulate(flow: Flow, at: int, step: p.Blend) -> None:
+    """A byte that meets a table of itself, as in a quantized SiLU, is one table."""
+    for own, other in (step.a, step.b), (step.b, step.a):
+        source = flow.sole_producer(other.buffer, at)
+        head = None if source is None else flow.steps[source]
+        if source is None or not isinstance(head, p.Lookup) or not other.is_whole:
+            continue
+        if vars(head.input) == vars(own) and own.size == step.output.size:
+            pair = np.arange(256, dtype=UINT8).view(own.dtype), head.table.view(own.dtype)
+            table = step.mix.of(*(pair if own is step.a else pair[::-1]))
+            return flow.join(source, at, p.Lookup(input=own, table=table, output=step.output), at)
+
+
 def _is_flip(step: p.Lookup) -> bool:
     return step.table.tobytes() == p.FLIP.tobytes()
 
 
-def inline_maps(flow: Flow) -> None:
-    """Moves each map or copy into the map or copy that alone reads it."""
-    for at, step in flow:
-        if not isinstance(step, p.Map | p.Copy):
+def inline_maps(flow: Flow, at: int) -> None:
+    """Moves into a map or a copy those maps and copies that it alone reads."""
+    if not isinstance(step := flow.steps[at], p.Map | p.Copy):
+        return
+    for buffer in dict.fromkeys(view.buffer for view in flow.reads[at] if view is not step.shift):
+        source = flow.sole_producer(buffer, at)
+        if source is None:
             continue
-        for buffer in dict.fromkeys(
-            view.buffer for view in flow.reads[at] if view is not step.shift
-        ):
-            source = flow.sole_producer(buffer, at)
-            if source is None:
-                continue
-            head, tail = flow.steps[source], flow.steps[at]
-            assert isinstance(tail, p.Map | p.Copy)
-            if isinstance(head, p.Map | p.Copy) and (joined := _join(head, tail)):
-                joined.shift = tail.shift
-                computes = isinstance(head, p.Map) and isinstance(tail, p.Copy)
-                flow.join(source, at, joined, main=source if computes else at)
+        head, tail = flow.steps[source], flow.steps[at]
+        assert isinstance(tail, p.Map | p.Copy)
+        if isinstance(head, p.Map | p.Copy) and (joined := _join(head, tail)):
+            joined.shift = tail.shift
+            computes = isinstance(head, p.Map) and isinstance(tail, p.Copy)
+            flow.join(source, at, joined, main=source if computes else at)
 
 
 def _value(step: p.Map | p.Copy) -> Value:

@@ -87,7 +87,7 @@ class Builder(ImageEmitter, TransformerEmitter):
             raise Unsupported("integer weights must be constant")
         view, merged = self.store(x), list[Layer]()
         if "input_scales" not in fields:
-            view, geometry, merged, _ = self._unpad(view, geometry, fields.get("input_zero", 0))
+            view, geometry, merged, _ = self.unpad(view, geometry, fields.get("input_zero", 0))
         view = self.native(view)
         if kind is p.Depthwise or (view.strides[3] != 1 and view.shape[3] != 1):
             view = self.dense(view)
@@ -103,7 +103,7 @@ class Builder(ImageEmitter, TransformerEmitter):
         self.emit(kind(input=view, weights=weights, output=result, geometry=geometry, **fields))
         return self.flipped(result, dtype)
 
-    def _unpad(
+    def unpad(
         self, x: View, geometry: p.Geometry, value: float | None
     ) -> tuple[View, p.Geometry, list[Layer], float | None]:
         """Reads from before a padding of rows and columns with `value`, or with anything."""
@@ -172,7 +172,7 @@ class Builder(ImageEmitter, TransformerEmitter):
         fill = None
         inside = all(geometry.span(axis, size[axis]) <= view.shape[axis + 1] for axis in (0, 1))
         if inside and geometry.before == (0, 0):
-            view, geometry, merged, fill = self._unpad(view, geometry, None)
+            view, geometry, merged, fill = self.unpad(view, geometry, None)
         view = self.unflipped(self.dense(view))
         result = self.empty(shape, view.dtype)
         self.emit(

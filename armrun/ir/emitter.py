@@ -115,8 +115,15 @@ class Emitter:
         return View(view.buffer, dtype, (view.size * old // new,), (1,), view.offset * old // new)
 
     def concatenate(self, parts: Sequence[Value], axis: int) -> View:
-        views = [self.store(part) for part in parts]
-        dtype, axis = views[0].dtype, axis % views[0].rank
+        dtype, axis = parts[0].dtype, axis % parts[0].rank
+        views = [self.store(parts[0])]
+        for view in map(self.store, parts[1:]):
+            # A split that is joined again is its source, whose producer can then write in place.
+            last, shape = views[-1], list(view.shape)
+            shape[axis] += last.shape[axis]
+            both = last.restride(shape, last.strides)
+            rest = both[(slice(None),) * axis + (slice(last.shape[axis], None),)]
+            views[-1:] = [both] if vars(rest) == vars(view) else [last, view]
         sources = [self.unflipped(view) for view in views]
         if any(source.dtype != dtype for source in sources) and dtype != self.byte:
             return self.flipped(self.concatenate([self.native(v) for v in views], axis), dtype)

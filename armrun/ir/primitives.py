@@ -102,6 +102,15 @@ class Mix:
     shift: int = 0
     scale: float = 1.0
 
+    def of(self, a: Array, b: Array) -> Array:
+        x, y = a.astype(INT32), b.astype(INT32)
+        if self.kind == "add":
+            result = (x * self.first + y * self.second + self.bias) >> self.shift
+        else:
+            product = ((x - self.first) * (y - self.second)).astype(FLOAT32)
+            result = np.rint(product * np.float32(self.scale)) + self.bias
+        return np.clip(result, self.low, self.high).astype(a.dtype)
+
     def expression(self, a: Value, b: Value) -> Value:
         if self.kind == "add":
             total = (a * self.first + b * self.second + self.bias) >> self.shift
@@ -141,7 +150,7 @@ class Weighted(Step):
     weight_scales: Array | None = None
     low: float = -math.inf
     high: float = math.inf
-    residual: View | None = None
+    residual: View | None = None  # its pixels are evenly spaced too
     activation: str | None = None  # prelu, hard_swish, silu, gelu or gelu_tanh
     join: str = "add_before"  # the activation; or add_after or multiply_after it
     slopes: Array | None = None  # for prelu, per channel
@@ -151,7 +160,7 @@ class Weighted(Step):
 
     @property
     def has_long_epilogue(self) -> bool:
-        """Such a step is no `Depthwise`, and has no last clamp."""
+        """Such a step has no last clamp."""
         return self.join != "add_before" or self.activation in ("silu", "gelu", "gelu_tanh")
 
 

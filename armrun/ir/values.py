@@ -202,6 +202,13 @@ class View(Value):
         return True
 
     @property
+    def is_even(self) -> bool:
+        """Whether an image's pixels are dense and evenly spaced, perhaps with gaps between them."""
+        _, (strides,) = collapse(self.shape[:3], [self.strides[:3]])
+        is_spaced = len(strides) < 2 and all(stride >= self.shape[3] for stride in strides)
+        return is_spaced and (self.strides[3] == 1 or self.shape[3] == 1)
+
+    @property
     def is_whole(self) -> bool:
         """Whether it is all of its buffer, in order."""
         fills = self.size * self.dtype.itemsize == self.buffer.size_bytes

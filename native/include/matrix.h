@@ -16,7 +16,7 @@ enum OutputStage {
   kHybrid,
 };
 
-// From kSilu on, and with any join but the first, a tile is revisited after it has been stored.
+// From kSilu on, and with any join but the first, pixels are revisited after they have been stored.
 enum Activation { kNoActivation, kPrelu, kHardSwish, kSilu, kGelu, kGeluTanh };
 enum Join { kAddBefore, kAddAfter, kMultiplyAfter };
 

@@ -52,6 +52,7 @@ AR_INLINE void finish_totals(const F32 (*totals)[Cols], int column, float gain, 
   }
   const int count = min<intptr_t>(panel.p.outputs - channel, Width * kLanes);
   finish(tile, panel.target, {row, channel, count});
+  if (panel.target.params.revisits) revisit_floats<4>(panel.target, {row, channel, count}, Rows);
 }
 
 // One tile, of which `rows` are real. It unpacks 4-bit weights itself if they are Packed.

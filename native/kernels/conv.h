@@ -279,6 +279,10 @@ void conv(const Conv& p, Frame& frame, Window window) {
     const char* weights = at(frame, p.weights) + image * p.set_bytes;
     conv_blocks<Product>({p, target, input, terms, weights, 0, 0}, pixels, window, frame.turn & 1);
     if (Product::kSumsIntegers) revisit_bytes(target, pixels, first_channel, channels);
+    if (p.out.revisits) {
+      revisit_floats<kItemBytes<typename Product::Sum>>(target, {0, first_channel, channels},
+                                                        pixels);
+    }
     pixel += pixels;
   }
 }

@@ -66,7 +66,7 @@ AR_INLINE void depthwise_float_tiles(const KernelRows& rows, const Target& targe
           }
         }
       }
-      finish<false>(tile, target, {0, channel, Cols > 1 ? Cols * kLanesOf<V> : count});
+      finish(tile, target, {0, channel, Cols > 1 ? Cols * kLanesOf<V> : count});
     }
   };
   const intptr_t right = left + (Pixels - 1) * gap * in.stride_x + (in.size_x - 1) * in.dilation_x;
@@ -142,6 +142,7 @@ void depthwise_floats(const Depthwise& p, Frame& frame, Window window) {
     } else {
       depthwise_float_run<V, 1, 1>(rows, target, 0, 1, width);
     }
+    if (p.out.revisits) revisit_floats<kItemBytes<V>>(target, {0, 0, in.channels}, width);
   }
 }
 

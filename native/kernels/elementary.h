@@ -60,6 +60,17 @@ AR_INLINE F32 logistic(F32 x) {
   return (x > 0 ? splat<F32>(1.0f) : small) / (small + 1);
 }
 
+// x / (1 + 2^t), which is x * logistic(u) for t = -u / ln 2. The power is within 3e-6, and so the
+// chain of instructions is half as long as `logistic`'s. It ends as 0 and as infinity.
+AR_INLINE F32 gated(F32 x, F32 t) {
+  constexpr float kRounder = 0x1.8p23f + 127;
+  t = within(t, -127, 128);
+  const F32 biased = t + kRounder, r = t - (biased - kRounder);
+  const F32 rest =
+      polynomial(r, 0.999999261f, 0.693121815f, 0.240247448f, 0.0559178618f, 0.00957010188f);
+  return x / fma(rest, (F32)((I32)biased << 23), splat<F32>(1.0f));
+}
+
 // x = 2^n * (1 + f), with 1 + f between the square roots of 1/2 and 2.
 AR_INLINE F32 logarithm(F32 x) {
   const I32 exponent = ((I32)x - 0x3f3504f3) >> 23;

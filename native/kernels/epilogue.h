@@ -76,13 +76,15 @@ AR_INLINE void clamp_tile(V (&tile)[Rows][Cols], const float (&bounds)[2]) {
   AR_EACH(r, c) tile[r][c] = clamp(tile[r][c], low, high);
 }
 
-// The long activations, and what follows them, on a stored tile. Inlined, they would be most of
+// The long activations, and what follows them, on stored pixels. Inlined, they would be most of
 // every tile's code. Halves are widened for them.
 template <int Item>
 AR_NOINLINE void revisit_floats(const Target& target, Place place, int rows) {
   const Epilogue& e = target.params;
-  const intptr_t step = target.step, other_step = target.residual_step, bytes = Item * place.count;
+  const intptr_t step = target.step, other_step = target.residual_step;
   const int join = e.join;
+  intptr_t bytes = Item * place.count;
+  if (bytes == step && (!join || bytes == other_step)) bytes *= rows, rows = 1;
   const auto read = [](const void* from) AR_INLINE_LAMBDA {
     return Item == 4 ? load<F32>(from) : load_wide((const Half*)from);
   };
@@ -105,26 +107,26 @@ AR_NOINLINE void revisit_floats(const Target& target, Place place, int rows) {
       }
     }
   };
-  constexpr float kGain = 1.59576912f;  // (1 + tanh(u)) / 2 = logistic(2u)
+  constexpr float kLog2 = -1.44269504f,
+                  kGain = 1.59576912f * kLog2;  // 1 + tanh(u) = 2 logistic(2u)
   switch (e.activation) {
     case kSilu:
-      return each_vector([](F32 x) AR_INLINE_LAMBDA { return x * logistic(x); });
+      return each_vector([](F32 x) AR_INLINE_LAMBDA { return gated(x, x * kLog2); });
     case kGelu:
       return each_vector([](F32 x) AR_INLINE_LAMBDA {
         return x * (error_function(x * 0.707106781f) * 0.5f + 0.5f);
       });
     case kGeluTanh:
       return each_vector([](F32 x) AR_INLINE_LAMBDA {
-        return x * logistic(x * (x * x * (0.044715f * kGain) + kGain));
+        return gated(x, x * (x * x * (0.044715f * kGain) + kGain));
       });
     default:
       return each_vector([](F32 x) { return x; });
   }
 }
 
-// Only the last vector of a row may be partly real. A depthwise tile is never revisited, because a
-// call would cost it the registers that hold its weights.
-template <bool MayRevisit = true, typename V, int Rows, int Cols>
+// Only the last vector of a row may be partly real. The caller sees to `revisit_floats`.
+template <typename V, int Rows, int Cols>
 AR_INLINE void finish(V (&tile)[Rows][Cols], const Target& target, Place place) {
   constexpr int kItem = kItemBytes<V>;
   const Epilogue& e = target.params;
@@ -160,7 +162,6 @@ AR_INLINE void finish(V (&tile)[Rows][Cols], const Target& target, Place place) 
   each_vector(target.output, target.step, [](V x, char* to, int bytes) AR_INLINE_LAMBDA {
     bytes == kVectorBytes ? store(to, x) : store_part(to, x, bytes);
   });
-  if (MayRevisit && e.revisits) revisit_floats<kItem>(target, place, Rows);
 }
 
 template <int Rows, int Cols>

@@ -70,6 +70,7 @@ AR_NOINLINE void winograd_output(const Winograd& p, const Frame& frame, Corner c
   const int64_t first = (int64_t{corner.image} * height + corner.y) * width + corner.x;
   const Target target = target_at(p.out, frame, first, corner.image);
   const int rows = min(height - corner.y, 4), columns = min(width - corner.x, 4);
+  const Place all = {0, channel, count};
   for (; count > 0; count -= kLanes, channel += kLanes, from += kVectorBytes) {
     const F32 bias = load<F32>(static_cast<const float*>(p.out.bias) + channel);
     const char* position = from;
@@ -96,6 +97,9 @@ AR_NOINLINE void winograd_output(const Winograd& p, const Frame& frame, Corner c
         finish(one, target, {place.pixel + j, channel, place.count});
       }
     }
+  }
+  for (int i = 0; i < rows && p.out.revisits; ++i) {
+    revisit_floats<4>(target, {i * width, all.channel, all.count}, columns);
   }
 }
 

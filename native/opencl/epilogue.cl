@@ -93,7 +93,7 @@ INLINE int4 finish(const Step* s, Sum sum, global const int4* constants, int pix
 INLINE void write_sums(const Step* s, Sum sum, int pixel, int channel, int count, int column) {
   VECTOR(OUTPUT) value = 0;
   if (s->has_residual) {
-    global const OUTPUT* residual = s->residual + pixel * s->output_channels + channel;
+    global const OUTPUT* residual = s->residual + pixel * s->residual_pixel + channel;
     value = LOAD4(OUTPUT, residual, s->whole_output, count);
   }
   value = finish(s, sum, (global const int4*)s->channels + column * 4, pixel, value);

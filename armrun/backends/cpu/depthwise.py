@@ -47,7 +47,7 @@ def _splits_words(gemm: GemmFormat) -> bool:
 def _fold(step: Depthwise, lanes: int) -> int:
     """How many pixels to take as one, for the fewest blocks in a row."""
     _, _, width, channels = step.output.shape
-    dense = conv_params.pixel_step(step.output) == channels * step.output.dtype.itemsize
+    dense = step.output.is_dense and (not step.residual or step.residual.is_dense)
     # With a stride, a vector's inputs lie together only if they are of one pixel.
     if not dense or (step.geometry.stride[1] > 1 and channels % lanes):
         return 1

@@ -183,13 +183,14 @@ def _epilogue(
     if not -128 <= step.input_zero < 128:
         raise Unsupported("its input's zero point does not fit in a byte")
     output, residual = step.output, step.residual
-    _, (pixel_stride,) = collapse(output.shape[:3], [output.strides[:3]])
+    ends = output, residual or output
+    _, pixel_strides = collapse(output.shape[:3], [each.strides[:3] for each in ends])
     operands = {"input": step.input, "output": output, "channels": channels}
     operands["residual"] = residual or absent(output.dtype)
     numbers = window_numbers(step) | {
         "input_zero": step.input_zero,
         "output_channels": output.shape[3],
-        "output_pixel": pixel_stride[0] if pixel_stride else 0,
+        **dict(zip(("output_pixel", "residual_pixel"), map(sum, pixel_strides))),
         "whole_output": is_aligned(output, 4) and (not residual or is_aligned(residual, 4)),
         "has_residual": residual is not None,
     }

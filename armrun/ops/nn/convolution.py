@@ -83,6 +83,28 @@ class Convolution(Operator):
         filters = np.moveaxis(weights, self.filter_axis, 0)
         return self.weighting(layer).reference(products, x, filters, bias)
 
+    def lower(
+        self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None
+    ) -> Value:
+        sliding, weighting = self.sliding(layer), self.weighting(layer)
+        swapped = weights.transpose((3, 1, 2, 0))
+        filters, weights = (swapped, weights) if self.filter_axis else (weights, swapped)
+        channels, values = weights.shape[3], weights.data
+        # With one input in each group, any convolution is a depthwise one.
+        if x.shape[3] == 1 or filters.shape[3] > 1 or values is None:
+            return weighting.lower(build, x, filters, bias, sliding.geometry, sliding.size)
+        if weighting.is_hybrid:
+            # Too few products meet in a sum for bytes to pay, so only the rounding is kept.
+            rows = build.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
+            steps, scales, zeros = build.dynamic_quantize(rows, symmetric=False)
+            x = build.reshape((steps - zeros[:, None]).astype(FLOAT32) * scales[:, None], x.shape)
+            weights = constant(values.view(INT8) * weighting.weights.scales)
+            weighting.weights = replace(weighting.weights, dtype=FLOAT32)
+        if channels != x.shape[3]:
+            copies = x[..., None].broadcast_to((*x.shape, channels // x.shape[3]))
+            x = build.reshape(copies, (*x.shape[:3], channels))
+        return weighting.lower(build, x, weights[0], bias, sliding.geometry, sliding.size)
+
 
 @operator("CONV_2D", "Conv2DOptions")
 class Conv2d(Convolution):
@@ -116,12 +138,6 @@ class Conv2d(Convolution):
         require(fits, f"its weights {weights} do not match the channels of {x}")
         return (x.shape[0], *outputs, filters)
 
-    def lower(
-        self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None
-    ) -> Value:
-        sliding = self.sliding(layer)
-        return self.weighting(layer).lower(build, x, weights, bias, sliding.geometry, sliding.size)
-
 
 @operator("DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions")
 class DepthwiseConv2d(Convolution):
@@ -146,26 +162,6 @@ class DepthwiseConv2d(Convolution):
 
     def reference(self, layer: Layer, x: Array, weights: Array, bias: Array | None = None) -> Array:
         return super().reference(layer, x, np.moveaxis(weights, 0, 2), bias)
-
-    def lower(
-        self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None
-    ) -> Value:
-        sliding, weighting = self.sliding(layer), self.weighting(layer)
-        channels, values = weights.shape[3], weights.data
-        if x.shape[3] == 1 or values is None:
-            filters = weights.transpose((3, 1, 2, 0))
-            return weighting.lower(build, x, filters, bias, sliding.geometry, sliding.size)
-        if weighting.is_hybrid:
-            # Too few products meet in a sum for bytes to pay, so only the rounding is kept.
-            rows = build.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
-            steps, scales, zeros = build.dynamic_quantize(rows, symmetric=False)
-            x = build.reshape((steps - zeros[:, None]).astype(FLOAT32) * scales[:, None], x.shape)
-            weights = constant(values.view(INT8) * weighting.weights.scales)
-            weighting.weights = replace(weighting.weights, dtype=FLOAT32)
-        if channels != x.shape[3]:
-            copies = x[..., None].broadcast_to((*x.shape, channels // x.shape[3]))
-            x = build.reshape(copies, (*x.shape[:3], channels))
-        return weighting.lower(build, x, weights[0], bias, sliding.geometry, sliding.size)
 
 
 @dataclass(eq=False, repr=False)

@@ -159,6 +159,9 @@ class Weighting:
             return self._lower_integer(build, kernel, x, weights, bias, channels)
         if self.is_hybrid:
             count = x.shape[0] if groups is None else groups
+            if groups is None:  # a range always holds 0, so zeros around the image change nothing
+                x, geometry, merged, _ = build.unpad(x, geometry, 0)
+                kernel = partial(kernel, merged=merged)
             rows = build.reshape(x, (count, x.size // max(count, 1)))
             values, scales, zeros = build.dynamic_quantize(rows, self.symmetric and build.exact)
             x, weights = build.reshape(values, x.shape), weights.on(weights.buffer, INT8)

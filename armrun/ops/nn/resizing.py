@@ -62,7 +62,15 @@ class ResizeNearest(Resize):
         return x[:, self.sources(layer, 1)[:, None], self.sources(layer, 2)]
 
     def lower(self, build: Builder, layer: Layer, x: View, size: View) -> Value:
-        return build.gather(build.gather(x, self.sources(layer, 2), 2), self.sources(layer, 1), 1)
+        rows, columns = sources = self.sources(layer, 1), self.sources(layer, 2)
+        counts = [len(each) // size for each, size in zip(sources, x.shape[1:])]
+        repeats = (np.arange(size).repeat(count) for size, count in zip(x.shape[1:], counts))
+        if not all(map(np.array_equal, sources, repeats)):
+            return build.gather(build.gather(x, columns, 2), rows, 1)
+        # A whole factor is a broadcast, and one copy can write that into a concatenation.
+        batch, height, width, channels = x.shape
+        shape = (batch, height, counts[0], width, counts[1], channels)
+        return build.reshape(x[:, :, None, :, None].broadcast_to(shape), layer.output.shape)
 
 
 @operator("RESIZE_BILINEAR", "ResizeBilinearOptions")
