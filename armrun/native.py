@@ -19,8 +19,26 @@ FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "armrun_layout": (ctypes.c_char_p, []),
     "armrun_traits": (ctypes.c_void_p, [ctypes.c_char_p]),
     "armrun_checksum": (ctypes.c_uint64, [ctypes.c_void_p, ctypes.c_uint64]),
+    "armrun_topology": (None, [ctypes.c_void_p]),
     "armrun_link": (ctypes.c_char_p, [ctypes.c_void_p, ctypes.c_void_p]),
 }
+
+
+class _PaddedPointer(ctypes._SimpleCData):
+    _type_ = "Q"
+
+
+class _PaddedStruct(ctypes.Structure):
+    __slots__ = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, 0 if value is None else value)
+
+
+# A pointer in a struct has 8 bytes on every machine, and takes a number or None.
+_IS_PADDED = ctypes.sizeof(ctypes.c_void_p) < 8
+_POINTER = _PaddedPointer if _IS_PADDED else ctypes.c_void_p
+_STRUCT = _PaddedStruct if _IS_PADDED else ctypes.Structure
 
 
 def core_path() -> Path:
@@ -69,7 +87,7 @@ def struct(name: str) -> Any:
     for declaration in _declared("struct")[name].split(";")[:-1]:
         kind, names = declaration.replace("const ", "").split(None, 1)
         if kind.endswith("*"):
-            element: Any = ctypes.c_void_p
+            element: Any = _POINTER
         else:
             element = getattr(ctypes, "c_" + kind.removesuffix("_t"), None) or struct(kind)
         for field, lengths in re.findall(r"(\w+)((?:\[\d+\])*)", names):
@@ -77,7 +95,7 @@ def struct(name: str) -> Any:
             for length in reversed(re.findall(r"\d+", lengths)):
                 whole = whole * int(length)
             fields.append((field, whole))
-    return type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
+    return type(name, (_STRUCT,), {"_fields_": fields, "__slots__": ()})
 
 
 def make(name: str, /, **fields: Any) -> Any:
@@ -96,7 +114,7 @@ def pointer_offsets(kind: Any) -> tuple[int, ...]:
     elif issubclass(kind, ctypes.Array):
         parts = [(i * ctypes.sizeof(kind._type_), kind._type_) for i in range(kind._length_)]
     else:
-        return (0,) if kind is ctypes.c_void_p else ()
+        return (0,) if kind is _POINTER else ()
     return tuple(start + offset for start, part in parts for offset in pointer_offsets(part))
 
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import difflib
 import importlib
-import math
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from armrun.backends.base import Backend
+from armrun.backends.topology import Topology
 from armrun.errors import Error, require
 
 DEFAULT = "cpu,ref"
@@ -55,16 +54,7 @@ def backend_class(name: str) -> type[Backend]:
     return getattr(importlib.import_module(f"{__name__}.{module}"), kind)
 
 
-def default_threads(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may use, by its affinity mask and its container's CPU quota."""
-    has_mask = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_mask else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
-        except (OSError, ValueError):  # another version of cgroups, or a quota of "max"
-            continue
-        if quota > 0:
-            # Rounded down: spinning threads that outrun the quota are stopped for a whole period.
-            return max(1, min(cores, math.floor(quota / period)))
-    return cores
+def default_threads() -> int:
+    """The fast cores of the affinity mask, as far as the process's CPU quota keeps them busy."""
+    cores = Topology.read()
+    return min(cores.fast, cores.usable)

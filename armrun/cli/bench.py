@@ -10,7 +10,8 @@ from typing import Any
 
 import click
 
-from armrun.backends import check_used, default_threads, parse_names
+from armrun.backends import check_used, parse_names
+from armrun.backends.topology import Topology
 from armrun.cli.common import BAD_INPUT, FILE_NAME, OutputPath, options
 from armrun.cli.unused import note_backend_options, note_model_options, note_unused
 from armrun.data.files import write_text
@@ -138,7 +139,7 @@ def command(
     note_unused("layers", as_json, "--json has every layer")
     if cpus:
         pin(set(cpus))
-    if max(threads, default=1) > (cores := default_threads()):
+    if max(threads, default=1) > (cores := Topology.read().usable):
         notice(
             f"Warning: {max(threads)} threads are more than the {plural(cores, 'usable core')}, "
             "so armrun may start fewer and a comparison may be unfair"

@@ -11,7 +11,8 @@ import click
 from armrun.backends import default_threads, parse_names
 from armrun.backends.base import Options
 from armrun.backends.cpu.backend import CpuBackend
-from armrun.backends.cpu.target import DEFAULT_CACHE_BYTES, Target, cache_bytes, isas
+from armrun.backends.cpu.target import DEFAULT_CACHE_BYTES, Target, isas
+from armrun.backends.topology import Topology
 from armrun.cli.common import FILE_NAME, OutputPath, options, parse_shapes
 from armrun.data.random import aliases, find_input
 from armrun.errors import located, require
@@ -94,12 +95,12 @@ def command(
         shapes = _shape_sets(model, model.entry_point(signature)[0], named_shapes)
     settings = Options(1, exact, isa, None, not no_fuse, not no_winograd, precision or "fp32")
     isa = isa or isas()[0]
-    is_here = isa in isas()
-    target = Target.of(
-        isa,
-        threads or (default_threads() if is_here else BOARD_THREADS),
-        cache_kib << 10 if cache_kib else cache_bytes() if is_here else DEFAULT_CACHE_BYTES,
-    )
+    if isa in isas():
+        target = Target.on(Topology.read(), isa, threads or default_threads())
+    else:
+        target = Target.of(isa, threads or BOARD_THREADS, DEFAULT_CACHE_BYTES)
+    if cache_kib:
+        target = replace(target, cache_bytes=cache_kib << 10)
     if model.compiled:
         settings = inherit(model.compiled, settings)
         settings = replace(settings, precision=precision or model.compiled.manifest["precision"])

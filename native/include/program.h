@@ -2,6 +2,8 @@
 // enums of this folder from text that the library embeds, so they are declared once. Keep them
 // plain: fixed-size numbers, pointers, arrays of literal length, and structs declared earlier.
 //
+// A pointer takes 8 bytes on every machine: a 32-bit build pads it.
+//
 // A program is data. Its image holds the stages, the calls and the kernels' parameters, and no
 // address: a tensor is a `Ref`, and a pointer is (slot << 40 | offset) until the image is linked.
 #pragma once
@@ -42,7 +44,8 @@ enum Action { kCompute, kJump, kJumpUnless, kRepeat };
 struct Stage {
   int32_t action;
   int32_t first_task, tasks;
-  int32_t target;  // the stage that a jump goes to
+  int32_t little_tasks;  // the last so many are small enough for little cores
+  int32_t target;        // the stage that a jump goes to
   int32_t turns;
   int32_t may_pause;  // so much work ends here that the clock is worth a look
   Ref condition;

@@ -79,7 +79,7 @@ AR_INLINE F32 logarithm(F32 x) {
                                -0.165705085f, 0.149179742f, -0.143075213f, 0.087348409f);
   const F32 result = fma(n, splat<F32>(kLn2High), fma(f * f, curve, n * kLn2Low) + f);
   const F32 special = x == 0 ? splat<F32>(-kInfinity) : x < 0 ? splat<F32>(__builtin_nanf("")) : x;
-  return (x > 0) & (x < kInfinity) ? result : special;
+  return ((x > 0) & (x < kInfinity)) ? result : special;
 }
 
 // Each of these two fits passes 1 a little before the bound on its argument.

@@ -7,7 +7,7 @@ list(TRANSFORM exported REPLACE "\\(" ";")
 string(REPLACE ";;" "; " exported "${exported}")
 file(CONFIGURE OUTPUT exports.map CONTENT "{ global: @exported@ local: *; };" @ONLY)
 
-add_library(armrun SHARED model.cpp network.cpp ../runtime/platform.cpp ${engine})
+add_library(armrun SHARED model.cpp network.cpp ${engine})
 target_include_directories(armrun PRIVATE ../runtime
                            INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(armrun PRIVATE Threads::Threads)

@@ -58,7 +58,7 @@ typedef struct armrun_layer {
 /* This thread's last failure, or "". */
 const char* armrun_error(void);
 
-/* With 0 threads, it takes as many as the file was compiled for and this process may use. */
+/* With 0 threads, it takes as many as the file was compiled for, up to the fast cores in reach. */
 armrun_network* armrun_open(const char* path, int threads);
 
 /* `data` must stay as it is until the network and its clones are closed. It is used in place if it

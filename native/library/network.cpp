@@ -57,8 +57,10 @@ struct armrun_network {
       throw std::runtime_error("threads must be from 0 to 256, not " + std::to_string(threads));
     }
     // Threads past the cores would only take turns, and hold up those that wait for them.
-    const int cores = armrun::usable_cores();
-    threads = threads ? std::min(threads, std::max(cores, 2)) : std::min(model->threads, cores);
+    Topology cores;
+    armrun_topology(&cores);
+    threads = threads ? std::min(threads, std::max(cores.usable, 2))
+                      : std::min({model->threads, cores.fast, cores.usable});
     int64_t bytes = 0, calls = 0;
     for (const EntryPoint& each : model->entries) {
       const Program& program = each.linked->program();

@@ -16,7 +16,7 @@ inline int64_t now_ns() {
 inline void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
-#elif defined(__aarch64__)
+#elif __ARM_ARCH >= 7
   asm volatile("yield");
 #endif
 }
@@ -41,6 +41,10 @@ class FlushSubnormals {
     return value;
   }
   static void write(uint64_t value) { asm volatile("msr fpcr, %0" : : "r"(value)); }
+#elif defined(__ARM_FP)
+  static constexpr uint64_t kBits = 1 << 24;
+  static uint64_t read() { return __builtin_arm_get_fpscr(); }
+  static void write(uint64_t value) { __builtin_arm_set_fpscr(value); }
 #else
   static constexpr uint64_t kBits = 0;
   static uint64_t read() { return 0; }

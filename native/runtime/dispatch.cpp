@@ -6,13 +6,10 @@
 #include "internal.h"
 #include "isa_table.h"
 #include "kernel.h"
+#include "platform.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__) && defined(__APPLE__)
-#include <sys/sysctl.h>
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
 #endif
 
 #if defined(AR_HAS_AVXVNNI)
@@ -33,6 +30,8 @@
   ISA(i8mm, neon, "dotprod", "i8mm") \
   ISA(dotprod, neon, "dotprod")      \
   ISA(neon, neon, "neon")
+#elif defined(__arm__)
+#define AR_ISAS(ISA) ISA(neon, neon, "neon")
 #else
 #define AR_ISAS(ISA)
 #endif
@@ -87,24 +86,8 @@ std::string detect_features() {
   unsigned eax, ebx, ecx, edx;  // clang before 19 has no name for this one
   if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax >> 4 & 1) found += "avxvnni ";
   if (__builtin_cpu_supports("avx512bf16")) found += "bf16 ";
-#elif defined(__aarch64__) && defined(__APPLE__)
-  const auto has = [](const char* key) {
-    int value = 0;
-    size_t size = sizeof value;
-    return sysctlbyname(key, &value, &size, nullptr, 0) == 0 && value;
-  };
-  found = "neon ";
-  if (has("hw.optional.arm.FEAT_DotProd")) found += "dotprod ";
-  if (has("hw.optional.arm.FEAT_I8MM")) found += "i8mm ";
-  if (has("hw.optional.arm.FEAT_FP16")) found += "fp16 ";
-  if (has("hw.optional.arm.FEAT_BF16")) found += "bf16 ";
-#elif defined(__aarch64__)
-  // HWCAP_ASIMDDP, _ASIMDHP, HWCAP2_I8MM and _BF16, which older C libraries do not name.
-  found = "neon ";
-  if (getauxval(AT_HWCAP) >> 20 & 1) found += "dotprod ";
-  if (getauxval(AT_HWCAP) >> 10 & 1) found += "fp16 ";
-  if (getauxval(AT_HWCAP2) >> 13 & 1) found += "i8mm ";
-  if (getauxval(AT_HWCAP2) >> 14 & 1) found += "bf16 ";
+#else
+  found = arm_features();
 #endif
   return found;
 }

@@ -3,6 +3,7 @@
 
 #include "isa.h"
 #include "program.h"
+#include "topology.h"
 
 #pragma GCC visibility push(default)
 extern "C" {
@@ -22,6 +23,8 @@ const Traits* armrun_traits(const char* isa);
 
 // Null for a name that this build or this CPU lacks.
 void* armrun_kernel(const char* isa, const char* name);
+
+void armrun_topology(Topology* found);
 
 uint64_t armrun_checksum(const void* data, uint64_t bytes);
 

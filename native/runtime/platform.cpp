@@ -6,9 +6,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <system_error>
 #include <thread>
+
+#if defined(__APPLE__)
+#include <sys/sysctl.h>
+#else
+#include <sys/auxv.h>
+#endif
 
 namespace armrun {
 namespace {
@@ -49,12 +54,55 @@ void drop_pages(const char* start, size_t bytes) {
   madvise(const_cast<char*>(start) + skip, (bytes - skip) / page * page, MADV_DONTNEED);
 }
 
-int usable_cores() {
+std::vector<int> allowed_cpus() {
+  std::vector<int> cpus;
 #if defined(__linux__)
   cpu_set_t mask;
-  if (!sched_getaffinity(0, sizeof mask, &mask)) return CPU_COUNT(&mask);
+  if (!sched_getaffinity(0, sizeof mask, &mask)) {
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+      if (CPU_ISSET(cpu, &mask)) cpus.push_back(cpu);
+    }
+    return cpus;
+  }
 #endif
-  return std::max(1u, std::thread::hardware_concurrency());
+  do cpus.push_back(cpus.size());
+  while (cpus.size() < std::thread::hardware_concurrency());
+  return cpus;
+}
+
+void keep_thread_on([[maybe_unused]] const std::vector<int>& cpus) {
+#if defined(__linux__)
+  cpu_set_t mask = {};
+  for (int cpu : cpus) CPU_SET(cpu, &mask);
+  sched_setaffinity(0, sizeof mask, &mask);
+#endif
+}
+
+std::string arm_features() {
+  std::string found;
+#if defined(__aarch64__) && defined(__APPLE__)
+  const auto has = [](const char* key) {
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname(key, &value, &size, nullptr, 0) == 0 && value;
+  };
+  found = "neon ";
+  if (has("hw.optional.arm.FEAT_DotProd")) found += "dotprod ";
+  if (has("hw.optional.arm.FEAT_I8MM")) found += "i8mm ";
+  if (has("hw.optional.arm.FEAT_FP16")) found += "fp16 ";
+  if (has("hw.optional.arm.FEAT_BF16")) found += "bf16 ";
+#elif defined(__aarch64__)
+  // HWCAP_ASIMDDP, _ASIMDHP, HWCAP2_I8MM and _BF16, which older C libraries do not name.
+  found = "neon ";
+  if (getauxval(AT_HWCAP) >> 20 & 1) found += "dotprod ";
+  if (getauxval(AT_HWCAP) >> 10 & 1) found += "fp16 ";
+  if (getauxval(AT_HWCAP2) >> 13 & 1) found += "i8mm ";
+  if (getauxval(AT_HWCAP2) >> 14 & 1) found += "bf16 ";
+#elif defined(__arm__)
+  // HWCAP_NEON and HWCAP_VFPv4, which brings the fused multiply-add: the Cortex-A7 and later.
+  if (getauxval(AT_HWCAP) >> 12 & getauxval(AT_HWCAP) >> 16 & 1) found = "neon ";
+#endif
+  return found;
 }
 
 }  // namespace armrun

@@ -1,9 +1,11 @@
-// What the C library asks of the operating system.
+// What armrun asks of the operating system. No other file has a call that only some systems have.
 #pragma once
 
 #include <stddef.h>
 
 #include <memory>
+#include <string>
+#include <vector>
 
 namespace armrun {
 
@@ -20,6 +22,11 @@ Mapping map_zeros(size_t bytes);
 // Lets the system drop a part of a mapped file from this process. It is read again if touched.
 void drop_pages(const char* start, size_t bytes);
 
-int usable_cores();
+// The calling thread's affinity mask, which is never empty. A system may ignore a new one.
+std::vector<int> allowed_cpus();
+void keep_thread_on(const std::vector<int>& cpus);
+
+// Names with a space after each.
+std::string arm_features();
 
 }  // namespace armrun

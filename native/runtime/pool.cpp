@@ -2,9 +2,12 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <system_error>
 
 #include "cpu.h"
+#include "internal.h"
+#include "platform.h"
 
 namespace armrun {
 namespace {
@@ -22,9 +25,17 @@ bool has_tasks(uint64_t range) { return uint32_t(range) < range >> 32; }
 
 Pool::Pool(int threads) : threads_(threads), generation_(forks), shares_(new Share[threads]) {
   [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  Topology all;
+  armrun_topology(&all);
+  const bool is_mixed = all.fast < all.count;
+  fast_threads_ = is_mixed ? std::min(threads, all.fast) : threads;
+  std::vector<int> big, little;
+  for (int i = 0; is_mixed && i < all.count; ++i) {
+    (i < all.fast ? big : little).push_back(all.cores[i].cpu);
+  }
   try {
     for (int thread = 1; thread < threads; ++thread) {
-      workers_.emplace_back(&Pool::serve, this, thread);
+      workers_.emplace_back(&Pool::serve, this, thread, thread < fast_threads_ ? big : little);
     }
   } catch (const std::system_error&) {
     // The threads that did start steal the shares of those that could not.
@@ -42,11 +53,16 @@ Pool::~Pool() {
 
 bool Pool::is_alive() const { return generation_ == forks; }
 
-void Pool::run(Work work, void* context, int tasks) {
+void Pool::run(Work work, void* context, int tasks, int little_tasks) {
   if (work_ != work || context_ != context) work_ = work, context_ = context;
   unfinished_.store(tasks, std::memory_order_relaxed);
+  const int slow_threads = threads_ - fast_threads_;
+  const int fast_tasks = slow_threads ? tasks - little_tasks : tasks;
+  const auto edge = [&](uint64_t i) {
+    if (int(i) <= fast_threads_) return (i * fast_tasks + fast_threads_ - 1) / fast_threads_;
+    return fast_tasks + (i - fast_threads_) * little_tasks / slow_threads;
+  };
   for (int thread = threads_ - 1; thread >= 0; --thread) {
-    const auto edge = [&](uint64_t i) { return (i * tasks + threads_ - 1) / threads_; };
     shares_[thread].range.store(edge(thread) | edge(thread + 1) << 32, std::memory_order_release);
   }
   // A worker that falls asleep just now misses this stage, and the next one wakes it.
@@ -71,7 +87,7 @@ int Pool::claim(int owner, bool from_front) {
 
 void Pool::drain(int thread) {
   int done = 0;
-  for (int i = 0; i < threads_; ++i) {
+  for (int i = 0; i < (thread < fast_threads_ ? threads_ : 1); ++i) {
     const int owner = (thread + i) % threads_;
     for (int task; (task = claim(owner, i == 0)) >= 0; ++done) work_(context_, task, thread);
     if (thread && !done) return;  // its share is gone, so the stage is nearly over
@@ -95,7 +111,8 @@ void Pool::await(int thread) {
   }
 }
 
-void Pool::serve(int thread) {
+void Pool::serve(int thread, const std::vector<int>& cpus) {
+  if (!cpus.empty()) keep_thread_on(cpus);
   FlushSubnormals flush;
   while (!stopping_) {
     await(thread);

@@ -39,7 +39,8 @@ void run_task(void* context, int task, int thread) {
 void compute(Execution& run, const Stage& stage) {
   if (stage.tasks > 1 && run.threads > 1) {
     armrun_start_pool(run.pool, run.threads);
-    if (*run.pool) return static_cast<Pool*>(*run.pool)->run(run_task, &run, stage.tasks);
+    Pool* pool = static_cast<Pool*>(*run.pool);
+    if (pool) return pool->run(run_task, &run, stage.tasks, stage.little_tasks);
   }
   for (int task = 0; task < stage.tasks; ++task) run_task(&run, task, 0);
 }

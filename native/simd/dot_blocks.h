@@ -86,7 +86,7 @@ struct NibbleProduct : Quads<NibbleProduct> {
     I16 low, high;
   };
   static constexpr int kMaxDepth = 64, kGain = 1;
-  static constexpr int rows(int) { return 3; }
+  static constexpr int rows(int) { return kIsArmv7 ? 1 : 3; }
   static AR_INLINE Sum dot(Sum sum, I32 x, I8 w) {
     return {vmlal_s8(sum.low, vget_low_s8((I8)x), vget_low_s8(w)),
             vmlal_high_s8(sum.high, (I8)x, w)};

@@ -1,7 +1,11 @@
 // The operations of dot.h for NEON: plain, with dot products, and with i8mm.
 #pragma once
 
-constexpr int kTileVectors = 4, kWordRows = 4, kDepthwisePixels = 5, kFloatDepthwisePixels = 7;
+// ARMv7 has half the registers, so its tiles are shorter. They are as wide, so that it runs the
+// programs that are compiled for AArch64's plain NEON.
+constexpr bool kIsArmv7 = sizeof(void*) == 4;
+constexpr int kTileVectors = 4, kWordRows = 4;
+constexpr int kDepthwisePixels = kIsArmv7 ? 2 : 5, kFloatDepthwisePixels = kIsArmv7 ? 3 : 7;
 constexpr bool kAvoidsConversions = true;
 
 // Copying a register takes a turn in the vector pipes, and loading it again does not.
@@ -10,12 +14,26 @@ AR_INLINE V load_anew(const void* from) {
   return *static_cast<const volatile V*>(from);
 }
 
+// A vector that starts with one T. The other lanes are not to be used.
+template <typename T>
+AR_INLINE Vector<T> load_first(const char* from) {
+#if defined(__clang__) || defined(__arm__)
+  return Vector<T>{load<T>(from)};
+#else
+  Vector<T> x;  // the empty assembly saves the move with which gcc would clear those lanes
+  asm("" : "=w"(x) : "0"(load<T>(from)));
+  return x;
+#endif
+}
+
 // Multiplies by lane, so one load from a pixel serves as many steps as it has lanes.
 template <typename Product, int LaneBytes = 4>
 struct ByLane {
   static constexpr int kStepBytes = LaneBytes, kWeightBytes = 16, kBurst = 16 / LaneBytes;
   static constexpr bool kPairsRows = false;
-  static constexpr int rows(int vectors) { return vectors == 4 ? 5 : vectors == 3 ? 6 : 8; }
+  static constexpr int rows(int vectors) {
+    return kIsArmv7 ? 6 - vectors : vectors == 4 ? 5 : vectors == 3 ? 6 : 8;
+  }
 
   template <int Steps, typename Sum, int Rows, int Cols>
   static AR_INLINE void add(Sum (&tile)[Rows][Cols], const char* const (&pixels)[Rows], intptr_t at,
@@ -27,8 +45,7 @@ struct ByLane {
       } else if constexpr (LaneBytes == 2) {
         x[r] = (F32)vld1q_dup_s16((const int16_t*)(pixels[r] + at));
       } else {
-        // The empty assembly saves the move that would clear the unused lanes.
-        asm("" : "=w"(x[r]) : "0"(load<float>(pixels[r] + at)));
+        x[r] = load_first<float>(pixels[r] + at);
       }
     }
     add_lanes<0, Steps>(tile, x, weights);
@@ -53,7 +70,11 @@ struct FloatProduct : ByLane<FloatProduct> {
   using Sum = F32;
   template <int Lane>
   static AR_INLINE F32 dot_lane(F32 sum, F32 x, F32 w) {
+#if defined(__arm__)  // which multiplies by lane only without fusing
+    return vmlaq_lane_f32(sum, w, Lane < 2 ? vget_low_f32(x) : vget_high_f32(x), Lane % 2);
+#else
     return vfmaq_laneq_f32(sum, w, x, Lane);
+#endif
   }
 };
 
@@ -87,10 +108,8 @@ struct ByPairs {
                             const char* weights) {
     I8 x[Rows / 2];
     AR_UNROLL for (int r = 0; r < Rows; r += 2) {
-      I64 halves[2];
-      asm("" : "=w"(halves[0]) : "0"(load<double>(pixels[r] + at)));
-      asm("" : "=w"(halves[1]) : "0"(load<double>(pixels[r + 1] + at)));
-      x[r / 2] = (I8)vzip1q_s64(halves[0], halves[1]);
+      x[r / 2] = (I8)vzip1q_s64((I64)load_first<double>(pixels[r] + at),
+                                (I64)load_first<double>(pixels[r + 1] + at));
     }
     AR_UNROLL for (int c = 0; c < Cols; ++c) {
       const I8 w[2] = {load<I8>(weights + 32 * c), load<I8>(weights + 32 * c + 16)};
@@ -125,7 +144,7 @@ struct ByteProduct : Broadcasting<ByteProduct> {
     I8 high;
   };
   static constexpr int kStepBytes = 4, kWeightBytes = 16, kDepth = 4, kRun = 2;
-  static constexpr int rows(int vectors) { return vectors == 4 ? 5 : 6; }
+  static constexpr int rows(int vectors) { return kIsArmv7 ? 6 - vectors : vectors == 4 ? 5 : 6; }
   static AR_INLINE I8 load_weights(const char* from) { return load<I8>(from); }
   static AR_INLINE Halves broadcast(const char* from) {
     return {(int8x8_t)vdup_n_s16(load<int16_t>(from)), (I8)vdupq_n_s16(load<int16_t>(from + 2))};
@@ -147,7 +166,8 @@ AR_INLINE void store_words(char* to, const Bytes (&rows)[4]) {
       store(to, vzip1q_s64((I64)upper[half], (I64)lower[half]));
       store(to + kVectorBytes, vzip2q_s64((I64)upper[half], (I64)lower[half]));
     } else {
-      vst2q_s16((int16_t*)to, int16x8x2_t{{(I16)upper[half], (I16)lower[half]}});
+      const int16x8x2_t both = {{(I16)upper[half], (I16)lower[half]}};
+      vst2q_s16((int16_t*)to, both);
     }
   }
 }

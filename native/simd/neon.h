@@ -1,5 +1,10 @@
-// The operations of vector.h for AArch64.
+// The operations of vector.h for AArch64 and ARMv7.
 #pragma once
+
+#if defined(__arm__)
+#include "emulated.h"
+#include "neon32.h"
+#endif
 
 AR_INLINE U8 load_bytes(const char* from, int bytes) {
   return bytes == kVectorBytes ? load<U8>(from) : load_pieces<kVectorBytes>(from, bytes);
@@ -12,17 +17,8 @@ AR_INLINE void store_bytes(char* to, U8 value, int bytes) {
 AR_INLINE F32 fma(F32 a, F32 b, F32 c) { return vfmaq_f32(c, a, b); }
 AR_INLINE F32 min(F32 a, F32 b) { return vminq_f32(a, b); }
 AR_INLINE F32 max(F32 a, F32 b) { return vmaxq_f32(a, b); }
-AR_INLINE I32 round_to_int(F32 x) { return vcvtnq_s32_f32(x); }
-
 AR_INLINE F32 minimum(F32 a, F32 b) { return vminq_f32(a, b); }
 AR_INLINE F32 maximum(F32 a, F32 b) { return vmaxq_f32(a, b); }
-AR_INLINE F32 min_number(F32 a, F32 b) { return vminnmq_f32(a, b); }
-AR_INLINE F32 max_number(F32 a, F32 b) { return vmaxnmq_f32(a, b); }
-AR_INLINE F32 square_root(F32 x) { return vsqrtq_f32(x); }
-AR_INLINE F32 round_even(F32 x) { return vrndnq_f32(x); }
-AR_INLINE F32 round_away(F32 x) { return vrndaq_f32(x); }
-AR_INLINE F32 round_down(F32 x) { return vrndmq_f32(x); }
-AR_INLINE F32 round_up(F32 x) { return vrndpq_f32(x); }
 AR_INLINE I32 saturate_to_int(F32 x) { return vcvtq_s32_f32(x); }
 AR_INLINE bool any(I32 mask) { return vmaxvq_u32((U32)mask); }
 AR_INLINE I32 high_multiply(I32 a, I32 b) { return vqrdmulhq_s32(a, b); }
@@ -75,6 +71,20 @@ AR_INLINE U32 words_at(const uint8_t* base, I32 offsets) {
   return words;
 }
 
+#if defined(__arm__)
+AR_INLINE F32 min_number(F32 a, F32 b) { return b < a ? b : a; }
+AR_INLINE F32 max_number(F32 a, F32 b) { return b > a ? b : a; }
+AR_INLINE F32 round_away(F32 x) { return truncate(x + with_sign(splat<F32>(0x1.fffffep-2f), x)); }
+#else
+AR_INLINE I32 round_to_int(F32 x) { return vcvtnq_s32_f32(x); }
+AR_INLINE F32 min_number(F32 a, F32 b) { return vminnmq_f32(a, b); }
+AR_INLINE F32 max_number(F32 a, F32 b) { return vmaxnmq_f32(a, b); }
+AR_INLINE F32 square_root(F32 x) { return vsqrtq_f32(x); }
+AR_INLINE F32 round_even(F32 x) { return vrndnq_f32(x); }
+AR_INLINE F32 round_away(F32 x) { return vrndaq_f32(x); }
+AR_INLINE F32 round_down(F32 x) { return vrndmq_f32(x); }
+AR_INLINE F32 round_up(F32 x) { return vrndpq_f32(x); }
+
 // Each lookup covers 64 entries, and leaves the lanes whose index lies beyond them.
 class ByteTable {
  public:
@@ -92,3 +102,4 @@ class ByteTable {
  private:
   uint8x16x4_t first_, second_, third_, fourth_;
 };
+#endif

@@ -9,25 +9,12 @@ AR_INLINE void store_bytes(char* to, U8 value, int bytes) {
   bytes == kVectorBytes ? store(to, value) : store_pieces<kVectorBytes>(to, value, bytes);
 }
 
+#include "emulated.h"
+
 AR_INLINE F32 fma(F32 a, F32 b, F32 c) { return a * b + c; }
 AR_INLINE F32 min(F32 a, F32 b) { return a < b ? a : b; }
 AR_INLINE F32 max(F32 a, F32 b) { return a > b ? a : b; }
-
-// Adding 2^23 pushes the fraction out. Larger floats have none.
-AR_INLINE F32 round_even(F32 x) {
-  return magnitude(x) < 0x1p23f ? with_sign(magnitude(x) + 0x1p23f - 0x1p23f, x) : x;
-}
-
-AR_INLINE I32 round_to_int(F32 x) { return __builtin_convertvector(round_even(x), I32); }
-AR_INLINE F32 round_down(F32 x) { return round_even(x) > x ? round_even(x) - 1 : round_even(x); }
-AR_INLINE F32 round_up(F32 x) { return -round_down(-x); }
-AR_INLINE F32 truncate(F32 x) { return with_sign(round_down(magnitude(x)), x); }
 AR_INLINE bool any(I32 mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
-
-AR_INLINE F32 square_root(F32 x) {
-  for (int i = 0; i < kLanes; ++i) x[i] = __builtin_sqrtf(x[i]);
-  return x;
-}
 
 AR_INLINE I32 saturate_to_int(F32 x) {
   const I32 whole = __builtin_convertvector(magnitude(x) < 0x1p31f ? x : F32{}, I32);
@@ -92,18 +79,5 @@ AR_INLINE U32 words_at(const uint8_t* base, I32 offsets) {
   AR_UNROLL for (int i = 0; i < kLanes; ++i) words[i] = load<uint32_t>(base + offsets[i]);
   return words;
 }
-
-class ByteTable {
- public:
-  AR_INLINE explicit ByteTable(const uint8_t* entries) : entries_(entries) {}
-
-  AR_INLINE U8 operator()(U8 index) const {
-    for (int i = 0; i < kVectorBytes; ++i) index[i] = entries_[index[i]];
-    return index;
-  }
-
- private:
-  const uint8_t* entries_;
-};
 
 #include "composed.h"

@@ -11,6 +11,7 @@ from armrun.backends import ISAS
 from armrun.backends.base import Options
 from armrun.backends.cpu import peak, schedule, target
 from armrun.backends.cpu.target import isas
+from armrun.backends.topology import Topology
 from armrun.tools.validate.cases import all_cases, const, f32, graph_case, i8, i16, i32, i64, u8
 
 TESTED_ISAS = [os.environ["ARMRUN_ISA"]] if os.environ.get("ARMRUN_ISA") else isas()
@@ -199,7 +200,7 @@ def test_row_bands_give_the_bytes_of_whole_layers(kind, monkeypatch):
             x = weighted_layer(g, random, kind, name, x, 12, **options)
         return x
 
-    monkeypatch.setattr(target, "cache_bytes", lambda: 60_000 if kind == "float32" else 15_000)
+    monkeypatch.setattr(Topology, "cache_bytes", lambda *_: 60_000 if kind == "float32" else 15_000)
     moved = 0
     for seed in range(SEEDS // 3):
         case = graph_case("CONV_2D", f"chain {seed}", lambda g, seed=seed: draw(g, seed))

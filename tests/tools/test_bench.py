@@ -15,6 +15,7 @@ from click.testing import CliRunner
 
 from armrun import formats
 from armrun.backends.base import Event, StepInfo
+from armrun.backends.topology import Topology
 from armrun.cli import bench, main
 from armrun.network import Network
 from armrun.report.console import show
@@ -254,7 +255,7 @@ def test_bad_input_is_refused_before_timing(model, words, message, monkeypatch, 
 
 @pytest.mark.parametrize(("threads", "warns"), [("1", False), ("1,2", True)])
 def test_more_threads_than_cores_bring_a_warning(model, threads, warns, monkeypatch):
-    monkeypatch.setattr("armrun.cli.bench.default_threads", lambda: 1)
+    monkeypatch.setattr(Topology, "read", lambda: Topology({0: 1024}, 1, 1))
     result = run(model, *QUICK, "--threads", threads)
     assert ("2 threads are more than the 1 usable core" in result.stderr) == warns
 

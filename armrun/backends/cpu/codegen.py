@@ -72,7 +72,7 @@ def assemble(
             infos.append(_describe(step, launch, target))
             launch.cycles += infos[-1].bytes_moved / BYTES_PER_CYCLE
             on_packed(step)
-        image = lay_out(lowered.steps, launches, context, target.threads, arena.size_bytes)
+        image = lay_out(lowered.steps, launches, context, target, arena.size_bytes)
     code, numbers = Code(image, context.image.constants), {step: at for at, step in enumerate(work)}
     needs = code.memory(target.threads) + Memory(
         state_bytes=sum(tensor.nbytes for tensor in lowered.variables)

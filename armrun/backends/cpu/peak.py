@@ -53,7 +53,7 @@ def _best_rate(kernel: str, size_bytes: int, rows: int, target: Target) -> float
     context = Context(target.isa, {}, 1, Store(), target.cache_bytes)
     instance = CpuProgram(
         Graph(kernel, [], [Tensor("work per row", (), np.dtype(np.int64))], []),
-        code=Code(lay_out([step], {step: launch}, context, threads, 0), {}),
+        code=Code(lay_out([step], {step: launch}, context, target, 0), {}),
         threads=threads,
     ).instantiate({}, {})
     marks = [time.perf_counter()]

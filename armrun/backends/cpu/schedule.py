@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from armrun import native
-from armrun.arithmetic import round_up
+from armrun.arithmetic import ceil_divide, round_up
 from armrun.backends.cpu import bands
 from armrun.backends.cpu.binding import SLACK_BYTES, Context, Launch, Piece, Window
+from armrun.backends.cpu.target import Target
 from armrun.ir import primitives as p
 
 MIN_TASK_CYCLES = 5_000  # handing a task over, with its data, takes about a microsecond
 SPREAD_GAIN = 4  # after a split step, staying on one thread is what moves data between cores
 SPARE_TASK_CYCLES = 20_000
 TASKS_PER_THREAD = 4  # if they are long, so that fast cores can take over from slow ones
+LITTLE_SLOWDOWN = 3.5  # at worst, as of an RK3588's Cortex-A55 beside its A76
 SLICE_CYCLES = 30_000_000  # between looks at the clock: well under a second on the slowest core
 PAGE_BYTES = 4096
 
@@ -45,35 +48,78 @@ def windows(launch: Launch, tasks: int) -> list[Window]:
     return [(*r, *b) for r in cuts(launch.rows, down) for b in cuts(launch.blocks, across)]
 
 
+def _tasks(
+    step: p.Step, launches: dict[p.Step, Launch], whole: Window, threads: int
+) -> tuple[list[Task], int]:
+    """A part of a step's output, cut for so many threads, and the scratch that a task needs."""
+    top, bottom, left, right = whole
+    if isinstance(step, bands.Chain):
+        # Each task computes the border rows of its own, so there are no more than threads.
+        spans = cuts(bottom - top, min(threads, bottom - top))
+        shares = [bands.pieces(step, launches, range(top + a, top + b)) for a, b in spans]
+        return [calls for calls, _ in shares], max(scratch for _, scratch in shares)
+    launch = part = launches[step]
+    if whole != (0, launch.rows, 0, launch.blocks):
+        cycles = _cycles([Piece(step, launch, whole)])
+        part = replace(launch, rows=bottom - top, blocks=right - left, cycles=cycles)
+    placed = [(top + a, top + b, left + c, left + d) for a, b, c, d in windows(part, threads)]
+    return [[Piece(step, launch, window)] for window in placed], launch.scratch_bytes
+
+
+def _cycles(task: Task) -> float:
+    return sum(
+        x.launch.cycles * (b - a) * (d - c) / (x.launch.rows * x.launch.blocks)
+        for x in task
+        for a, b, c, d in [x.window]
+    )
+
+
+def _with_little_cores(
+    step: p.Step, launches: dict[p.Step, Launch], fast: int, little: int
+) -> tuple[list[Task], list[Task], int] | None:
+    """Gives the little threads the widest strip that they end before the fast ones end the rest."""
+    last = launches[step.parts()[-1]]
+    rows, blocks, share = last.rows, last.blocks, little / (fast * LITTLE_SLOWDOWN + little)
+    by_rows = isinstance(step, bands.Chain) or rows * share >= last.min_rows
+    widest = int((rows if by_rows else blocks) * share)
+    for width in sorted({widest * eighths // 8 for eighths in range(4, 9)} - {0}, reverse=True):
+        row, block = (rows - width, blocks) if by_rows else (rows, blocks - width)
+        strip = (row, rows, 0, blocks) if by_rows else (0, rows, block, blocks)
+        big, scratch = _tasks(step, launches, (0, row, 0, block), fast)
+        small, more = _tasks(step, launches, strip, little)
+        longest = max(map(_cycles, small)) * ceil_divide(len(small), little)
+        if MIN_TASK_CYCLES <= longest <= sum(map(_cycles, big)) / fast / LITTLE_SLOWDOWN:
+            return big, small, max(scratch, more)
+    return None
+
+
 def _stages(
-    step: p.Step, launches: dict[p.Step, Launch], threads: int, follows_split: bool
-) -> tuple[list[list[Task]], int]:
-    """The tasks of each of the step's stages, and the scratch that a task needs.
+    step: p.Step, launches: dict[p.Step, Launch], target: Target, follows_split: bool
+) -> tuple[list[tuple[list[Task], list[Task]]], int]:
+    """The fast and the little cores' tasks in each of the step's stages, and a task's scratch.
 
     It has one stage, unless that would keep Ctrl-C waiting.
     """
     cycles = sum(launches[part].cycles for part in step.parts())
+    threads, little = target.threads - target.little_threads, target.little_threads
     slices = max(int(cycles / threads / SLICE_CYCLES), 1)
-    if isinstance(step, bands.Chain):
-        # Each task computes the border rows of its own, so there are no more than threads.
-        rows = launches[step.steps[-1]].rows
-        spans = cuts(rows, min(threads * slices, rows))
-        shares = [bands.pieces(step, launches, range(*span)) for span in spans]
-        tasks, scratch = [calls for calls, _ in shares], max(scratch for _, scratch in shares)
+    if little and (shared := _with_little_cores(step, launches, threads * slices, little * slices)):
+        big, small, scratch = shared
     else:
-        launch = launches[step]
         worth = int(cycles * (SPREAD_GAIN if follows_split else 1) / MIN_TASK_CYCLES)
-        parts = windows(launch, max(min(threads, worth), 1) * slices)
-        tasks, scratch = [[Piece(step, launch, window)] for window in parts], launch.scratch_bytes
-    slices = max(min(slices, len(tasks) // threads), 1)
-    return [tasks[start:stop] for start, stop in cuts(len(tasks), slices)], scratch
+        count = threads if isinstance(step, bands.Chain) else max(min(threads, worth), 1)
+        last, small = launches[step.parts()[-1]], []
+        big, scratch = _tasks(step, launches, (0, last.rows, 0, last.blocks), count * slices)
+    slices = max(min(slices, len(big) // threads), 1)
+    both = zip(cuts(len(big), slices), cuts(len(small), slices))
+    return [(big[slice(*a)], small[slice(*b)]) for a, b in both], scratch
 
 
 def lay_out(
     steps: Sequence[p.Step],
     launches: dict[p.Step, Launch],
     context: Context,
-    threads: int,
+    target: Target,
     arena_bytes: int,
 ) -> bytes:
     """The program's finished image. A call's `step` is its place in `launches`."""
@@ -94,14 +140,16 @@ def lay_out(
             if unpaused >= SLICE_CYCLES:
                 stages[-1].may_pause, unpaused = True, 0.0
         else:
-            sliced, scratch = _stages(step, launches, threads, bool(tasks) and not is_serial)
+            sliced, scratch = _stages(step, launches, target, bool(tasks) and not is_serial)
             scratch_bytes = max(scratch_bytes, scratch)
             cycles = sum(launches[part].cycles for part in step.parts()) / len(sliced)
-            for new in sliced:
+            for big, small in sliced:
+                new = big + small
                 if is_serial and len(new) == 1:
                     tasks[-1] += new[0]
                 else:
                     stages.append(native.make("Stage", first_task=len(tasks), tasks=len(new)))
+                    stages[-1].little_tasks = len(small)
                     tasks += new
                 is_serial, unpaused, in_loop = len(new) == 1, unpaused + cycles, in_loop + cycles
                 if unpaused >= SLICE_CYCLES:

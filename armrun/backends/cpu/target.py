@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 
 from armrun import native
-from armrun.backends import ISAS, default_threads
+from armrun.backends import ISAS
 from armrun.backends.base import Options
+from armrun.backends.topology import Topology
 from armrun.errors import Error
 
-DEFAULT_CACHE_BYTES = 512 << 10  # a Cortex-A76's, as in a Raspberry Pi 5
+DEFAULT_CACHE_BYTES = 512 << 10  # a Cortex-A76's, as in a Raspberry Pi 5. Many boards do not say
 
 
 def isas() -> list[str]:
@@ -30,34 +29,32 @@ def precisions(isa: str, is_here: bool = True) -> list[str]:
     return ["fp32", *(name for name in built if not is_here or name in features())]
 
 
-@cache
-def cache_bytes() -> int:
-    """The size of a core's second-level cache. Many Arm boards do not say."""
-    try:
-        return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()[:-2]) << 10
-    except (OSError, ValueError):
-        return DEFAULT_CACHE_BYTES
-
-
 @dataclass(frozen=True)
 class Target:
     isa: str
     threads: int
     cache_bytes: int
     unsigned_bytes: bool
+    little_threads: int = 0  # those of the threads that are left to little cores
 
     @staticmethod
-    def of(isa: str, threads: int, cache_bytes: int) -> Target:
+    def of(isa: str, threads: int, cache_bytes: int, little_threads: int = 0) -> Target:
         if isa not in ISAS:
             raise Error(f"unknown instruction set {isa!r}; choose from {', '.join(ISAS)}")
-        return Target(isa, threads, cache_bytes, bool(native.traits(isa).unsigned_bytes))
+        is_unsigned = bool(native.traits(isa).unsigned_bytes)
+        return Target(isa, threads, cache_bytes, is_unsigned, little_threads)
+
+    @staticmethod
+    def on(cores: Topology, isa: str, threads: int) -> Target:
+        little = max(min(threads, len(cores.capacities)) - cores.fast, 0)
+        return Target.of(isa, threads, cores.cache_bytes(threads) or DEFAULT_CACHE_BYTES, little)
 
     @staticmethod
     def here(options: Options) -> Target:
         # Threads past the cores would only take turns, and hold up those that wait for them.
-        if (threads := options.threads) > 2:
-            threads = min(threads, max(default_threads(), 2))
-        target = Target.of((options.isa or isas()[0]).lower(), threads, cache_bytes())
+        cores = Topology.read()
+        threads = min(options.threads, max(cores.usable, 2))
+        target = Target.on(cores, (options.isa or isas()[0]).lower(), threads)
         if target.isa not in isas():
             raise Error(f"this CPU lacks {target.isa}; it runs {', '.join(isas())}")
         return target
