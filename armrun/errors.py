@@ -52,6 +52,15 @@ def located(place: object) -> Iterator[None]:
         raise Error(f"{place}: its tensors or options are not valid ({cause})") from error
 
 
+@contextmanager
+def failing_as(cause: str) -> Iterator[None]:
+    """For a library whose exceptions have no base in common."""
+    try:
+        yield
+    except Exception as error:
+        raise Error(f"{cause}: {' '.join(str(error).split())}") from None
+
+
 def nearest(word: str, known: Iterable[str], noun: str) -> str:
     """The message for an unknown word."""
     import difflib

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, reduce
 from typing import Any
@@ -19,6 +19,19 @@ DType = np.dtype[Any]
 type_name: Callable[[DType], str] = cache(str)
 # Types of less than a byte, with their ranges. In `data`, each such value has a byte of its own.
 SUB_BYTE = {"int4": (-8, 7), "int2": (-2, 1), "uint4": (0, 15)}
+# What ONNX nodes are like, where it matters to the tools and capitals alone do not say it.
+KINDS = {
+    "ArgMax": "ARG_MAX",
+    "Gemm": "FULLY_CONNECTED",
+    "Sigmoid": "LOGISTIC",
+    "Flatten": "RESHAPE",
+}
+KINDS |= {
+    "LogSoftmax": "LOG_SOFTMAX",
+    "QuantizeLinear": "QUANTIZE",
+    "DequantizeLinear": "DEQUANTIZE",
+}
+KINDS |= {"Identity": "RESHAPE"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +66,7 @@ class Tensor:
     index: int = -1  # its place in the file's subgraph
     sub_byte: str | None = None  # its true type, if that is one of SUB_BYTE
     is_bfloat16: bool = False  # it holds such values as float32
+    size_names: tuple[str, ...] = ()  # by axis, where an ONNX file names its dynamic sizes
 
     @property
     def type_name(self) -> str:
@@ -165,7 +179,19 @@ def placeholder(tensor: Tensor, shape: Shape | None = None) -> Tensor:
     """A copy that has no values."""
     shape = tensor.shape if shape is None else shape
     kept = tensor.quantization, None, tensor.shape_signature, False, tensor.index, tensor.sub_byte
-    return Tensor(tensor.name, shape, tensor.dtype, *kept, tensor.is_bfloat16)
+    return Tensor(tensor.name, shape, tensor.dtype, *kept, tensor.is_bfloat16, tensor.size_names)
+
+
+def with_named_sizes(inputs: Sequence[Tensor], shapes: Mapping[str, Any]) -> dict[str, Any]:
+    """Shapes by input. A size that ONNX names is set by its name, or by one input that has it."""
+    names = {name for x in inputs for name in x.size_names if name} - {x.name for x in inputs}
+    given = {key: shape for key, shape in shapes.items() if key not in names or np.size(shape) != 1}
+    sizes = {
+        name: n for x in inputs for name, n in zip(x.size_names, given.get(x.name, ())) if name
+    }
+    sizes |= {name: np.ravel(shapes[name]).item() for name in shapes.keys() - given.keys()}
+    sized = (x for x in inputs if sizes.keys() & x.size_names)
+    return {x.name: tuple(map(sizes.get, x.size_names, x.shape)) for x in sized} | given
 
 
 def bound(tensor: Tensor, array: Array) -> Tensor:
@@ -208,6 +234,11 @@ class Layer:
     def key(self) -> tuple[int, str, str]:
         """The same for the copies of a layer that an unrolled loop or a new shape makes."""
         return self.index, self.name, self.operator.name
+
+    @property
+    def kind(self) -> str:
+        """Its operator's name in capitals or, for an ONNX node, that of one like it."""
+        return KINDS.get(self.operator.name, self.operator.name.upper())
 
     @property
     def given_inputs(self) -> list[Tensor]:
@@ -298,9 +329,10 @@ class Model:
     signatures: dict[str, Signature] = field(default_factory=dict)
     metadata: dict[str, bytes] = field(default_factory=dict)
     description: str = ""
-    content: Any = None  # the bytes of the .tflite file that it was read from, if any
+    content: Any = None  # the bytes of the .tflite or .onnx file that it was read from, if any
     bundle: Any = None  # the .litertlm `Bundle` that holds that file, if any
     compiled: Any = None  # the `CompiledFile` that it is the source of, if any
+    format: str = "tflite"  # of `content`, or "onnx"
 
     def entry_point(self, signature: str | None) -> tuple[Graph, list[Tensor], list[Tensor]]:
         """A signature's graph, or the first, with its inputs and outputs as callers name them."""

@@ -15,6 +15,7 @@ from typing import Any
 from numpy import ndarray
 
 from armrun import backends, formats, profiler
+from armrun.backends import PEERS
 from armrun.backends.base import PRECISIONS, Backend, Event, Instance, Options, deliver
 from armrun.errors import Error, WrongShapes, located, require
 from armrun.formats.compiled import CompiledFile
@@ -36,7 +37,7 @@ _recording = profiler.current.get
 def load(
     path: str | Path, backend: str | Sequence[str] = backends.DEFAULT, **options: Any
 ) -> Network:
-    """Reads and compiles a .tflite, .litertlm or .armrun file, or a YAML or built-in network.
+    """Reads and compiles a .tflite, .onnx, .litertlm, .armrun or YAML file, or a built-in network.
 
     The options are those of `Network`. If anything falls back, a warning says why.
     """
@@ -107,15 +108,17 @@ class Network:
         self.options = Options(count, bool(exact), isa, device, *flags, precision or "fp32")
         self._names = backends.parse_names(backend)
         file, saved = model if isinstance(model, CompiledFile) else model.compiled, None
-        if file and self._names != ["litert"]:  # for which `exact` would mean other kernels
+        if file and self._names[0] not in PEERS:  # for which `exact` would mean other kernels
             self.options = inherit(file, self.options)
         if file and self._names[0] == "neon":
             self.options, saved = settle(file, self.options, threads and int(threads), precision)
         elif isinstance(model, CompiledFile):
             model = formats.read_compiled(model)
-        if self._names == ["litert"] and isinstance(model, Model) and model.content is None:
+        if self._names == ["litert"] and isinstance(model, Model):
             with located(model.name):
-                model = formats.as_tflite(model)
+                if model.format == "onnx":
+                    model = formats.as_plain(model, complete_shapes(model.graphs[0].inputs, shapes))
+                model = formats.as_tflite(model) if model.content is None else model
         self._runner = Runner(Planner(model, self._names, self.options, saved))
         self._enter(signature, shapes)
 
@@ -146,7 +149,7 @@ class Network:
                 return
         with located(self.model.name):
             _, self.inputs, self.outputs = self.model.entry_point(signature)
-            if self._names != ["litert"]:
+            if self._names[0] not in PEERS:
                 from armrun.ops.unknown import check_operators
 
                 check_operators(self.graph)
@@ -161,9 +164,9 @@ class Network:
             return
         with located(self.model.name), self._runner.lock:
             self._runner.instance(plan)
-        if not plan.deferred and self._names != ["litert"]:
+        if not plan.deferred and self._names[0] not in PEERS:
             for tensor, static in zip(self.outputs, plan.graph.outputs):
-                tensor.shape = static.shape
+                tensor.shape, tensor.dtype = static.shape, static.dtype
 
     def run(self, *inputs: Array) -> list[Array]:
         """Runs once, on arrays in the inputs' own types. Returns new arrays.
@@ -283,7 +286,9 @@ class Network:
     @property
     def state(self) -> dict[str, Array]:
         """LSTM state and variables by name. These are the live arrays: writing to one sets it."""
-        require(self._names != ["litert"], "the backend litert does not show its state")
+        require(
+            self._names[0] not in PEERS, f"the backend {self._names[0]} does not show its state"
+        )
         read = [tensor for layer in self.plan().graph.layers for tensor in layer.given_inputs]
         with self._runner.lock:
             read += self._runner.state  # those of later stages and other signatures

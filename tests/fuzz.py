@@ -1,4 +1,4 @@
-"""A fuzzer for the .tflite and YAML readers, and for whatever runs what they accept.
+"""A fuzzer for the .tflite, ONNX and YAML readers, and for whatever runs what they accept.
 
     python tests/fuzz.py --seconds 600 --out findings [MODEL...]
 
@@ -23,8 +23,11 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnx_models
 
 import armrun
+import armrun.formats.onnx.reader  # so that the children inherit it
 from armrun import formats
 from armrun.data.arrays import write_archive
 from armrun.formats import flat
@@ -90,6 +93,34 @@ def damage_tables(rng, model):
     return flat.build(root, b"TFL3")
 
 
+def damage_messages(rng, proto):
+    """A well-formed ONNX file with wrong values."""
+    messages, places = [proto], []
+    for message in messages:
+        for field, value in message.ListFields():
+            if field.message_type:
+                messages += [value] if hasattr(value, "ListFields") else value
+            places.append((message, field.name, value))
+    words = [value for _, _, value in places if isinstance(value, str)]
+
+    def other(value):
+        if isinstance(value, bytes):
+            return other_array(rng, np.frombuffer(value, np.uint8)).tobytes()
+        return rng.choice({str: words, float: REALS, int: INTEGERS}[type(value)])
+
+    for message, name, value in rng.sample(places, rng.choice((1, 1, 1, 2, 3))):
+        with contextlib.suppress(KeyError, IndexError, ValueError):  # not every value fits a field
+            if isinstance(value, int | float | str | bytes):
+                setattr(message, name, other(value))
+            elif hasattr(value, "ListFields") or rng.random() < 0.1:
+                message.ClearField(name)
+            elif rng.random() < 0.3:
+                del value[rng.randrange(len(value))]
+            else:
+                value[rng.randrange(len(value))] = other(value[0])
+    return proto.SerializeToString()
+
+
 def damage_text(rng, text):
     for _ in range(rng.choice((1, 1, 2))):
         pattern = rng.choice(
@@ -118,6 +149,12 @@ class Fuzzer:
         """Writes one damaged model, and returns its files."""
         rng = random.Random(seed)
         path = rng.choice(self.paths) if rng.random() < 0.3 else None
+        if path.suffix == ".onnx" if path else rng.random() < 0.3:
+            proto = onnx.load(path) if path else onnx_models.model(rng.choice(onnx_models.EVERY))
+            whole, file = proto.SerializeToString(), self.folder / f"{seed}.onnx"
+            is_raw = rng.random() < 0.3
+            file.write_bytes(damage_bytes(rng, whole) if is_raw else damage_messages(rng, proto))
+            return [file]
         yaml, binary, weights = (self.folder / f"{seed}.{end}" for end in ("yaml", "tflite", "npz"))
         if path and path.suffix == ".yaml" and rng.random() < 0.8:
             yaml.write_text(damage_text(rng, path.read_text()))
@@ -155,7 +192,7 @@ def load_and_run(path, seed, backend):
         for tensor in network.inputs
         if tensor.dtype.kind != "V"
     ]
-    if any(layer.operator.name == "WHILE" for g in network.model.graphs for layer in g.layers):
+    if any(x.operator.name in ("WHILE", "Loop") for g in network.model.graphs for x in g.walk()):
         # A loop may rightly be endless, but then Ctrl-C must stop it.
         signal.signal(signal.SIGVTALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_VIRTUAL, LOOP_SECONDS)

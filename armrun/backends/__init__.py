@@ -19,7 +19,9 @@ BACKENDS = {
     "opencl": ("opencl", "OpenClBackend", ("gpu", "gpuacc")),
     "ref": ("ref", "RefBackend", ("cpuref",)),
     "litert": ("litert", "LiteRtBackend", ("tflite",)),
+    "onnxruntime": ("onnxruntime", "OnnxRuntimeBackend", ("ort",)),
 }
+PEERS = ("litert", "onnxruntime")
 NAMES = {alias: name for name, (*_, aliases) in BACKENDS.items() for alias in (name, *aliases)}
 
 
@@ -34,8 +36,8 @@ def parse_names(backends: str | Sequence[str]) -> list[str]:
             near = "".join(f"did you mean {n}? " for n in difflib.get_close_matches(word, NAMES, 1))
             raise Error(f"unknown backend {word!r}: {near}choose from {', '.join(BACKENDS)}")
     names = list(dict.fromkeys(NAMES[word] for word in words))
-    if "litert" in names and len(names) > 1:
-        raise Error("the backend litert runs whole models, and cannot be in a list with others")
+    if names[1:] and (peer := next((name for name in names if name in PEERS), None)):
+        raise Error(f"the backend {peer} runs whole models, and cannot be in a list with others")
     return names
 
 

@@ -1,34 +1,23 @@
 """The `litert` backend: the whole file in LiteRT, as a peer to compare with.
 
-It runs XNNPACK, as LiteRT does by default, or LiteRT's reference kernels in exact mode. LiteRT gets
-the file as it is, so nothing that armrun does to a graph can reach it.
+It runs XNNPACK, as LiteRT does by default, or LiteRT's reference kernels in exact mode.
 """
 
 from __future__ import annotations
 
 import importlib
 import importlib.util
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from armrun.backends.base import (
-    Event,
-    Instance,
-    LayerBackend,
-    Options,
-    Program,
-    Shared,
-    StepInfo,
-    deliver,
-)
+from armrun.backends.base import Instance, Options, deliver
+from armrun.backends.peer import Peer, PeerInstance, PeerProgram
 from armrun.backends.waiting import Waiter
 from armrun.errors import Error, Unsupported
-from armrun.graph import Array, Graph, Layer, Tensor
+from armrun.graph import Array
 
 PACKAGES = ("ai_edge_litert", "tflite_runtime")
 
@@ -41,8 +30,8 @@ def _translated() -> Iterator[None]:
         raise Error(f"LiteRT cannot run it: {' '.join(str(error).split())}") from None
 
 
-class LiteRtBackend(LayerBackend):
-    name = "litert"
+class LiteRtBackend(Peer):
+    name, format = "litert", "tflite"
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
@@ -53,49 +42,25 @@ class LiteRtBackend(LayerBackend):
         version = importlib.import_module(package).__version__
         self.level = f"{version} {'reference' if options.exact else 'xnnpack'}"
 
-    def refusal(self, layer: Layer) -> str | None:
-        return "it runs only whole files"
+    def start(self, program: PeerProgram) -> Instance:
+        return LiteRtInstance(program)
 
-    def interpret(self, graph: Graph) -> Program:
-        raise Unsupported("it runs only whole files")
-
-    def open(self, content: bytes, subgraph: int, graph: Graph, keep_all: bool) -> Program:
-        """A program for one subgraph of a file, with the input shapes and outputs of `graph`."""
-        steps = [StepInfo(None, "whole model", backend=self.name)]
-        return LiteRtProgram(
-            graph, steps, backend=self, content=content, subgraph=subgraph, keep_all=keep_all
-        )
-
-
-@dataclass(eq=False, kw_only=True)
-class LiteRtProgram(Program):
-    backend: LiteRtBackend
-    content: bytes
-    subgraph: int
-    keep_all: bool  # inner tensors can be read, which rules XNNPACK out
-
-    @property
-    def private_bytes(self) -> int:
-        return 2 * len(self.content)  # each instance packs the weights
-
-    def instantiate(self, state: Mapping[Tensor, Array], shared: Shared) -> Instance:
-        return LiteRtInstance(self)
-
-    def interpreter(self) -> Any:
-        module, options = self.backend.module, self.backend.options
-        usual = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if self.keep_all else "AUTO"
+    def interpreter(self, program: PeerProgram) -> Any:
+        """To keep inner tensors rules XNNPACK out."""
+        module, options = self.module, self.options
+        usual = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if program.keep_all else "AUTO"
         return module.Interpreter(
-            model_content=self.content,
+            model_content=program.content,
             num_threads=options.threads,
             experimental_op_resolver_type=module.OpResolverType[
                 "BUILTIN_REF" if options.exact else usual
             ],
-            experimental_preserve_all_tensors=self.keep_all,
+            experimental_preserve_all_tensors=program.keep_all,
         )
 
 
-class LiteRtInstance(Instance):
-    def __init__(self, program: LiteRtProgram) -> None:
+class LiteRtInstance(PeerInstance):
+    def __init__(self, program: PeerProgram) -> None:
         self.program = program
         self.inputs = [tensor.index for tensor in program.graph.inputs]
         self.outputs = [tensor.index for tensor in program.graph.outputs]
@@ -107,7 +72,7 @@ class LiteRtInstance(Instance):
         subgraph = self.program.subgraph
         self.waiter.finish()
         with _translated():
-            self.owner = self.program.interpreter()
+            self.owner = self.program.backend.interpreter(self.program)
             # Its public methods reach other subgraphs only through signatures, and no inner tensor.
             self.core = self.owner._interpreter
             for tensor in self.program.graph.inputs:
@@ -132,8 +97,3 @@ class LiteRtInstance(Instance):
             with _translated():  # entered only now, to add nothing to the peer's time
                 raise
         return arrays if outputs is None else deliver(arrays, outputs)
-
-    def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Event]]:
-        start = time.perf_counter_ns()
-        outputs = self.run(inputs)
-        return outputs, [Event(self.program.steps[0], 0, start, time.perf_counter_ns())]

@@ -101,7 +101,7 @@ class Commands(click.Group):
 def main() -> None:
     """Run, time and check TFLite models and YAML networks.
 
-    A MODEL is a .tflite, .litertlm or .armrun file, a .yaml network, or a built-in network's name.
+    A MODEL is a .tflite, .onnx, .litertlm, .armrun or .yaml file, or a built-in network's name.
 
     \b
     Examples:

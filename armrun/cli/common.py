@@ -61,8 +61,8 @@ OPTIONS = {
         metavar="LIST",
         default=DEFAULT,
         callback=_explain_neon,
-        help="Backends in order of preference, from neon (or cpu), opencl, ref and litert.  "
-        f"[default: {DEFAULT}]",
+        help="Backends in order of preference, from neon (or cpu), opencl and ref; or the peer "
+        f"litert or onnxruntime.  [default: {DEFAULT}]",
     ),
     "threads": click.option(
         "--threads", type=click.IntRange(1, MAX_THREADS), help="How many CPU threads to use."
@@ -90,7 +90,7 @@ OPTIONS = {
         metavar="NAME=1x224x224x3",
         multiple=True,
         callback=parse_shapes,
-        help="The shape of a dynamic input. A model's only input needs no NAME=.",
+        help="A dynamic input's shape, or a size that ONNX names. A sole input needs no NAME=.",
     ),
     "seed": click.option(
         "--seed", type=click.IntRange(0), metavar="N", default=0, help="The seed of random inputs."

@@ -18,7 +18,7 @@ from armrun.data.random import aliases, find_input
 from armrun.errors import located, require
 from armrun.formats import read_model
 from armrun.graph import Graph, Model, Shape
-from armrun.planner.arguments import check_input_shape
+from armrun.planner.arguments import complete_shapes
 from armrun.planner.saved import inherit
 from armrun.planner.saving import Shapes, save
 from armrun.report.text import bytes_text, plural, print_json, printable
@@ -33,16 +33,16 @@ def _parse_each(_ctx: Any, _param: Any, values: tuple[str, ...]) -> list[tuple[s
 
 def _shape_sets(model: Model, graph: Graph, named: list[tuple[str, Shape]]) -> list[Shapes]:
     """The n-th shape that is given for each input belongs to the n-th set. One serves them all."""
-    given: dict[int, list[Shape]] = {}
+    given: dict[str, list[Shape]] = {}
     for name, shape in named:
-        position = find_input(graph.inputs, name, aliases(model, graph))
-        check_input_shape(graph.inputs[position], shape)
-        given.setdefault(position, []).append(shape)
+        if not name or not any(name in tensor.size_names for tensor in graph.inputs):
+            name = graph.inputs[find_input(graph.inputs, name, aliases(model, graph))].name
+        given.setdefault(name, []).append(shape)
     count = max(map(len, given.values()), default=0)
     is_even = all(len(shapes) in (1, count) for shapes in given.values())
     require(is_even, f"give each input one --shape, or {count} of them")
-    columns = [given.get(at, [tensor.shape]) for at, tensor in enumerate(graph.inputs)]
-    return [tuple(column[i % len(column)] for column in columns) for i in range(count)]
+    sets = ({name: shapes[i % len(shapes)] for name, shapes in given.items()} for i in range(count))
+    return [tuple(complete_shapes(graph.inputs, each)) for each in sets]
 
 
 @click.command("compile")

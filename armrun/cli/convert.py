@@ -1,4 +1,4 @@
-"""`armrun convert`: a YAML network to `.tflite`, or back."""
+"""`armrun convert`: a YAML network or an ONNX model to `.tflite`, or a model to YAML."""
 
 from __future__ import annotations
 
@@ -8,15 +8,17 @@ from pathlib import Path
 import click
 
 from armrun import formats
-from armrun.cli.common import FILE_NAME, OutputPath
+from armrun.cli.common import FILE_NAME, OutputPath, options
 from armrun.cli.unused import note_unused
 from armrun.data.arrays import write_archive
 from armrun.data.files import replace
-from armrun.errors import Error, located
+from armrun.data.random import input_shapes
+from armrun.errors import Error, located, require
 from armrun.formats import metadata, tflite
 from armrun.formats.sources import is_yaml
 from armrun.formats.yaml import writer
-from armrun.graph import Model
+from armrun.graph import Model, Shape
+from armrun.planner.arguments import complete_shapes
 from armrun.report.text import bytes_text, notice, printable
 
 
@@ -26,14 +28,16 @@ from armrun.report.text import bytes_text, notice, printable
 @click.option(
     "--force", is_flag=True, help="Replace a .npz file that has the name of TO's weights."
 )
-def command(source: str, target: Path, force: bool) -> None:
-    """Convert a YAML network to .tflite, or a .tflite model to YAML.
+@options("shape")
+def command(source: str, target: Path, force: bool, shapes: dict[str, Shape]) -> None:
+    """Convert a YAML network or an ONNX model to .tflite, or a model to YAML.
 
     TO's suffix chooses the format. YAML comes with a .npz file of weights beside it.
 
     \b
     Examples:
       armrun convert mobilenet_v2_int8 mobilenet.tflite
+      armrun convert model.onnx model.tflite --shape batch=1
       armrun convert model.tflite network.yaml
     """
     if not is_yaml(target) and target.suffix.lower() != ".tflite":
@@ -42,7 +46,12 @@ def command(source: str, target: Path, force: bool) -> None:
         raise Error(f"{target} is the file to convert; name another")
     note_unused("force", not is_yaml(target), "a .tflite file has no weights beside it")
     model = formats.read_model(source)
+    require(not shapes or model.format == "onnx", "--shape is for ONNX models")
     with located(source):
+        sizes = complete_shapes(model.graphs[0].inputs, input_shapes(model.graphs[0], shapes))
+        if model.format == "onnx" and any(x.shape_signature for x in model.graphs[0].inputs):
+            notice(f"{source}: its inputs are fixed at {', '.join(str(list(x)) for x in sizes)}")
+        model = formats.as_plain(model, sizes)
         written = (
             write_yaml(model, target, force) if is_yaml(target) else write_tflite(model, target)
         )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import click
 from click.core import ParameterSource
 
-from armrun.backends import parse_names
+from armrun.backends import PEERS, parse_names
 from armrun.graph import Graph
 from armrun.report.text import notice
 
@@ -29,20 +29,19 @@ def note_unused(name: str, is_unused: object, reason: str) -> None:
 
 def note_backend_options(lists: Sequence[str]) -> None:
     names = {name for each in lists for name in parse_names(each)}
-    note_unused("threads", not names & {"neon", "litert"}, "only neon and litert use threads")
+    note_unused("threads", not names & {"neon", *PEERS}, "only neon and the peers use threads")
     note_unused("no_fuse", not names & {"neon", "opencl"}, "only neon and opencl fuse layers")
     note_unused("no_winograd", "neon" not in names, "only neon uses Winograd's method")
 
 
 def note_model_options(name: str, graph: Graph, backend: str) -> None:
     layers = list(graph.walk())
-    is_rounded = parse_names(backend) == ["litert"] or any(  # litert changes its float kernels too
+    is_rounded = parse_names(backend)[0] in PEERS or any(  # a peer changes its float kernels too
         tensor.is_quantized for layer in layers for tensor in layer.given_inputs + layer.outputs
     )
+    is_rounded |= any(layer.kind.endswith("QUANTIZE") for layer in layers)
     note_unused("exact", not is_rounded, f"{name} has no quantized layer")
-    is_float = any(
-        "CONV" in layer.operator.name and layer.output.dtype.kind == "f" for layer in layers
-    )
+    is_float = any("CONV" in layer.kind and layer.output.dtype.kind == "f" for layer in layers)
     note_unused("no_winograd", not is_float, f"{name} has no float convolution")
     is_float = any(t.dtype.kind == "f" for layer in layers for t in layer.outputs)
     note_unused("precision", not is_float, f"{name} has no float layer")

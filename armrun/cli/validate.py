@@ -39,7 +39,7 @@ FOR_CASES = {"operators", "run_all"}
 @click.option(
     "--against",
     type=FILE_NAME,
-    metavar="litert|ref|MODEL",
+    metavar="ref|litert|onnxruntime|MODEL",
     help="What to compare with. Another model is, as a rule, the float form of this one.",
 )
 @click.option("--min-snr", type=float, metavar="DB", help="Fail if an output's SNR is lower.")
@@ -95,7 +95,7 @@ def check_cases(
     backends.check_used([names], isa, device)
     note_backend_options(names)
     against = against or ("litert" if names == ["ref"] else "ref")
-    require(against in ("ref", "litert"), "--against another model needs a MODEL")
+    require(against in ("ref", "litert"), f"--against {against} needs a MODEL")
     tallies: list[Tally] = []
     for name in (name for name in names if name != against):
         try:
@@ -131,7 +131,7 @@ def check_one(
     if not named and any(t.sub_byte for layer in network.graph.walk() for t in layer.outputs):
         # `ref` shares the reader, so only LiteRT can show a wrong range, and only past its ends.
         feeds.append([np.asarray(x * 64, x.dtype) if x.dtype.kind == "f" else x for x in feeds[0]])
-    if against in (None, "ref", "litert"):
+    if against in (None, "ref", *backends.PEERS):
         check = check_model(network, feeds, against, min_snr)
         passed, notes = check.passed, notes + check.notes
         document, parts = report.model_document(check), report.model_parts(model, check)

@@ -1,7 +1,7 @@
 """Finds patterns in a static graph, and puts one layer in the place of each.
 
 A pattern is an expression over leaves, such as `X * op("LOGISTIC", X) | op("SILU", X)`. Its
-layers are float32 and have no fused activation. A leaf stands for one tensor wherever it recurs.
+layers are float32 or bool, with no fused activation. A leaf is one tensor wherever it recurs.
 """
 
 from __future__ import annotations
@@ -175,7 +175,8 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
         return graph
     roots = {name for rule in rules for name, _, _ in rule.pattern.forms}
     order = {layer: at for at, layer in enumerate(graph.layers)}
-    matcher, layers, covered = Matcher(graph), list[Layer](), set[Layer]()
+    matcher = Matcher(graph, lambda tensor: is_float(tensor) or tensor.dtype == bool)
+    layers, covered = list[Layer](), set[Layer]()
     for layer in reversed(graph.layers):
         if layer in covered and not any(matcher.reads[tensor] for tensor in layer.outputs):
             matcher.reads.subtract(layer.inputs)
@@ -190,8 +191,12 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
     return replace(graph, layers=layers[::-1])
 
 
+def parts_of(layer: Layer) -> list[Layer]:
+    return layer.parts if isinstance(layer, Fused) else [layer]
+
+
 def credit_parts(steps: Sequence[Step]) -> None:
     """Has the steps of fused layers name the graph's own layers."""
     for step in steps:
-        if isinstance(step.layer, Fused):
-            *step.merged, step.layer = step.merged + step.layer.parts
+        if step.layer:
+            *step.merged, step.layer = (p for x in (*step.merged, step.layer) for p in parts_of(x))

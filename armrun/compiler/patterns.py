@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -146,6 +146,7 @@ def _rotary(match: Match) -> Replacement | None:
 # Attention
 
 MASK, CHOICE = Pattern(), Pattern(lambda tensor: True)
+EMPTY = Pattern(lambda tensor: tensor.shape[-1:] == (1,))  # flags the rows that have no keys
 # A score under -1e4 has no weight beside those of real keys.
 KEPT, DROPPED = (Pattern(lambda tensor: scalar(tensor) <= -1e4) for _ in range(2))
 REPEATS = ("BROADCAST_TO", "TILE", "CONCATENATION")
@@ -165,7 +166,9 @@ def _attention_pattern() -> Pattern:
     masked = scores | scores + MASK
     for name in "SELECT", "SELECT_V2":
         masked |= op(name, CHOICE, scores, KEPT) | op(name, CHOICE, DROPPED, scores)
-    return _product(op("SOFTMAX", masked), Pattern())
+    weights = op("SOFTMAX", masked)  # exporters clear a row whose keys are all hidden
+    guards = (op("SELECT_V2", x, 0, weights) for x in (op("NOT_EQUAL", weights, weights), EMPTY))
+    return _product(reduce(Pattern.__or__, guards, weights), Pattern())
 
 
 def _factor(layer: Layer) -> float:
@@ -220,6 +223,8 @@ def _operand(match: Match, layer: Layer, at: int, flips: bool) -> tuple[Tensor, 
 
 def _attention(match: Match) -> Replacement | None:
     layers = [layer for layer in match.layers if layer.operator.name not in RESHAPES]
+    start = [layer.operator.name for layer in layers].index("SOFTMAX")
+    guards, layers[1:start] = layers[1:start], []
     (mixing, softmax, masking), product, found = layers[:3], layers[-1], match.tensors
     names, scores, beta = [y.operator.name for y in layers], product.output, softmax.operator.beta
     flips = [not getattr(layer.operator, "adj_y", True) for layer in (product, mixing)]
@@ -227,7 +232,7 @@ def _attention(match: Match) -> Replacement | None:
     rows, depth = scores.size // keys, product.input(1).shape[-1 - flips[0]]
     fits = softmax.output.shape[-1] == mixing.input(1).shape[-1 - flips[1]] == keys
     fits &= mixing.output.size == rows * width and min(scores.rank, mixing.output.rank) > 1
-    fits &= all(layer.output.size == scores.size for layer in layers[1:])
+    fits &= all(layer.output.size == scores.size for layer in layers[1:] + guards)
     for layer in product, mixing:  # constant weights are better packed
         fits &= not layer.input(1).is_constant and not getattr(layer.operator, "adj_x", False)
     if not fits:
@@ -251,6 +256,10 @@ def _attention(match: Match) -> Replacement | None:
         if moves and match.matcher.producers[mask].operator.name == "CONCATENATION":
             tokens //= math.gcd(tokens, math.prod(moves[-1].repeats[-2:-1]))
         sources["mask"] = source, [*moves, _repeat(shape, masking.output.shape)]
+    if empty := found.get(EMPTY):
+        if guards[0].output.shape[-1] != keys:
+            return None
+        sources["empty"] = empty, [_repeat(empty.shape, (*guards[0].output.shape[:-1], 1))]
     if query.shape[-1:] == (depth,) and all(move.keeps_rows(depth) for move in turns):
         for inner in match.matcher.find(ROTARY, query):
             if rotary := _rotary(inner):
@@ -266,6 +275,7 @@ def _attention(match: Match) -> Replacement | None:
         gain,
         fused.Masking(beta, fill > -math.inf, DROPPED in found),
         match.matcher.shared,
+        len(guards) == 2,
     )
     return operator, [tensor for tensor, _ in sources.values()]
 
@@ -290,11 +300,12 @@ def _gelu_rule(approximate: bool) -> Rule:
     return Rule(pattern, gelu, {"TANH" if approximate else "ERF"})
 
 
+GELUS = [*map(_gelu_rule, (True, False))]
 ROOTS = {"RSQRT", "SQRT", "POW"}
 RULES = [
     Rule(_attention_pattern(), _attention, {"SOFTMAX"}, skips_reshapes=True),
     Rule(_norm_pattern(True), partial(_norm, centred=True), ROOTS, skips_reshapes=True),
     Rule(_norm_pattern(False), partial(_norm, centred=False), ROOTS, skips_reshapes=True),
     Rule(ROTARY, _rotary, {"SLICE", "STRIDED_SLICE", "SPLIT"}),
-    *map(_gelu_rule, (True, False)),
+    *GELUS,
 ]

@@ -24,7 +24,7 @@ from armrun.ops.unknown import check_operators
 
 SHAPE_READERS = ("SHAPE", "RANK")  # they fold whatever their input holds
 MAX_REFOLDED = 4  # folding again is recursive, so constants deeper in a chain are kept
-MAX_EAGER_BYTES = 16 << 20
+MAX_EAGER_BYTES = 256 << 10
 Resources = dict[Any, Any]  # what control operators keep for the life of a model
 
 
@@ -77,6 +77,7 @@ class Specializer(base.Specializer):
         self.layers: list[Layer] = []
         self.folded: list[Folded] = []
         self.calls: list[Layer] = []  # the control layers that are being expanded
+        self.notes: dict[Tensor, Any] = {}  # what operators that expand tell later ones
         self.visited = self.folded_bytes = 0
 
     def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -143,7 +144,7 @@ class Specializer(base.Specializer):
         self.folded_bytes += sum(tensor.nbytes for tensor in layer.outputs)
         check_memory(self.folded_bytes)
         depth = 1 + max((t.depth for t in layer.inputs if isinstance(t, Folded)), default=0)
-        # A large constant waits until it is asked for, by when the total has been checked.
+        # A large constant waits until it is asked for: it may never be, and the total is checked.
         is_large = any(tensor.nbytes > MAX_EAGER_BYTES for tensor in layer.outputs)
         waits = is_large and depth <= MAX_REFOLDED and not layer.operator.counts_outputs
         hollows = (np.broadcast_to(np.zeros((), t.dtype), t.shape) for t in layer.outputs)
@@ -214,6 +215,7 @@ def first_stage(
     else:
         with located("its outputs"):
             stage.graph.outputs = [_static(tensor, statics) for tensor in graph.outputs]
+    prune |= bool(specializer.notes)  # quantized ONNX nodes leave unused float twins
     stage.graph.layers = needed(layers, stage.graph.outputs) if prune else layers
     stage.folded = specializer.folded
     return stage

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from armrun.errors import Error, located, require
-from armrun.graph import Array, Graph, Layer, Model, Shape, Tensor
+from armrun.graph import Array, Graph, Layer, Model, Shape, Tensor, with_named_sizes
 from armrun.limits import check_shape
 
 # An index passes through these on its way to a table, whatever its type is at that point.
@@ -40,7 +40,7 @@ def input_shapes(
     """Each input's shape: the one given under its name, or else the one in the file."""
     result = [tensor.shape for tensor in graph.inputs]
     with located("--shape"):
-        for name, shape in (shapes or {}).items():
+        for name, shape in with_named_sizes(graph.inputs, shapes or {}).items():
             position = find_input(graph.inputs, name, names)
             check_shape(shape, graph.inputs[position].dtype.itemsize)
             result[position] = shape
@@ -73,15 +73,15 @@ def _draw(generator: np.random.Generator, tensor: Tensor, shape: Shape, bound: i
         low = tensor.zero_point
         high = min(high, low + int(max(bound - 1, 0) / (tensor.scale or 1)))
     elif tensor.dtype.itemsize > 2:
-        low, high = 1, 4  # counts, masks and divisors
+        low, high = 1, 1 if "mask" in tensor.name.lower() else 4  # or counts and divisors
     return generator.integers(low, high, shape, tensor.dtype, endpoint=True)
 
 
 def _table_index(layer: Layer) -> tuple[Tensor, int] | None:
     """The input of this layer that indexes a table, and the table's length."""
-    name = layer.operator.name
+    name = layer.kind
     if name == "GATHER":
-        return layer.input(1), _length(layer.input(0), layer.operator.axis)
+        return layer.input(1), _length(layer.input(0), getattr(layer.operator, "axis", 0))
     if name == "GATHER_ND":
         depth = _length(layer.input(1), -1)
         return layer.input(1), min(layer.input(0).shape[:depth], default=1)
@@ -120,8 +120,6 @@ def _find_bounds(graph: Graph, bounds: dict[Tensor, int]) -> None:
             limit(*index)
         for source in layer.given_inputs:
             is_plain_integer = source.dtype.kind in "iu" and not source.is_quantized
-            if layer.operator.name in _CARRIERS or (
-                is_plain_integer and layer.operator.name != "SHAPE"
-            ):
+            if layer.kind in _CARRIERS or (is_plain_integer and layer.kind != "SHAPE"):
                 for output in layer.outputs:
                     limit(source, bounds.get(output))

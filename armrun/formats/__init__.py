@@ -1,4 +1,4 @@
-"""Reads models from files: `.tflite`, `.litertlm`, `.armrun`, YAML, or a built-in network.
+"""Reads models from files: `.tflite`, `.onnx`, `.litertlm`, `.armrun`, YAML, or a built-in one.
 
 Each reader is imported when it is needed, because it brings all the operators with it.
 """
@@ -6,6 +6,9 @@ Each reader is imported when it is needed, because it brings all the operators w
 from __future__ import annotations
 
 import io
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,7 +17,7 @@ from armrun.errors import Error, located, require
 from armrun.formats.compiled import CompiledFile, is_compiled
 from armrun.formats.foreign import BUNDLE
 from armrun.formats.sources import check_unchanged, config_names, find, is_yaml, read_bytes
-from armrun.graph import Model
+from armrun.graph import Model, Shape
 
 __all__ = ["config_names", "open_model", "read_model"]
 
@@ -29,8 +32,11 @@ def open_model(source: str | Path) -> Model | CompiledFile:
         return CompiledFile(path)
     if is_yaml(path):
         return _read_yaml(path)
-    content = read_bytes(path, is_tflite=True)
+    is_onnx = path.suffix.lower() == ".onnx"
+    content = read_bytes(path, is_tflite=not is_onnx)
     with located(path):
+        if is_onnx:
+            return _onnx("reader").read(content, path.stem, path.parent)
         return read_source(
             "litertlm" if content[:8] == BUNDLE else "tflite", content, b"", path.stem
         )
@@ -57,7 +63,8 @@ def source_of(model: Model) -> tuple[str, Any, bytes]:
     if model.bundle:
         return "litertlm", model.bundle.content, b""
     if model.content is not None:
-        return "tflite", model.content, b""
+        return model.format, model.content, b""
+    require(model.format != "onnx", "with its weights, it is past the limit of 2 GiB for one file")
     from armrun.data.arrays import write_archive
     from armrun.formats.yaml import writer
 
@@ -72,6 +79,8 @@ def read_source(kind: str, content: Any, weights: bytes, name: str) -> Model:
         from armrun.formats import tflite
 
         return tflite.read(content, name)
+    if kind == "onnx":
+        return _onnx("reader").read(content, name)
     if kind == "litertlm":
         from armrun.formats.litertlm import Bundle
 
@@ -91,11 +100,23 @@ def read_source(kind: str, content: Any, weights: bytes, name: str) -> Model:
     return model
 
 
+def as_plain(model: Model, shapes: Sequence[Shape]) -> Model:
+    """An ONNX model in the operators that other formats hold. Its inputs get these shapes."""
+    return _onnx("export").plain(model, shapes) if model.format == "onnx" else model
+
+
 def as_tflite(model: Model) -> Model:
     """The model as it is after a way through a .tflite file."""
     from armrun.formats import tflite
 
     return tflite.read(tflite.write(model), model.name)
+
+
+def _onnx(module: str) -> Any:
+    require(
+        find_spec("onnx"), "ONNX models need the onnx package; run `pip install 'armrun[onnx]'`"
+    )
+    return import_module(f"armrun.formats.onnx.{module}")
 
 
 def _read_yaml(path: Path) -> Model:

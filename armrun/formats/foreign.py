@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from armrun.errors import Error
+from armrun.errors import Error, require
 
 BUNDLE = b"LITERTLM"
 WITH_TORCH = "convert it to .tflite with litert-torch"
@@ -15,7 +15,7 @@ KERAS = "a Keras model; convert it to .tflite with tf.lite.TFLiteConverter.from_
 PYTORCH = f"a PyTorch file; load the model in PyTorch, and {WITH_TORCH}"
 SAFETENSORS = f"safetensors weights, with no graph; load their model in PyTorch, and {WITH_TORCH}"
 SAVED = "a TensorFlow SavedModel; convert it with tf.lite.TFLiteConverter.from_saved_model"
-ONNX = "an ONNX model; convert it to .tflite with onnx2tf"
+ONNX = "an ONNX model; give `armrun.load` its path, which must end in .onnx"
 NUMPY = "NumPy arrays, with no graph; give them as an input, or as a YAML network's `weights`"
 # By how a file starts. The first that matches counts, so the loosest come last.
 STARTS = {
@@ -59,8 +59,15 @@ def check_is_tflite(file: BinaryIO, name: str = "") -> None:
         return
     kinds = (kind for mark, kind in STARTS.items() if re.match(mark, start, re.DOTALL))
     kind = _archive(file, start) or next(kinds, None) or SUFFIXES.get(Path(name).suffix.lower())
-    advice = "give a .tflite file, or a YAML network whose name ends in .yaml"
+    advice = "give a .tflite or .onnx file, or a YAML network whose name ends in .yaml"
     raise Error(f"not a TFLite model: {f'it is {kind}' if kind else advice}")
+
+
+def check_is_onnx(start: bytes) -> None:
+    """Names what it is, if it does not start as nearly every ONNX model does."""
+    kinds = (kind for mark, kind in STARTS.items() if re.match(mark, start, re.DOTALL))
+    kind = "a TFLite model; rename it" if start[4:8] == b"TFL3" else next(kinds, ONNX)
+    require(kind == ONNX or start[:1] == b"\x08", f"not an ONNX model: it is {kind}")
 
 
 def holder_of(names: list[str]) -> str | None:

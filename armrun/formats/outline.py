@@ -53,8 +53,10 @@ def describe(model: Model) -> dict[str, Any]:
         for name, each in model.signatures.items()
     }
     stated = model.metadata.get(metadata.KEY, b"").hex()
+    properties = {k: x.decode() for k, x in model.metadata.items() if model.format == "onnx"}
     tensors = list(map(describe_tensor, numbers))
-    return {"tensors": tensors, "graphs": graphs, "signatures": signatures, "metadata": stated}
+    parts = {"tensors": tensors, "graphs": graphs, "signatures": signatures}
+    return parts | {"metadata": stated, "properties": properties}
 
 
 def read(described: dict[str, Any], name: str, content: Any) -> Model:
@@ -72,6 +74,7 @@ def read(described: dict[str, Any], name: str, content: Any) -> Model:
     for key, (number, *sides) in described["signatures"].items():
         named = (dict(zip(side, pick(side.values()))) for side in sides)
         model.signatures[key] = Signature(model.graphs[number], *named)
+    model.metadata = {key: text.encode() for key, text in described.get("properties", {}).items()}
     if described["metadata"]:
         model.metadata[metadata.KEY] = bytes.fromhex(described["metadata"])
     return model

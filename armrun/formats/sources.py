@@ -11,7 +11,7 @@ from armrun import limits
 from armrun.errors import Error, located
 from armrun.formats import foreign
 
-SUFFIXES = (".tflite", ".litertlm", ".armrun", ".yaml", ".yml")
+SUFFIXES = (".tflite", ".onnx", ".litertlm", ".armrun", ".yaml", ".yml")
 MIN_MAPPED_BYTES = 32 << 20
 PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel holds the folder inside the package, and a checkout beside it.
@@ -39,7 +39,7 @@ def find(source: str | Path, folder: Path = Path()) -> Path:
     if os.path.isdir(path) and (kind := foreign.holder_of(os.listdir(path))):
         raise Error(f"{path}: the folder holds {kind}")
     if os.path.exists(path):
-        raise Error(f"{path}: it is not a file; give a .tflite or .yaml file")
+        raise Error(f"{path}: it is not a file; give a .tflite, .onnx or .yaml file")
     if path.suffix:
         raise Error(f"{path}: no such file")
     raise Error(f"{source}: no such file or built-in network; those are {', '.join(names)}")

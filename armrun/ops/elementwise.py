@@ -152,4 +152,5 @@ def define(
 ) -> None:
     """Registers an operator that has no options and is no more than a pair of functions."""
     methods = {"plain": staticmethod(plain), "expression": staticmethod(expression)}
-    operator(name, options)(type(name.title().replace("_", ""), (kind,), methods | attributes))
+    register = operator(name, options, attributes.get("origin", "builtin"))
+    register(type(name.title().replace("_", ""), (kind,), methods | attributes))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from armrun.errors import Error, require
-from armrun.graph import Array, Shape, Tensor
+from armrun.graph import Array, Shape, Tensor, with_named_sizes
 
 Shapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int]]  # in order, or some by name
 SHAPES_FORM = "shapes must be a list or a dict of whole sizes, such as [(1, 224, 224, 3)]"
@@ -37,7 +37,7 @@ def complete_shapes(tensors: list[Tensor], shapes: Shapes | None) -> list[Shape]
     names = [tensor.name for tensor in tensors]
     require(isinstance(shapes, Mapping | Sequence | None), SHAPES_FORM)
     if not shapes or isinstance(shapes, Mapping):
-        named = shapes if isinstance(shapes, Mapping) else {}
+        named = with_named_sizes(tensors, shapes) if isinstance(shapes, Mapping) else {}
         for name in named:
             require(name in names, f"it has no input {name!r}; its inputs are {tensors}")
         shapes = [named.get(tensor.name, tensor.shape) for tensor in tensors]

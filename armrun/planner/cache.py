@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from armrun import formats
-from armrun.backends import backend_class
+from armrun.backends import PEERS, backend_class
 from armrun.backends.base import Backend, Options
 from armrun.errors import Unsupported
 from armrun.formats.compiled import CompiledFile
@@ -95,7 +95,7 @@ class Planner(Locked):
 
         first: Any = self.backends[0]
         check_unchanged(self.model.content)
-        if first.name == "litert":
+        if first.name in PEERS:
             return driver.whole_file_plan(self.model, graph, arguments, first, every_layer)
         if self.saved:
             number = self.saved.find(self.model, graph, arguments)

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from armrun.backends.base import Backend, KernelBackend, LayerBackend, Program
+from armrun.backends.base import Backend, KernelBackend, LayerBackend, Program, StepInfo
+from armrun.backends.peer import PeerProgram
 from armrun.compiler import fusion, matcher, memory, precision
+from armrun.compiler.layout import cancel_transposes
 from armrun.compiler.lowering import lower
 from armrun.compiler.patterns import RULES
 from armrun.compiler.specialize import Folded, Resources, Stage, first_stage
@@ -71,8 +73,8 @@ def compile_graph(graph: Graph, backend: Backend) -> Program:
 
 def plan_steps(graph: Graph, backend: KernelBackend) -> tuple[Lowered, memory.Arena]:
     options = backend.options
-    # 3. Make one layer of each norm, attention and the like, and have each operator emit steps.
-    fused = matcher.rewrite(graph, RULES) if options.fuse else graph
+    # 3. Make one layer of each norm, attention and the like, cancel transposes, and emit steps.
+    fused = cancel_transposes(matcher.rewrite(graph, RULES)) if options.fuse else graph
     lowered = lower(fused, Builder(options.exact, backend.byte, options.fuse))
     matcher.credit_parts(lowered.steps)
     steps = backend.legalize(lowered.steps)
@@ -119,14 +121,16 @@ def refusal(layer: Layer, backend: Backend) -> str | None:
 def whole_file_plan(
     model: Model, graph: Graph, shapes: Sequence[Shape], backend: Any, every_layer: bool
 ) -> Plan:
-    """The backend litert takes the file itself, past every stage."""
-    require(model.content is not None, "the backend litert needs a .tflite file")
+    """A peer takes the file itself, past every stage."""
+    fits = model.content is not None and model.format == backend.format
+    require(fits, f"the backend {backend.name} needs a .{backend.format} file of less than 2 GiB")
     watched = graph.layers if every_layer else []
     outputs = graph.outputs + [tensor for layer in watched for tensor in layer.outputs]
     inputs = [placeholder(tensor, tuple(shape)) for tensor, shape in zip(graph.inputs, shapes)]
     sized = replace(graph, inputs=inputs, outputs=outputs)
-    subgraph = model.graphs.index(graph)
-    program = backend.open(bytes(model.content), subgraph, sized, every_layer)
+    steps = [StepInfo(None, "whole model", backend=backend.name)]
+    place = {"backend": backend, "subgraph": model.graphs.index(graph), "keep_all": every_layer}
+    program = PeerProgram(sized, steps, content=bytes(model.content), **place)
     return Plan(Stage(sized), [Segment(backend, program)], [], watched)
 
 

@@ -39,6 +39,7 @@ class LayerFacts:
         operator = self.layer.operator
         names = dataclasses.fields(operator) if dataclasses.is_dataclass(operator) else ()
         values = {each.name: getattr(operator, each.name) for each in names}
+        values = operator.options if hasattr(operator, "translate") else values
         return {key: map_graphs(lambda graph: graph.name, x) for key, x in values.items()}
 
 
@@ -126,7 +127,7 @@ def inspect(model: Model, shapes: Mapping[str, Shape], backend: str, **settings:
         places[layer.index]["deferred"] = None
     for facts in layers:
         facts.place = "+".join(places[facts.layer.index]) or "folded"
-    if network.backends[0].name != "litert":
+    if network.backends[0].name not in backends.PEERS:
         result.memory = plan.memory
         _add_costs(layers, plan.graph)
     return result
@@ -154,6 +155,9 @@ def _add_costs(layers: list[LayerFacts], static: Graph) -> None:
         facts.multiply_adds += layer.operator.multiply_adds(layer)
         if layer.operator is facts.layer.operator:
             facts.outputs = layer.outputs
+        elif hasattr(facts.layer.operator, "translate"):
+            made = {tensor.index: tensor for tensor in layer.outputs}
+            facts.outputs = [made.get(tensor.index, tensor) for tensor in facts.outputs]
 
 
 def _warnings(graph: Graph) -> list[str]:

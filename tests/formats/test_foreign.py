@@ -25,7 +25,7 @@ def archive(*names):
         (archive("config.json", "model.weights.h5"), "Keras.*from_keras_model"),
         (archive("net/data.pkl", "net/data/0"), "PyTorch.*litert-torch"),
         (b"\x80\x02\x8a\x0al\xfc\x9cF", "PyTorch.*litert-torch"),
-        (b"\x08\x08\x12\x07pytorch", "ONNX.*onnx2tf"),
+        (b"\x08\x08\x12\x07pytorch", "ONNX.*must end in .onnx"),
         (b"\0\0" + archive("a.tflite", "notes", "b.tflite"), "task.*give a.tflite, b.tflite$"),
         (archive("TF_LITE_PREFILL_DECODE", "METADATA"), "task.*give TF_LITE_PREFILL_DECODE$"),
         (b"\n\x0e\n\x05<unk>\x15", "SentencePiece"),

@@ -24,7 +24,7 @@ def in_tflite(layer: Layer) -> Layer:
         operator = replace(operator, values_count=len(layer.inputs))
     named: dict[str, Any] = dict(zip(operator.input_names, layer.inputs))
     inputs = list(layer.inputs)
-    if operator.name == "CONV_2D" and not named.get("bias"):
+    if operator.name in ("CONV_2D", "DEPTHWISE_CONV_2D") and not named.get("bias"):
         named["bias"] = zero_bias(layer)
     if named.get("bias") and named.get("weights"):
         place = operator.input_names.index("bias")
@@ -53,10 +53,9 @@ def handles(graphs: list[Graph]) -> set[Tensor]:
 
 def zero_bias(layer: Layer) -> Tensor:
     x = layer.input()
-    is_wide = x.dtype == np.int16 and layer.operator.bias_type != "int32"
-    zeros = np.zeros(
-        layer.input(1).shape[:1], "f" if x.dtype.kind == "f" else "q" if is_wide else "i"
-    )
+    is_wide = x.dtype == np.int16 and getattr(layer.operator, "bias_type", "") != "int32"
+    count = layer.input(1).shape[layer.operator.filter_axis]
+    zeros = np.zeros(count, "f" if x.dtype.kind == "f" else "q" if is_wide else "i")
     return Tensor(f"{layer.name}/bias", zeros.shape, zeros.dtype, data=zeros)
 
 

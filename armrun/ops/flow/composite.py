@@ -11,7 +11,7 @@ from armrun.ops.base import Control, Specializer, operator, option
 from armrun.ops.evaluate import run_graph
 
 
-def _rename(layers: list[Layer], results: list[Tensor], outputs: list[Tensor]) -> None:
+def rename(layers: list[Layer], results: list[Tensor], outputs: list[Tensor]) -> None:
     """Of the tensors that inlined layers make, only the results have a place in the outer graph."""
     outer = dict(zip(results, outputs))
     for tensor in (tensor for layer in layers for tensor in layer.outputs):
@@ -47,7 +47,7 @@ class Composite(Control):
         require(is_alike, f"its decomposition gives {given} for {layer.outputs}")
         before = len(specializer.layers)
         outputs = specializer.inline(self.decomposition, layer.given_inputs)
-        _rename(specializer.layers[before:], outputs, layer.outputs)
+        rename(specializer.layers[before:], outputs, layer.outputs)
         return outputs
 
     def opened(self, graph: Graph, at: int) -> Graph:
@@ -62,5 +62,5 @@ class Composite(Control):
 
         rest = [replace(each, index=layer.index) for each in inner.layers] + graph.layers[at + 1 :]
         rest = [replace(x, inputs=renamed(x.inputs), outputs=renamed(x.outputs)) for x in rest]
-        _rename(rest[: len(inner.layers)], renamed(layer.outputs), layer.outputs)
+        rename(rest[: len(inner.layers)], renamed(layer.outputs), layer.outputs)
         return Graph(graph.name, graph.inputs, renamed(graph.outputs), graph.layers[:at] + rest)

@@ -36,7 +36,7 @@ def _check_types(given: Sequence[Tensor], wanted: Sequence[Tensor]) -> None:
     require(same, f"its subgraph gives {list(given)} for {list(wanted)}")
 
 
-def _close(graphs: Sequence[Graph], parameters: list[Tensor]) -> list[Tensor]:
+def close(graphs: Sequence[Graph], parameters: list[Tensor]) -> list[Tensor]:
     """Gives the graphs the parameters as inputs, and then all else that they read. Returns that."""
     free = dict.fromkeys(tensor for graph in graphs for tensor in graph.free_tensors())
     captured = [tensor for tensor in free if tensor not in parameters]
@@ -116,7 +116,7 @@ class While(Control):
         parameters = [arguments[i] for i in changing]
         if [tensor.shape for tensor in body.outputs] != [tensor.shape for tensor in parameters]:
             raise DataDependent("its shapes change from turn to turn")
-        captured = _close([condition, body], parameters)
+        captured = close([condition, body], parameters)
         layer.operator = While(condition, body)
         layer.inputs = [*(values[i] for i in changing), *captured]
         layer.outputs = [outputs[i] for i in changing]
@@ -190,7 +190,7 @@ class Choice(Control):
         branches = [specializer.nested(graph, values) for graph in self.graphs]
         if len({tuple(tensor.shape for tensor in graph.outputs) for graph in branches}) > 1:
             raise DataDependent("its branches give different shapes")
-        inputs: list[Tensor | None] = [selector, *_close(branches, [])]
+        inputs: list[Tensor | None] = [selector, *close(branches, [])]
         return specializer.keep(replace(layer, operator=self.with_graphs(branches), inputs=inputs))
 
 

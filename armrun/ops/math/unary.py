@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 import numpy as np
@@ -97,6 +98,7 @@ _unary("NEG", "NegOptions", np.negative, Value.__neg__, plain_types=SIGNED, scal
 _unary("SQUARE", "SquareOptions", np.square, lambda x: x * x, plain_types=SIGNED)
 _unary("SIGN", "SignOptions", np.sign, _sign, plain_types=(*SIGNED, np.float64))
 _unary("EXP", "ExpOptions", partial(precisely, np.exp), partial(apply, "exp"), interpolates=True)
+_unary("ERF", None, np.vectorize(math.erf, "d"), partial(apply, "erf"), origin="armrun")
 _unary("SIN", None, np.sin, partial(apply, "sin"))
 _unary("COS", "CosOptions", np.cos, partial(apply, "cos"))
 _unary("FLOOR", None, np.floor, partial(apply, "floor"))

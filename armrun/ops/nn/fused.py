@@ -14,7 +14,7 @@ import numpy as np
 
 from armrun.graph import Array, Layer, Shape
 from armrun.ir.builder import Builder
-from armrun.ir.values import FLOAT32, Value, View, collapse, constant, where
+from armrun.ir.values import FLOAT32, Value, View, apply, collapse, constant, where
 from armrun.ops.base import Operator
 
 HUGE = 1e30  # a mask of minus this replaces a score, and a kernel can still scale it
@@ -125,6 +125,7 @@ class Attention(Operator):
     gain: float  # of the values
     masking: Masking
     terms: dict[Any, View]  # the masks that the graph's layers have converted
+    clears_nan: bool
 
     def lower(self, build: Builder, layer: Layer, *inputs: View) -> View:
         rows, tokens, keys, depth, width = self.sizes
@@ -153,8 +154,13 @@ class Attention(Operator):
             outer, _, inner = _runs(view, (rows // shared, shared, keys * length)) or []
             pair.append(build.reshape(_walked(view, outer + inner), (*lead[:2], keys, length)))
         ends = {"query": (depth,), "mask": (keys,), "cos": (2, depth // 2), "sin": (2, depth // 2)}
+        ends["empty"] = (1,)
         views = {name: build.reshape(view, lead + ends[name]) for name, view in views.items()}
         (key, value), mask = pair, views.get("mask")
         rotation = (views["cos"], views["sin"]) if "cos" in views else None
-        result = build.attention(views["query"], key, value, mask, self.scale, self.cap, rotation)
+        result: Value = build.attention(
+            views["query"], key, value, mask, self.scale, self.cap, rotation
+        )
+        if self.clears_nan or "empty" in views:
+            result = where(views.get("empty") or apply("not_equal", result, result), 0, result)
         return build.reshape(result if self.gain == 1 else result * self.gain, layer.output.shape)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from armrun import formats
+from armrun.backends import PEERS
 from armrun.data.random import aliases, random_inputs
 from armrun.errors import located, require
 from armrun.formats import foreign, tflite
@@ -62,7 +63,7 @@ class Setup:
         return [(self.backends[0], options)] + [
             (
                 backend,
-                options | {"precision": "fp32"} | ({"exact": False} if backend == "litert" else {}),
+                options | {"precision": "fp32"} | ({"exact": False} if backend in PEERS else {}),
             )
             for backend in self.backends[1:]
         ]
@@ -77,7 +78,7 @@ def find_models(sources: Sequence[str]) -> list[Path]:
             models = [path for path in inside if path.suffix.lower() in SUFFIXES]
             held = foreign.holder_of([path.name for path in inside])
             but = f", but {held}" if held else ""
-            require(models, f"{source}: the folder has no .tflite or .yaml file{but}")
+            require(models, f"{source}: the folder has no .tflite, .onnx or .yaml file{but}")
             paths += models
         else:
             paths.append(find(source))
@@ -130,7 +131,13 @@ def _footprints(
     """
     with tempfile.TemporaryDirectory() as folder:
         paths = dict.fromkeys(dict(entrants), path)
-        if "litert" in paths and (model.content is None or model.compiled or model.bundle):
+        if "litert" in paths and model.format == "onnx":
+            paths["litert"], peer = (
+                Path(folder, "model.tflite"),
+                Network(model, "litert", **dict(entrants)["litert"]),
+            )
+            paths["litert"].write_bytes(peer.model.content)
+        elif "litert" in paths and (model.content is None or model.compiled or model.bundle):
             plain = Path(folder, "model.tflite")
             plain.write_bytes(model.content or tflite.write(model))
             paths = paths | {"litert": plain} if model.compiled else dict.fromkeys(paths, plain)

@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 
 from armrun import formats
+from armrun.backends import PEERS, backend_class
+from armrun.backends.base import Options
 from armrun.errors import Error
 from armrun.graph import Array, Graph, Layer, Model, Tensor
 from armrun.language.model import LanguageModel
@@ -59,8 +61,8 @@ def _measure(
     path: Path, backend: str, options: dict[str, Any], arrays: list[Array], prompt: Any
 ) -> tuple[Any, ...]:
     _start_backend(backend, options)
-    # armrun reads a file for LiteRT only to describe it, which is not LiteRT's cost.
-    described = formats.read_model(path) if backend == "litert" and not prompt else None
+    # armrun reads a file for a peer only to describe it, which is not the peer's cost.
+    described = formats.read_model(path) if backend in PEERS and not prompt else None
     has_peak = os.access(_RESET_PEAK, os.W_OK)
     if has_peak:
         _RESET_PEAK.write_text("5")
@@ -68,7 +70,9 @@ def _measure(
     start = time.perf_counter()
     model: Any
     if described:
-        model = dataclasses.replace(described, content=path.read_bytes())
+        model = dataclasses.replace(
+            described, content=path.read_bytes() if backend == "litert" else described.content
+        )
     else:
         model = path if prompt else formats.open_model(path)
     runner: Any = (LanguageModel if prompt else Network)(model, backend, **options)
@@ -82,6 +86,9 @@ def _measure(
 
 def _start_backend(backend: str, options: dict[str, Any]) -> None:
     """Runs a model of one number, so that imports, libraries and drivers are not counted."""
+    if backend == "onnxruntime":
+        backend_class(backend)(Options())
+        return
     x, y = (Tensor(name, (1,), np.dtype(np.float32)) for name in "xy")
     graph = Graph("main", [x], [y], [Layer("y", OPERATORS["ADD"](), [x, x], [y])])
     model = formats.as_tflite(Model("start", [graph]))

@@ -84,13 +84,13 @@ class Explainer:
 
     def _maker(self, tensor: Tensor) -> Layer | None:
         layer = self._makers.get(tensor)
-        while layer and layer.operator.name in _NEUTRAL:
+        while layer and layer.kind in _NEUTRAL:
             layer = self._makers.get(layer.input())
         return layer
 
     def _made_by(self, tensor: Tensor, *operators: str) -> Layer | None:
         layer = self._maker(tensor)
-        return layer if layer and layer.operator.name in operators else None
+        return layer if layer and layer.kind in operators else None
 
     def _labels(self, tensor: Tensor, classes: int | None) -> Labels:
         """A user's file must fit some output. The model's own labels are only an offer."""

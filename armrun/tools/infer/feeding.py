@@ -12,7 +12,7 @@ from armrun.data.random import aliases, find_input, input_shapes, random_inputs
 from armrun.data.values import Target
 from armrun.errors import Error, located, require
 from armrun.formats import metadata
-from armrun.graph import Array, Graph, Model, Shape
+from armrun.graph import Array, Graph, Model, Shape, with_named_sizes
 
 SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
 Files = dict[tuple[int, ...], Path]  # one run's files, by the positions of the inputs they fill
@@ -61,6 +61,7 @@ class Feeder:
     ) -> None:
         self.model, self.graph, self.reading, self.seed = model, graph, reading, seed
         self.aliases = aliases(model, graph)
+        shapes = with_named_sizes(graph.inputs, shapes)
         chosen = input_shapes(graph, shapes, self.aliases)
         given = {find_input(graph.inputs, name, self.aliases) for name in shapes}
         self.shapes = {graph.inputs[position].name: chosen[position] for position in given}

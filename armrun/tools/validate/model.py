@@ -1,9 +1,10 @@
-"""Checks a model on a backend: each layer against the reference, and the outputs against LiteRT."""
+"""Checks a model on a backend: each layer against the reference, and the outputs against a peer."""
 
 from __future__ import annotations
 
 import multiprocessing
 import os
+import re
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -12,6 +13,7 @@ from functools import partial
 
 import numpy as np
 
+from armrun.backends import PEERS
 from armrun.compiler.matcher import Fused, rewrite
 from armrun.compiler.patterns import RULES
 from armrun.data.values import step_of, to_real
@@ -36,6 +38,8 @@ SUMS = ("MEAN", "SUM", "CUMSUM", "ADD_N", "AVERAGE_POOL_2D")
 FLOAT_TOLERANCE = 1e-3
 QUANTIZED_TOLERANCE = 2e-2
 WIDEST_TOLERANCE = 0.9  # an output of zeros has an error of 1
+PEER_MODES = {"litert": ("litert reference", "litert xnnpack")}
+PEER_MODES["onnxruntime"] = "onnxruntime unoptimized", "onnxruntime"
 Outputs = list[list[Array]]  # of each run
 
 
@@ -84,18 +88,19 @@ class ModelCheck:
 def check_model(
     network: Network, feeds: Sequence[list[Array]], against: str | None, min_snr: float | None
 ) -> ModelCheck:
-    """`against` is "ref", "litert", or None for both where LiteRT can run the model."""
+    """`against` is "ref", a peer, or None for `ref` and the peer of the model's format."""
     check = ModelCheck(precision=network.options.precision)
     shapes = [array.shape for array in feeds[0]]
     is_reference = network.backends[0].name == "ref"
     model = network.model if network.options.exact else with_default_ranges(network.model)
     reference = Network(model, "ref", signature=network.signature, shapes=shapes)
     peers = {} if is_reference else {"ref": _outputs(reference, feeds)}
-    if not is_reference and network.backends[0].name != "litert":
+    if not is_reference and network.backends[0].name not in PEERS:
         check.layers = _check_layers(network, reference, feeds)
-    if against != "ref" and network.backends[0].name != "litert":
-        peers |= _litert_outputs(network, feeds, check.notes)
-    if not peers or (against == "litert" and set(peers) == {"ref"}):
+    if against != "ref" and network.backends[0].name not in PEERS:
+        usual = "onnxruntime" if network.model.format == "onnx" else "litert"
+        peers |= _peer_outputs(against or usual, network, feeds, check.notes)
+    if not peers or (against in PEERS and set(peers) == {"ref"}):
         cause = "; ".join(check.notes) or "the backend and --against are the same"
         raise Error(f"{network.model.name}: there is nothing to compare with: {cause}")
     check.outputs = _check_outputs(network, _outputs(network, feeds), peers, min_snr)
@@ -168,7 +173,7 @@ def _rounding_of_sums(layer: Layer, arrays: Sequence[Array]) -> float:
 
 def _is_quantized(layers: Sequence[Layer]) -> bool:
     return any(
-        tensor.is_quantized
+        tensor.is_quantized or re.search("Quantize|QLinear|QGemm|NBits", layer.operator.name)
         for layer in Graph("", [], [], list(layers)).walk()
         if layer.operator.name != "DEQUANTIZE"
         for tensor in layer.given_inputs
@@ -198,23 +203,23 @@ def _adopt(network: Network, feeds: Sequence[list[Array]]) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
-def _run_in_litert(exact: bool) -> Outputs:
+def _run_in_peer(peer: str, exact: bool) -> Outputs:
     network, feeds = _job
     shapes = [array.shape for array in feeds[0]]
     settings = {"signature": network.signature, "shapes": shapes, "threads": 1, "exact": exact}
-    return _outputs(Network(network.model, "litert", **settings), feeds)  # type: ignore[arg-type]
+    return _outputs(Network(network.model, peer, **settings), feeds)  # type: ignore[arg-type]
 
 
-def _litert_outputs(
-    network: Network, feeds: Sequence[list[Array]], notes: list[str]
+def _peer_outputs(
+    peer: str, network: Network, feeds: Sequence[list[Array]], notes: list[str]
 ) -> dict[str, Outputs]:
     """Each set of kernels gets a process, because LiteRT aborts on some well-formed models."""
     peers = {}
-    for name, exact in ("litert reference", True), ("litert xnnpack", False):
+    for name, exact in zip(PEER_MODES[peer], (True, False)):
         context = multiprocessing.get_context("fork")
         with ProcessPoolExecutor(1, context, _adopt, (network, feeds)) as pool:
             try:
-                peers[name] = pool.submit(_run_in_litert, exact).result()
+                peers[name] = pool.submit(_run_in_peer, peer, exact).result()
             except BrokenProcessPool:
                 notes.append(f"{name} is left out: it aborts on this model and input")
             except Error as error:
@@ -242,11 +247,15 @@ def _check_outputs(
         stored = dequantized.get(end, end)  # a float output may only spell out quantized values
         distance = partial(_distance, tensor, step_of(stored))
         column = {name: [run[position] for run in runs] for name, runs in peers.items()}
-        spread = max(distance(a, b).relative for a in column.values() for b in column.values())
+        # `ref` shares the translation of ONNX nodes, whose faults must not widen the tolerance.
+        others = [
+            x for name, x in column.items() if (name, network.model.format) != ("ref", "onnx")
+        ]
+        spread = max((distance(a, b).relative for a in others for b in others), default=0)
         for name, expected in column.items():
             deviation = distance([run[position] for run in outputs], expected)
             allowed, steps = min(max(2 * spread, least), WIDEST_TOLERANCE), int(stored.is_quantized)
-            if is_exact and name != "litert xnnpack":
+            if is_exact and name in ("ref", "litert reference"):
                 allowed, steps = 0, 0
             checks.append(OutputCheck(tensor, name, deviation, allowed, steps, min_snr))
     return checks

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
-from armrun.backends import backend_class
+from armrun.backends import PEERS, backend_class
 from armrun.backends.base import Options
 from armrun.backends.cpu.target import isas
 from armrun.errors import Error, Unsupported, require
@@ -40,7 +40,7 @@ class Tally:
 
 def tallies_for(name: str, isa: str | None, device: str | None, threads: int) -> list[Tally]:
     """One for each ISA of a backend. Raises `Unsupported` if this machine lacks it."""
-    require(name != "litert", "validate compares with litert; name it with --against")
+    require(name not in PEERS, f"validate compares with {name}; name it with --against")
     tested = isas() if name == "neon" and not isa else [isa]
     settings: list[Any] = [{"threads": threads, "isa": each, "device": device} for each in tested]
     return [Tally(name, backend_class(name)(Options(**each)).level, each) for each in settings]

@@ -36,6 +36,7 @@ CASES = [
     *(case(name, EXTREMES) for name in ("LOGISTIC", "TANH", "ELU", "GELU", "EXP")),
     *(case(name, i32(19, low=-3, high=3)) for name in ("ABS", "NEG", "SIGN")),
     case("NEG", i64(9, low=-(2**40), high=2**40)),
+    case("ERF", f32(3, 37, low=-5, high=5), oracle=None),
     case("SIN", f32(99, low=-1000, high=1000)),
     case("TANH", f32(2, 0, 3)),
     case("TANH", f32(70, low=-1e-3, high=1e-3)),

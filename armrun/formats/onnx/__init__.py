@@ -1,0 +1,1 @@
+"""Reads `.onnx` files. A node stays one layer, and is translated once its shapes are known."""
