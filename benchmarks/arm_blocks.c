@@ -19,7 +19,10 @@ void qemu_plugin_register_vcpu_tb_exec_inline(struct Translation*, int, void*, u
 void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t, void (*)(uint64_t, struct Translation*));
 void qemu_plugin_register_vcpu_syscall_cb(uint64_t, void (*)(uint64_t, unsigned, int64_t));
 
-enum { kGetppid = 173, kInlineAdd = 0, kMostWords = 1 << 26 };
+#ifndef GETPPID
+#define GETPPID 173  // 32-bit Arm has another number
+#endif
+enum { kGetppid = GETPPID, kInlineAdd = 0, kMostWords = 1 << 26 };
 
 // The records, end to end. QEMU keeps the address of each count, so they must never move.
 static uint64_t records[kMostWords];

@@ -19,6 +19,7 @@ GPU = {"kind": "GPU", "specialise_from": 0, "compute_units": 8}
 LIMITS = {
     "own": {},
     "large": GPU | {"max_group": 256, "shares_memory": False},
+    "mali": GPU | {"name": "Mali-G610 r0p0", "compute_units": 4, "local_bytes": 32768},
     "small": GPU | {"max_group": 16, "local_bytes": 1024, "exact_division": False},
 }
 EXPECTED_REFUSALS = "branches on data"

@@ -115,6 +115,7 @@ def test_commands(page, folder, monkeypatch):
     monkeypatch.setattr(benchmark, "SETTLE_SECONDS", 0)
     monkeypatch.setattr(bench, "SUITE", ("network.yaml", "quantized.yaml"))
     lines = list(commands(page))
+    lines = [line for line in lines if not re.search("--host|--report", line)]  # see test_boards
     left = [line for line in lines if re.search("(?i)opencl|gpu| tune ", line) and not has_opencl()]
     for line in lines:
         if line not in left:

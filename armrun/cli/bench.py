@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +15,22 @@ import click
 from armrun.backends import check_used, parse_names
 from armrun.backends.topology import Topology
 from armrun.cli.common import BAD_INPUT, FILE_NAME, OutputPath, options
+from armrun.cli.hosts import Outcome, run_on, serve
 from armrun.cli.unused import note_backend_options, note_model_options, note_unused
 from armrun.data.files import write_text
 from armrun.errors import Error, require
 from armrun.limits import MAX_THREADS
 from armrun.network import Network
 from armrun.report.armnn import armnn_json
-from armrun.report.benchmark import machine_text, result_tables, summary_tables, timing_text
-from armrun.report.console import show
+from armrun.report.benchmark import (
+    conditions_text,
+    hosts_table,
+    machine_text,
+    result_tables,
+    summary_tables,
+    timing_text,
+)
+from armrun.report.console import fields, show
 from armrun.report.exports import layers_csv, trace_json
 from armrun.report.layers import MAX_ROWS
 from armrun.report.page import html_page
@@ -28,8 +38,9 @@ from armrun.report.placement import placement_notes
 from armrun.report.text import notice, plural, print_json
 from armrun.tools.bench.benchmark import Schedule, Setup, find_models, measure
 from armrun.tools.bench.layer_times import Recording
-from armrun.tools.bench.machine import pin, start_benchmark
-from armrun.tools.bench.results import Benchmark, Result, to_document
+from armrun.tools.bench.machine import conditions, describe, pin, start_benchmark
+from armrun.tools.bench.remote import check_host
+from armrun.tools.bench.results import Benchmark, Machine, Result, to_document
 
 SUITE = ("mobilenet_v2", "mobilenet_v2_int8", "resnet18", "keyword_spotter_int8")
 SECONDS_FOR_ONE, SECONDS_FOR_EACH = 2.0, 1.0
@@ -75,6 +86,18 @@ def _file_option(name: str, description: str) -> Any:
 @click.option(
     "--cpus", metavar="LIST", callback=_numbers(0, MAX_CPU), help="Keep to these cores, as in 4-7."
 )
+@click.option(
+    "--host",
+    "hosts",
+    metavar="[USER@]BOARD",
+    multiple=True,
+    is_eager=True,
+    help="Run there, through ssh, and report here. Repeatable.",
+)
+@click.option(
+    "--remote-armrun", metavar="PATH", help="The board's armrun, if it is not on its PATH."
+)
+@click.option("--serve", "is_board", is_flag=True, hidden=True)
 @click.option("--vs", metavar="BACKEND", multiple=True, help="Race another backend. Repeatable.")
 @click.option("--runs", type=click.IntRange(1, MAX_RUNS), help="Time this many inferences.")
 @click.option(
@@ -107,6 +130,9 @@ def command(
     vs: tuple[str, ...],
     threads: list[int],
     cpus: list[int],
+    hosts: tuple[str, ...],
+    remote_armrun: str | None,
+    is_board: bool,
     runs: int | None,
     seconds: float | None,
     warmup: int | None,
@@ -126,24 +152,24 @@ def command(
     Examples:
       armrun bench model.tflite --vs litert
       armrun bench model.tflite --threads 1,2,4 --cpus 4-7
+      armrun bench model.tflite --host pi@raspberrypi --host rock5b
       armrun bench model.tflite --json --html report.html > result.json
     """
+    if is_board:
+        return serve(_run_here)
+    hosts = tuple(dict.fromkeys(hosts))
+    for host in hosts:
+        check_host(host)
+    require(hosts or remote_armrun is None, "--remote-armrun needs --host")
     files = {name: others.pop(name) for name in ("csv", "trace", "armnn_json", "html")}
     tokens = others.pop("prefill"), others.pop("decode")
     paths = find_models(models or SUITE)
-    is_single = len(paths) == 1 and len(threads) <= 1
+    is_single = len(paths) == 1 and len(threads) <= 1 and len(hosts) <= 1
     _check_files(files, paths, is_single)
     require(not math.isnan(seconds or 0), "--seconds is not a number")
     check_used([backend, *vs], others["isa"], others["device"])
     note_backend_options([backend, *vs])
     note_unused("layers", as_json, "--json has every layer")
-    if cpus:
-        pin(set(cpus))
-    if max(threads, default=1) > (cores := Topology.read().usable):
-        notice(
-            f"Warning: {max(threads)} threads are more than the {plural(cores, 'usable core')}, "
-            "so armrun may start fewer and a comparison may be unfair"
-        )
     if runs is None and seconds is None:
         seconds = SECONDS_FOR_ONE if len(paths) == 1 else SECONDS_FOR_EACH
     if layers is None:
@@ -156,28 +182,45 @@ def command(
         seed,
         Schedule(runs or 0, seconds or 0.0, warmup),
         *tokens,
+        cpus,
     )
 
-    benchmark = start_benchmark()
+    boards = [run_on(host, remote_armrun or "armrun", paths, setup) for host in hosts]
+    benchmark = start_benchmark(describe())
     recordings: list[Recording] = []
+    errors: list[Error] = []
     try:
-        failures = _run(benchmark, recordings, paths, setup, None if as_json else layers)
+        for outcome in chain(*boards) if hosts else _run_here(paths, setup):
+            if isinstance(outcome, Machine):
+                _take_machine(benchmark, outcome, as_json)
+            elif isinstance(outcome, tuple):
+                _take_result(benchmark, recordings, *outcome, None if as_json else layers)
+            elif len(paths) == 1 and len(hosts) <= 1 and not benchmark.results:
+                raise outcome
+            else:
+                notice(f"Error: {outcome}")
+                errors.append(outcome)
         if benchmark.results and as_json:
             print_json(to_document(benchmark))
+        elif benchmark.results and len(hosts) > 1:
+            show(*hosts_table(benchmark.machines, benchmark.results))
         elif benchmark.results and (not is_single or benchmark.results[0].phase):
             show(*summary_tables(benchmark.results))
     finally:  # a closed pipe or Ctrl-C loses nothing that was measured
+        for board in boards:
+            board.close()
         if recordings:
             _write_files(files, benchmark, recordings)
-    if failures:
-        notice(f"{failures} of {len(paths)} models could not be timed")
+    if errors:
+        count = "some" if hosts else f"{len(errors)} of {len(paths)}"
+        notice(f"{count} models could not be timed")
         raise SystemExit(BAD_INPUT)
 
 
 def _check_files(files: dict[str, Path | None], models: list[Path], is_single: bool) -> None:
     require(
         is_single or not files["armnn_json"],
-        "--armnn-json holds one profile: give one model and one thread count",
+        "--armnn-json holds one profile: give one model, one thread count and one host",
     )
     taken = {path.resolve() for path in models}
     for path in filter(None, files.values()):
@@ -185,15 +228,8 @@ def _check_files(files: dict[str, Path | None], models: list[Path], is_single: b
         taken.add(path.resolve())
 
 
-def _run(
-    benchmark: Benchmark,
-    recordings: list[Recording],
-    paths: list[Path],
-    setup: Setup,
-    max_rows: int | None,
-) -> int:
-    """Adds results, and shows each unless `max_rows` is None. Returns how many models failed."""
-    failures, said = 0, set()
+def _run_here(paths: Sequence[Path], setup: Setup) -> Iterator[Outcome]:
+    said = set()
 
     def notify(network: Network) -> None:
         if network.model.name not in said:
@@ -204,24 +240,48 @@ def _run(
                 said.add(line)
                 notice(line)
 
+    if setup.cpus:
+        pin(set(setup.cpus))
+    if (most := max(count or 1 for count in setup.threads)) > (cores := Topology.read().usable):
+        notice(
+            f"Warning: {most} threads are more than the {plural(cores, 'usable core')}, "
+            "so armrun may start fewer and a comparison may be unfair"
+        )
+    yield (machine := describe())
     for path in paths:
         try:
-            for result, recording in measure(path, setup, notify):
-                benchmark.results.append(result)
-                recordings.append(recording)
-                if max_rows is not None:
-                    heading = [] if recordings[1:] else [machine_text(benchmark.machine), ""]
-                    show(*heading, *result_tables(result, max_rows))
-                _warn(result)
+            yield from measure(path, setup, notify)
         except Error as error:
-            if len(paths) == 1:
-                raise
-            notice(f"Error: {error}")
-            failures += 1
-    return failures
+            yield error
+    yield replace(machine, after=conditions())
 
 
-def _warn(result: Result) -> None:
+def _take_machine(benchmark: Benchmark, machine: Machine, as_json: bool) -> None:
+    if machine.host:
+        others = [each for each in benchmark.hosts or () if each.host != machine.host]
+        benchmark.hosts = [*others, machine]
+    benchmark.machine = benchmark.hosts[0] if benchmark.hosts else machine
+    if machine.before and machine.after:
+        if not as_json and (text := conditions_text(machine)):
+            show(fields([("conditions", text)]), "")
+        for sign in dict.fromkeys(machine.before.throttling + machine.after.throttling):
+            notice(f"Warning: {machine.host or 'this machine'} is throttled: {sign}")
+
+
+def _take_result(
+    benchmark: Benchmark,
+    recordings: list[Recording],
+    result: Result,
+    recording: Recording,
+    max_rows: int | None,
+) -> None:
+    """Shows it too, unless `max_rows` is None."""
+    is_first = all(each.host != result.host for each in benchmark.results)
+    benchmark.results.append(result)
+    recordings.append(recording)
+    if max_rows is not None:
+        heading = [machine_text(benchmark.machines[-1]), ""] if is_first else []
+        show(*heading, *result_tables(result, max_rows))
     for timing in [result.timing, *result.versus]:
         if warning := timing.latency.warning:
             notice(f"Warning: {result.model} on {timing_text(timing)}: {warning}")

@@ -12,6 +12,7 @@ import click
 
 from armrun.backends import DEFAULT, ISAS, check_used
 from armrun.backends.base import PRECISIONS
+from armrun.backends.cpu.target import features
 from armrun.cli.unused import note_backend_options, note_model_options
 from armrun.data.files import check_writable
 from armrun.data.random import aliases, input_shapes
@@ -48,9 +49,9 @@ def parse_shapes(_ctx: Any, _param: Any, values: tuple[str, ...]) -> dict[str, S
     return shapes
 
 
-def _explain_neon(_ctx: Any, _param: Any, backends: str) -> str:
+def _explain_neon(context: Any, _param: Any, backends: str) -> str:
     machine = platform.machine()
-    if "neon" in backends.lower() and machine.lower() not in ("aarch64", "arm64"):
+    if "neon" in backends.lower() and "neon" not in features() and not context.params.get("hosts"):
         notice(f"this CPU has no NEON, so neon runs the same kernels as built for {machine}")
     return backends
 

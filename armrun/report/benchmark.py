@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from statistics import geometric_mean
 from typing import Any
 
@@ -18,7 +18,17 @@ BINS = 32
 
 
 def machine_text(machine: Machine) -> str:
-    return f"{machine.cpu}, {machine.architecture}, {plural(len(machine.cpus), 'CPU')}"
+    host = f"{machine.host}: " if machine.host else ""
+    return f"{host}{machine.cpu}, {machine.architecture}, {plural(len(machine.cpus), 'CPU')}"
+
+
+def conditions_text(machine: Machine) -> str:
+    """Such as "governor schedutil, 600 to 2400 MHz, 45 to 71 °C". Empty if the system is silent."""
+    parts = [f"governor {machine.governor}"] if machine.governor else []
+    for name, unit in ("clock_mhz", "MHz"), ("temperature_c", "°C"):
+        before, after = (getattr(each, name, None) for each in (machine.before, machine.after))
+        parts += [f"{before:.0f} to {after:.0f} {unit}"] if before and after else []
+    return ", ".join(parts)
 
 
 def timing_text(timing: Timing) -> str:
@@ -27,7 +37,8 @@ def timing_text(timing: Timing) -> str:
 
 
 def title_text(result: Result) -> str:
-    return f"{result.model} on {timing_text(result.timing)}, {plural(result.threads, 'thread')}"
+    place = timing_text(result.timing) + (f" at {result.host}" if result.host else "")
+    return f"{result.model} on {place}, {plural(result.threads, 'thread')}"
 
 
 def memory_text(timing: Timing) -> str:
@@ -118,6 +129,25 @@ def summary_tables(results: list[Result]) -> list[Any]:
         title = f"Against {backend} on {plural(threads, 'thread')}"
         parts += ["", styled(title, "bold"), "", _race_table(race)]
     return parts
+
+
+def hosts_table(hosts: list[Machine], results: list[Result]) -> list[Any]:
+    """The median of each model, with a column for each host. A default thread count may differ."""
+    rows: dict[tuple[str, int, str], dict[str | None, str]] = defaultdict(dict)
+    turns = Counter[tuple[str, str | None]]()
+    for result in results:
+        turns[result.model, result.host] += 1
+        key = result.model, turns[result.model, result.host]
+        median = time_text(result.timing.latency.median_ms)
+        rows[(*key, "")][result.host] = f"{median} ({result.threads})"
+        for other in result.versus:
+            rows[(*key, other.backend)][result.host] = f"{_factor(result.speedup(other).value)}x"
+    listed = [
+        [f"  speed-up over {rival}" if rival else model, *(row.get(x.host, "") for x in hosts)]
+        for (model, _, rival), row in rows.items()
+    ]
+    columns = ["~model", *(f">{machine.host}" for machine in hosts)]
+    return [styled("Median (threads) on each host", "bold"), "", table(columns, listed)]
 
 
 def _race_table(race: list[tuple[Result, Timing]]) -> Any:

@@ -20,11 +20,12 @@ TRACED_INFERENCES = 5
 def layers_csv(benchmark: Benchmark) -> str:
     columns = [field.name for field in dataclasses.fields(LayerTime)]
     output = io.StringIO()
-    writer = csv.DictWriter(output, ["model", "threads", *columns, "share"])
+    about = ["model", "threads", *["host"] * bool(benchmark.hosts)]
+    writer = csv.DictWriter(output, [*about, *columns, "share"])
     writer.writeheader()
     for result in benchmark.results:
         profile = result.profile
-        common = {"model": result.model, "threads": result.threads}
+        common = {name: getattr(result, name) for name in about}
         overhead = {"name": "overhead", "time_ms": profile.overhead_ms}
         rows: list[dict[str, Any]] = [*map(dataclasses.asdict, profile.layers), overhead]
         for row in rows:

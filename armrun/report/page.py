@@ -26,7 +26,8 @@ COLOURS = 8  # c0 to c7 in the style sheet; the last is for all the quickest ope
 
 
 def html_page(benchmark: Benchmark, recordings: Sequence[Recording]) -> str:
-    heading = f"armrun {benchmark.armrun} · {machine_text(benchmark.machine)} · {benchmark.date}"
+    machines = map(machine_text, benchmark.machines)
+    heading = " · ".join([f"armrun {benchmark.armrun}", *machines, benchmark.date])
     body = f"<h1>{text(heading)}</h1>" + "".join(map(_section, benchmark.results, recordings))
     title = ", ".join(dict.fromkeys(result.model for result in benchmark.results))
     template = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")

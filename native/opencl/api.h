@@ -18,10 +18,11 @@ constexpr uint64_t kReadWrite = 1 << 0;
 constexpr uint64_t kReadOnly = 1 << 2;
 constexpr uint64_t kAllocateOnHost = 1 << 4;
 constexpr uint64_t kCopyFromHost = 1 << 5;
-constexpr uint64_t kMapReadWrite = 3;
+constexpr uint64_t kMapRead = 1, kMapReadWrite = 3, kMapOverwrite = 4;
 constexpr uint64_t kContentUndefined = 1 << 1;
 
 constexpr uint32_t kFirstDeviceQuery = 0x1000;  // lower ones are about the platform
+constexpr uint32_t kUnifiedMemory = 0x1035;
 constexpr uint32_t kProgramBinarySizes = 0x1165;
 constexpr uint32_t kProgramBinaries = 0x1166;
 constexpr uint32_t kProgramBuildLog = 0x1183;
@@ -59,6 +60,7 @@ constexpr uint32_t kEventEnd = 0x1283;
     Status*)                                                                                       \
   X(Status, EnqueueUnmapMemObject, Object, Object, void*, AR_CL_EVENTS)                            \
   X(Status, EnqueueMigrateMemObjects, Object, uint32_t, const Object*, uint64_t, AR_CL_EVENTS)     \
+  X(Status, Flush, Object)                                                                         \
   X(Status, Finish, Object)                                                                        \
   X(Status, GetEventProfilingInfo, Object, uint32_t, AR_CL_ANSWER)                                 \
   X(Status, ReleaseEvent, Object)                                                                  \

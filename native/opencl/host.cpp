@@ -99,10 +99,14 @@ AR_CL_EXPORT Status ar_cl_context(size_t index, Context** result) {
   return 0;
 }
 
-// A buffer with `data` is a constant.
+// A buffer with `data` is a constant. In unified memory, others are made so that they can be
+// mapped.
 AR_CL_EXPORT Status ar_cl_buffer(Context* context, size_t size, const void* data, Owned** result) {
   auto buffer = std::make_unique<Owned>(api.ReleaseMemObject);
-  const uint64_t flags = data ? kReadOnly | kCopyFromHost : kReadWrite;
+  uint32_t is_unified = 0;
+  AR_CL_CALL(GetDeviceInfo, context->device, kUnifiedMemory, 4, &is_unified, nullptr);
+  const uint64_t flags =
+      data ? kReadOnly | kCopyFromHost : kReadWrite | (is_unified ? kAllocateOnHost : 0);
   AR_CL_CREATE(buffer->object, CreateBuffer, context->object, flags, size, data);
   // Drivers put off allocating until the first run, when no other backend can step in.
   AR_CL_CALL(EnqueueMigrateMemObjects, context->queue.object, 1, &buffer->object,

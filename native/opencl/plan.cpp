@@ -11,10 +11,13 @@
 namespace armrun::cl {
 namespace {
 
+// A mobile driver starts no work until the queue is flushed. LiteRT does that as often on a Mali.
+constexpr int kLaunchesPerFlush = 24;
+
 struct Transfer {
   Object buffer;
   size_t size;
-  void* staging;  // pinned memory that the bytes pass through, if any
+  void* memory;  // the buffer while it is mapped, or else pinned memory that the bytes pass through
 };
 
 struct Launch {
@@ -38,6 +41,7 @@ struct Plan : Handle {
   }
 
   const Context& context;
+  bool is_unified = false;  // the device shares the host's memory
   Owned queue{api.ReleaseCommandQueue};
   Owned timed_queue{api.ReleaseCommandQueue};  // launches cost more there
   std::deque<Owned> objects;
@@ -46,41 +50,59 @@ struct Plan : Handle {
   std::vector<Loop> loops;
 };
 
-// `events` is null, or gets one for each command.
-Status enqueue(const Plan& plan, Object queue, void* const* arrays, std::deque<Owned>* events) {
+// `events` is null, or gets one for each command. In unified memory a buffer is mapped, so that the
+// driver copies nothing.
+Status enqueue(Plan& plan, Object queue, void* const* arrays, std::deque<Owned>* events) {
   auto event = [&] { return events ? &events->emplace_back(api.ReleaseEvent).object : nullptr; };
-  for (const auto& [buffer, size, staging] : plan.uploads) {
-    void* array = *arrays++;
-    if (staging) array = std::memcpy(staging, array, size);
-    AR_CL_CALL(EnqueueWriteBuffer, queue, buffer, false, 0, size, array, 0, nullptr, event());
+  if (plan.is_unified) {
+    for (auto& [buffer, size, memory] : plan.uploads) {
+      AR_CL_CREATE(memory, EnqueueMapBuffer, queue, buffer, false, kMapOverwrite, 0, size, 0,
+                   nullptr, nullptr);
+    }
+    AR_CL_CALL(Finish, queue);
   }
+  for (const auto& [buffer, size, memory] : plan.uploads) {
+    std::memcpy(memory, *arrays++, size);
+    if (plan.is_unified) {
+      AR_CL_CALL(EnqueueUnmapMemObject, queue, buffer, memory, 0, nullptr, event());
+    } else {
+      AR_CL_CALL(EnqueueWriteBuffer, queue, buffer, false, 0, size, memory, 0, nullptr, event());
+    }
+  }
+  int launched = 0;
   for (const Loop& loop : plan.loops) {
     for (int32_t turn = 0; turn < loop.turns; ++turn) {
       for (const auto& [kernel, items, group] : loop.launches) {
         if (loop.turns > 1) AR_CL_CALL(SetKernelArg, kernel, 0, sizeof turn, &turn);
         AR_CL_CALL(EnqueueNDRangeKernel, queue, kernel, 1, nullptr, &items, &group, 0, nullptr,
                    event());
+        if (plan.is_unified && ++launched % kLaunchesPerFlush == 0) AR_CL_CALL(Flush, queue);
       }
     }
   }
-  for (const auto& [buffer, size, staging] : plan.downloads) {
-    void* array = *arrays++;
-    if (staging) array = staging;
-    AR_CL_CALL(EnqueueReadBuffer, queue, buffer, false, 0, size, array, 0, nullptr, event());
+  for (auto& [buffer, size, memory] : plan.downloads) {
+    if (plan.is_unified) {
+      AR_CL_CREATE(memory, EnqueueMapBuffer, queue, buffer, false, kMapRead, 0, size, 0, nullptr,
+                   event());
+    } else {
+      AR_CL_CALL(EnqueueReadBuffer, queue, buffer, false, 0, size, memory, 0, nullptr, event());
+    }
   }
   return 0;
 }
 
-Status run(const Plan& plan, Object queue, void* const* arrays, std::deque<Owned>* events) {
-  // Even after a failure, the caller's arrays are in use until the queue is empty.
+// It may leave buffers to be unmapped, which the queue's next run waits for.
+Status run(Plan& plan, Object queue, void* const* arrays, std::deque<Owned>* events) {
+  // Even after a failure, the plan's memory is in use until the queue is empty.
   const Status enqueued = enqueue(plan, queue, arrays, events);
   const Status finished = api.Finish(queue);
   AR_CL_TRY(enqueued);
   AR_CL_TRY(checked(finished, "clFinish"));
   arrays += plan.uploads.size();
-  for (const Transfer& download : plan.downloads) {
-    void* array = *arrays++;
-    if (download.staging) std::memcpy(array, download.staging, download.size);
+  for (const auto& [buffer, size, memory] : plan.downloads) {
+    std::memcpy(*arrays++, memory, size);
+    if (plan.is_unified)
+      AR_CL_CALL(EnqueueUnmapMemObject, queue, buffer, memory, 0, nullptr, nullptr);
   }
   return 0;
 }
@@ -88,19 +110,20 @@ Status run(const Plan& plan, Object queue, void* const* arrays, std::deque<Owned
 }  // namespace
 
 // The context and every buffer given to the plan must outlive it.
-AR_CL_EXPORT Status ar_cl_plan(Context* context, Handle** result) {
+AR_CL_EXPORT Status ar_cl_plan(Context* context, size_t is_unified, Handle** result) {
   auto plan = std::make_unique<Plan>(*context);
+  plan->is_unified = is_unified;
   AR_CL_CREATE(plan->queue.object, CreateCommandQueue, context->object, context->device, 0);
   *result = plan.release();
   return 0;
 }
 
 // A device with memory of its own copies fastest, and without blocking, from pinned memory.
-AR_CL_EXPORT Status ar_cl_add_transfer(Handle* handle, Owned* buffer, size_t size, size_t is_upload,
-                                       size_t is_staged) {
+AR_CL_EXPORT Status ar_cl_add_transfer(Handle* handle, Owned* buffer, size_t size,
+                                       size_t is_upload) {
   Plan& plan = *static_cast<Plan*>(handle);
   void* staging = nullptr;
-  if (is_staged) {
+  if (!plan.is_unified) {
     Object& pinned = plan.objects.emplace_back(api.ReleaseMemObject).object;
     AR_CL_CREATE(pinned, CreateBuffer, plan.context.object, kReadWrite | kAllocateOnHost, size,
                  nullptr);
@@ -144,7 +167,7 @@ AR_CL_EXPORT Status ar_cl_add_launch(Handle* handle, Owned* program, size_t item
 
 // `arrays` has the host's side of each upload and then of each download.
 AR_CL_EXPORT Status ar_cl_run(Handle* handle, void* const* arrays) {
-  const Plan& plan = *static_cast<Plan*>(handle);
+  Plan& plan = *static_cast<Plan*>(handle);
   return run(plan, plan.queue.object, arrays, nullptr);
 }
 
@@ -157,9 +180,11 @@ AR_CL_EXPORT Status ar_cl_profile(Handle* handle, void* const* arrays, int64_t* 
                  plan.context.device, kQueueProfiling);
   }
   std::deque<Owned> events;
+  AR_CL_CALL(Finish, plan.queue.object);
   const auto start = std::chrono::steady_clock::now();
   AR_CL_TRY(run(plan, plan.timed_queue.object, arrays, &events));
   *times++ = std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+  AR_CL_CALL(Finish, plan.timed_queue.object);
   int64_t origin = 0;
   if (events.empty()) return 0;
   AR_CL_CALL(GetEventProfilingInfo, events[0].object, kEventQueued, 8, &origin, nullptr);

@@ -18,21 +18,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from opencl_cases import fault, limited
+from opencl_cases import LIMITS, fault, limited
 from sketches import model_of, recurrent, saved
 
-from armrun import Error, Network
+from armrun import Error, Network, formats
 from armrun.backends import opencl
 from armrun.backends.base import Options
 from armrun.backends.opencl import cache, counting, driver, program, source, tuning
-from armrun.backends.opencl.schedules import Schedule, signature
+from armrun.backends.opencl.kernels import kernel_for
+from armrun.backends.opencl.schedules import Schedule, schedule_for, signature, trials
 from armrun.cli import main
 from armrun.compiler import memory
 from armrun.compiler.specialize import specialize
 from armrun.errors import Unsupported
 from armrun.graph import Graph, Tensor
 from armrun.ir.builder import Builder
-from armrun.ir.primitives import Lowered
+from armrun.ir.primitives import Conv, Lowered
 from armrun.ir.values import apply
 from armrun.planner.driver import compile_graph, plan_steps
 from armrun.quant import rounding
@@ -263,6 +264,38 @@ def test_groups_shrink_to_what_a_built_kernel_allows(monkeypatch):
     np.testing.assert_allclose(network.run(*inputs), Network(model, "ref").run(*inputs), atol=1e-4)
 
 
+def kernels_on(device, name):
+    """Each step of a built-in network, with its kernel for the device. Nothing is built."""
+    backend = opencl.OpenClBackend(Options())
+    steps = plan_steps(Network(formats.read_model(name), "ref").plan().graph, backend)[0].steps
+    return [(step, kernel_for(step, device, {})) for step in steps]
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v2", "mobilenet_v2_int8", "resnet18", "resnet18_int8"])
+def test_a_malis_default_schedules_fit_its_registers_and_use_no_local_memory(device, name):
+    mali = replace(device, **LIMITS["mali"])
+    kernels = kernels_on(mali, name)
+    weighted = [kernel.switches for _, kernel in kernels if "ROWS" in kernel.switches]
+    assert len(weighted) > 20 and not any(kernel.shared for _, kernel in kernels)
+    assert 16 <= max(4 * each["ROWS"] * each.get("VECTORS", 1) for each in weighted) <= 32
+    other = replace(mali, name="NVIDIA H100")
+    assert any(kernel_for(step, other, {}).shared for step, _ in kernels)
+
+
+def test_a_rapid_search_tries_smaller_tiles(device):
+    gpu = replace(device, **LIMITS["large"])
+    for step, _ in kernels_on(gpu, "resnet18"):
+        if isinstance(step, Conv) and (default := schedule_for(step, gpu, {})).sums >= 16:
+            tried = trials(step, gpu, default)[: tuner.LEVELS["rapid"]]
+            assert {x.sums for x in tried} >= {default.sums, default.sums // 2, default.sums // 4}
+
+
+def test_mobile_gpus_are_known_by_name(device):
+    mobile = ["Mali-G610 r0p0", "Mali-G52 (Panfrost)", "QUALCOMM Adreno(TM) 740", "FD650"]
+    for name in [*mobile, "NVIDIA H100", "Intel(R) Iris(R) Xe Graphics"]:
+        assert replace(device, name=name).is_mobile == (name in mobile)
+
+
 def test_devices_are_chosen_by_number_kind_or_name(device, monkeypatch):
     kinds = [("CPU", "Ryzen", True), ("GPU", "Iris", True), ("GPU", "Radeon", False)]
     found = [
@@ -282,6 +315,7 @@ def test_without_a_driver_the_error_says_what_to_install(library, tmp_path):
     arguments = "-m", "armrun", "infer", saved(product()[0], tmp_path), "--backend", "opencl"
     result = python(*arguments, ARMRUN_OPENCL_DRIVER=library)
     assert result.returncode == 2 and "pocl-opencl-icd" in result.stderr
+    assert "RUSTICL_ENABLE" in result.stderr
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -70,9 +70,10 @@ def conv_kernel(step: p.Conv, device: Device, schedule: Schedule) -> Kernel:
     }
     # Unrolling puts the loads of several turns in flight together, as far as registers allow.
     loads = schedule.rows + schedule.vectors * 4
+    unrolls = kernel.is_specialised and not device.is_mobile
     kernel.switches |= {
         "WORDS": shape.words_at_once,
-        "TURNS_UNROLLED": max(32 // loads, 2) if kernel.is_specialised else 1,
+        "TURNS_UNROLLED": max(32 // loads, 2) if unrolls else 1,
         "VECTORS": schedule.vectors,
         "LANES": schedule.lanes,
         "TILES": schedule.tiles,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import ctypes
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -23,6 +24,7 @@ DRIVERS = ("libOpenCL.so.1", "libOpenCL.so", "/System/Library/Frameworks/OpenCL.
 INSTALL = (
     "install the OpenCL loader and your GPU's driver, or PoCL for the CPU "
     "(Debian: ocl-icd-libopencl1 and pocl-opencl-icd); "
+    "Mesa's Rusticl lists a device only under RUSTICL_ENABLE, which is panfrost for a Mali; "
     "ARMRUN_OPENCL_DRIVER can name the driver's library"
 )
 OUT_OF_MEMORY = (-4, -5, -6, -61)  # of buffers, of resources, on the host, and too large a buffer
@@ -123,6 +125,11 @@ class Device:
     # device's compiler is too slow for that to pay.
     specialise_from: int
     has_fp16: bool = False  # arithmetic on halves; every device can store them
+
+    @property
+    def is_mobile(self) -> bool:
+        """A Mali or an Adreno: few registers, and local memory that is no faster than the cache."""
+        return bool(re.search(r"Mali|Immortalis|Adreno|^FD\d", self.name))  # FD is Mesa's Adreno
 
     @property
     def identity(self) -> str:

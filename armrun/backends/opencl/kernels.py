@@ -28,6 +28,8 @@ from armrun.ir import primitives as p
 from armrun.ir.transformer_primitives import HIDDEN_BELOW, Attention, BlockDense, Norm
 from armrun.ir.values import FLOAT16, FLOAT32, INT32, Buffer, View, constant
 
+MOBILE_ROW = 4096  # the longest that one work-item sums alone, where local memory is slow
+
 MAX_SORTED = 1 << 16  # sorting takes time that grows with the square of a row's length
 OUT_OF_RANGE = "an index is out of range"
 COMBINATIONS = {
@@ -102,7 +104,8 @@ def _pool(step: p.Pool, device: Device) -> Kernel:
 def _share(kernel: Kernel, device: Device, length: int, lane: DType) -> int:
     """Gives each of the kernel's items to as many work-items as pay, and returns how many."""
     parts = 1
-    if device.kind != "CPU" and kernel.group * lane.itemsize <= device.local_bytes // 2:
+    pays = length > MOBILE_ROW if device.is_mobile else device.kind != "CPU"
+    if pays and kernel.group * lane.itemsize <= device.local_bytes // 2:
         # Parts must meet, so a row gets more than a warp only if the device would else be idle.
         most = 32 if kernel.items > 16 * device.compute_units else kernel.group
         parts = power_below(min(most, length // 4, kernel.group))

@@ -87,22 +87,21 @@ class OpenClInstance(Instance):
         self.program, self.places, self.waiter = program, places, Waiter()
         self.flags = np.zeros(len(program.failures), np.int32)
         self.kept = [*state, self.flags]
-        self.plan = Handle("plan", program.context)
+        self.plan = Handle("plan", program.context, program.device.shares_memory)
         self.plan.needs += [self.places, program.loops]
-        is_staged = not program.device.shares_memory
         for buffer in program.uploads:
-            self._add_transfer(buffer, program.upload, is_staged)
+            self._add_transfer(buffer, program.upload)
         for loop in program.loops:
             call("add_loop", self.plan, loop.turns)
             for launch in loop.launches:
                 self._add_launch(launch)
         for buffer in program.downloads:
-            self._add_transfer(buffer, program.download, is_staged)
+            self._add_transfer(buffer, program.download)
 
-    def _add_transfer(self, buffer: Buffer, info: StepInfo, is_staged: bool) -> None:
+    def _add_transfer(self, buffer: Buffer, info: StepInfo) -> None:
         if buffer.size_bytes:
             handle, is_upload = self.places[buffer][0], info is self.program.upload
-            call("add_transfer", self.plan, handle, buffer.size_bytes, is_upload, is_staged)
+            call("add_transfer", self.plan, handle, buffer.size_bytes, is_upload)
 
     def _add_launch(self, launch: Launch) -> None:
         addresses, numbers = [], []

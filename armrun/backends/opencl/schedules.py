@@ -16,6 +16,7 @@ from armrun.ir import primitives as p
 MAX_GROUP = 256
 POWERS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 VECTOR_BYTES = 16
+MOBILE_SUMS = 32  # half of a Mali work-item's registers; the operands need the rest
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,15 @@ class Schedule:
     @property
     def group(self) -> int:
         return self.lanes * self.tiles * self.parts
+
+    @property
+    def sums(self) -> int:
+        return 4 * self.rows * self.vectors
+
+    @property
+    def suits_mobile(self) -> bool:
+        """A row also needs an address and its inputs, and large groups get fewer registers."""
+        return self.sums <= MOBILE_SUMS and self.rows <= 4 and self.parts == 1 and self.group <= 64
 
     @property
     def shared_vectors(self) -> int:
@@ -101,6 +111,13 @@ def candidates(step: p.Weighted, device: Device) -> Sequence[Schedule]:
     return [Schedule(n, 1, group, 1, 1) for group in groups or [plain_group(device)] for n in rows]
 
 
+def trials(step: p.Weighted, device: Device, current: Schedule) -> list[Schedule]:
+    """The candidates in the order to time them. Smaller tiles come early: large ones may spill."""
+    others = [each for each in candidates(step, device) if each != current]
+    smaller = [[x for x in others if x.sums * by == current.sums][:1] for by in (2, 4)]
+    return list(dict.fromkeys([current, *others[:1], *smaller[0], *smaller[1], *others]))
+
+
 @lru_cache(maxsize=256)
 def _ranked(shape: Product, device: Device) -> list[Schedule]:
     groups = [
@@ -115,7 +132,8 @@ def _ranked(shape: Product, device: Device) -> list[Schedule]:
         if rows <= shape.pixels and vectors * group[0] < 2 * shape.columns
     )
     fitting = (schedule for schedule in found if schedule.fits(device))
-    return sorted(fitting, key=lambda schedule: _cycles(schedule, shape, device))
+    ranked = sorted(fitting, key=lambda schedule: _cycles(schedule, shape, device))
+    return sorted(ranked, key=lambda each: not each.suits_mobile) if device.is_mobile else ranked
 
 
 def _cycles(schedule: Schedule, shape: Product, device: Device) -> float:

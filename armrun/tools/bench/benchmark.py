@@ -54,6 +54,7 @@ class Setup:
     schedule: Schedule
     prefill: int | None = None  # tokens, for a language model
     decode: int | None = None
+    cpus: Sequence[int] = ()  # to keep to
 
     def entrants(self, options: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
         """In exact mode LiteRT runs its reference kernels, which would flatter any rival.

@@ -64,6 +64,7 @@ class Comparison:
 
 def compare(old: Benchmark, new: Benchmark, max_regression: float) -> Comparison:
     keys: list[Callable[[Result], Hashable]] = [
+        lambda result: (result.model, result.digest, result.threads, result.host),
         lambda result: (result.model, result.digest, result.threads),
         lambda result: (result.model, result.threads),
         lambda result: (result.digest, result.threads, result.phase),
@@ -73,14 +74,14 @@ def compare(old: Benchmark, new: Benchmark, max_regression: float) -> Comparison
         keys.append(lambda result: result.phase)  # each has one model
     pairs, only_old, only_new = _pair(old.results, new.results, keys)
     require(pairs, "the two files have no model in common")
-    is_same_cpu = old.machine.cpu == new.machine.cpu
+    is_same_cpu = len({machine.cpu for machine in old.machines + new.machines}) == 1
     changes = [_change(before, after, max_regression, is_same_cpu) for before, after in pairs]
     verdicts = {change.verdict for change in changes}
     return Comparison(
         max_regression,
         next(verdict for verdict in ("regression", "unclear", "pass") if verdict in verdicts),
         _differences(
-            *({"armrun": each.armrun, **dataclasses.asdict(each.machine)} for each in (old, new))
+            *({"armrun": x.armrun, **vars(x.machine), "before": 0, "after": 0} for x in (old, new))
         ),
         changes,
         [f"{result.model} (threads: {result.threads})" for result in only_old],

@@ -8,34 +8,63 @@ from pathlib import Path
 
 from armrun import __version__
 from armrun.backends.cpu.target import features
+from armrun.backends.topology import CPU, Topology, system_path, system_text
 from armrun.errors import require
-from armrun.tools.bench.results import Benchmark, Machine
+from armrun.tools.bench.results import Benchmark, Conditions, Machine
+
+FIRMWARE = ("under-voltage", "a capped clock", "throttling", "the soft temperature limit")
 
 
-def start_benchmark() -> Benchmark:
-    """A benchmark of here and now, with no results yet."""
+def start_benchmark(machine: Machine) -> Benchmark:
+    """A benchmark of now, with no results yet."""
     now = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    return Benchmark(__version__, now, _describe(), [])
+    return Benchmark(__version__, now, machine, [])
 
 
-def _describe() -> Machine:
-    cpus = usable_cpus()
-    governor = _text(f"/sys/devices/system/cpu/cpu{cpus[0]}/cpufreq/scaling_governor")
+def describe() -> Machine:
+    before = conditions()
     return Machine(
         cpu=_cpu_name(),
         architecture=platform.machine(),
         system=f"{platform.system()} {platform.release()}",
-        cpus=cpus,
+        cpus=usable_cpus(),
         features=features(),
-        governor=governor.strip() or None,
+        governor=before.governor,
         python=platform.python_version(),
+        before=before,
     )
 
 
+def conditions() -> Conditions:
+    policy = f"{CPU}{next(iter(Topology.read().capacities))}/cpufreq/"
+    clock, limit, most = (
+        _thousandths(policy + name)
+        for name in ("scaling_cur_freq", "scaling_max_freq", "cpuinfo_max_freq")
+    )
+    thermal, signs = system_path("sys/class/thermal").absolute(), []
+    temperatures = filter(None, map(_thousandths, thermal.glob("thermal_zone*/temp")))
+    if limit and most and limit < most:
+        signs.append(f"the clock is held to {limit:.0f} of {most:.0f} MHz")
+    for cooler in thermal.glob("cooling_device*"):
+        if "freq" in (kind := system_text(cooler / "type")) and _thousandths(cooler / "cur_state"):
+            signs.append(f"heat has turned on {kind}")
+    # A Raspberry Pi's firmware lowers the clock without telling cpufreq.
+    for flags in (
+        system_path("sys/devices/platform").absolute().glob("soc*/*firmware/get_throttled")
+    ):
+        bits = int(system_text(flags) or "0", 16)
+        signs += [f"the firmware reports {x}" for at, x in enumerate(FIRMWARE) if bits >> at & 1]
+    governor = system_text(policy + "scaling_governor") or None
+    return Conditions(governor, clock, limit, max(temperatures, default=None), signs)
+
+
+def _thousandths(path: str | Path) -> float | None:
+    text = system_text(path)
+    return int(text) / 1000 if text.lstrip("-").isdecimal() else None
+
+
 def usable_cpus() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
+    return sorted(Topology.read().capacities)
 
 
 def pin(cpus: set[int]) -> None:
@@ -50,14 +79,10 @@ def pin(cpus: set[int]) -> None:
     os.sched_setaffinity(0, cpus)
 
 
-def _text(path: str) -> str:
-    return Path(path).read_text(errors="replace") if os.access(path, os.R_OK) else ""
-
-
 def _cpu_name() -> str:
     """Linux on Arm gives part numbers in place of a name: one for each kind of core."""
-    info = _text("/proc/cpuinfo")
-    for key, prefix in ("model name", ""), ("CPU part", "Arm part "):
+    info = system_text("proc/cpuinfo")
+    for key, prefix in ("CPU part", "Arm part "), ("model name", ""):
         if names := re.findall(rf"^{key}\s*: (.+)$", info, re.MULTILINE):
             return prefix + " + ".join(dict.fromkeys(names))
     return platform.processor() or "unknown CPU"

@@ -10,6 +10,7 @@ import dataclasses
 import json
 import types
 import typing
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -29,6 +30,17 @@ MIN_SAMPLE_MS = 1e-9
 
 
 @dataclass
+class Conditions:
+    """What slows a board, as far as its system says. The clocks are the fastest core's."""
+
+    governor: str | None
+    clock_mhz: float | None
+    limit_mhz: float | None  # which heat lowers
+    temperature_c: float | None  # of the hottest sensor
+    throttling: list[str]  # the signs of it
+
+
+@dataclass
 class Machine:
     cpu: str
     architecture: str
@@ -37,6 +49,9 @@ class Machine:
     features: list[str]
     governor: str | None
     python: str
+    host: str | None = None  # as --host named it
+    before: Conditions | None = None
+    after: Conditions | None = None
 
 
 @dataclass
@@ -99,6 +114,7 @@ class Result:
     profile: Profile
     phase: str | None = None  # of a language model: "prefill" or "decode"
     tokens: int = 0  # that one sample reads: the prompt up to the first new token, or one
+    host: str | None = None
 
     def tokens_per_s(self, timing: Timing) -> float:
         return self.tokens * 1e3 / float(np.median([*map(np.mean, timing.rounds_ms)]))
@@ -113,6 +129,11 @@ class Benchmark:
     date: str
     machine: Machine
     results: list[Result]
+    hosts: list[Machine] | None = None  # each board that --host named; `machine` is the first
+
+    @property
+    def machines(self) -> list[Machine]:
+        return self.hosts or [self.machine]
 
 
 def to_document(benchmark: Benchmark) -> dict[str, Any]:
@@ -138,13 +159,13 @@ def read_benchmark(path: Path) -> Benchmark:
         except (ValueError, RecursionError):
             raise Error(hint) from None
         require(isinstance(document, dict) and document.get("format") == FORMAT, hint)
-        version = _typed(int, document.get("version"), "version")
+        version = typed(int, document.get("version"), "version")
         require(
             version <= VERSION,
             f"it has format version {version}, and this armrun reads up to {VERSION}; "
             "upgrade armrun",
         )
-        benchmark: Benchmark = _typed(Benchmark, document, "")
+        benchmark: Benchmark = typed(Benchmark, document, "")
         require(benchmark.results, "it has no results")
         for result in benchmark.results:
             rounds = result.timing.rounds_ms
@@ -156,13 +177,14 @@ def read_benchmark(path: Path) -> Benchmark:
 _field_types = cache(typing.get_type_hints)
 
 
-def _typed(kind: Any, value: Any, place: str) -> Any:
+def typed(kind: Any, value: Any, place: str = "") -> Any:
     """A JSON value as the type that a field is annotated with. Unknown keys are passed over."""
     origin, inner = typing.get_origin(kind), typing.get_args(kind)
     if origin is types.UnionType:
-        return None if value is None else _typed(inner[0], value, place)
-    if origin is list and isinstance(value, list):
-        return [_typed(inner[0], item, f"{place}[{i}]") for i, item in enumerate(value)]
+        return None if value is None else typed(inner[0], value, place)
+    if origin in (list, tuple, Sequence) and isinstance(value, list):
+        items = [typed(inner[0], item, f"{place}[{i}]") for i, item in enumerate(value)]
+        return tuple(items) if origin is tuple else items
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
         hints = _field_types(kind)
         names = [
@@ -170,7 +192,7 @@ def _typed(kind: Any, value: Any, place: str) -> Any:
             for field in dataclasses.fields(kind)
             if field.name in value or field.default is dataclasses.MISSING
         ]
-        return kind(**{n: _typed(hints[n], value.get(n), f"{place}.{n}") for n in names})
+        return kind(**{n: typed(hints[n], value.get(n), f"{place}.{n}") for n in names})
     if (origin or kind) in (str, dict) and isinstance(value, origin or kind):
         return value
     if kind in (int, float) and type(value) in (int, kind) and abs(value) < MAX_NUMBER:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from armrun.backends.opencl import OpenClBackend
-from armrun.backends.opencl.schedules import Schedule, candidates, schedule_for, signature
+from armrun.backends.opencl.schedules import Schedule, schedule_for, signature, trials
 from armrun.data.random import random_inputs
 from armrun.graph import Graph, Layer, State
 from armrun.ir.primitives import Conv, Depthwise
@@ -45,19 +45,19 @@ def tune(
     scheduled = [step for step in steps if isinstance(step, Conv | Depthwise)]
     signatures = [signature(step) for step in scheduled]
     shapes = {signature(step): step for step in scheduled[::-1]}
-    trials = {}
+    listed = {}
     for key, step in shapes.items():
         current = schedule_for(step, device, backend.schedules)
-        trials[key] = list(dict.fromkeys([current, *candidates(step, device)]))[: LEVELS[level]]
+        listed[key] = trials(step, device, current)[: LEVELS[level]]
     times: dict[str, dict[Schedule, float]] = defaultdict(dict)
     trying = copy.copy(backend)
-    for turn in progress(range(max(map(len, trials.values()), default=0))):
-        trying.schedules = {key: each[turn % len(each)] for key, each in trials.items()}
+    for turn in progress(range(max(map(len, listed.values()), default=0))):
+        trying.schedules = {key: each[turn % len(each)] for key, each in listed.items()}
         for key, elapsed_ns in _time(trying, graph, signatures).items():
             times[key].setdefault(trying.schedules[key], elapsed_ns)
     results = []
     for key in dict.fromkeys(signatures):
-        current, best = trials[key][0], min(times[key], key=times[key].__getitem__)
+        current, best = listed[key][0], min(times[key], key=times[key].__getitem__)
         if times[key][best] > times[key][current] * (1 - MIN_GAIN):
             best = current
         results.append(Tuned(key, shapes[key].layer, best, times[key][current], times[key][best]))
