@@ -1,7 +1,5 @@
 """Loads the native library, and mirrors its structs and enums from the header text inside it."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import re

@@ -1,7 +1,5 @@
 """The backends by name, and the options that they share."""
 
-from __future__ import annotations
-
 import difflib
 import importlib
 import os

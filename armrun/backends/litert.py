@@ -3,8 +3,6 @@
 It runs XNNPACK, as LiteRT does by default, or LiteRT's reference kernels in exact mode.
 """
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 from collections.abc import Iterator, Sequence

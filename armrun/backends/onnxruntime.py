@@ -1,7 +1,5 @@
 """The `onnxruntime` backend: the whole file in ONNX Runtime, as a peer to compare with."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 from collections.abc import Sequence

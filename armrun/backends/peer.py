@@ -1,7 +1,5 @@
 """What peers share. They get the file as it is, so nothing that armrun does to it reaches them."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The `ref` backend: each operator's NumPy definition, one layer at a time."""
 
-from __future__ import annotations
-
 import importlib
 import time
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Lets Ctrl-C through a library call that cannot be paused, by waiting for it from outside."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The `armrun` command. Command NAME is `command` in cli/NAME.py, imported when it is called."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import importlib

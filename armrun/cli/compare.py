@@ -1,7 +1,5 @@
 """`armrun compare`: did it get slower, and in which layers?"""
 
-from __future__ import annotations
-
 import dataclasses
 import re
 from pathlib import Path

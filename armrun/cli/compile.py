@@ -1,7 +1,5 @@
 """`armrun compile`: saves a model's CPU programs, for this machine or for a board."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """`armrun config`: the flags that build a C program against the installed library."""
 
-from __future__ import annotations
-
 import shlex
 
 import click

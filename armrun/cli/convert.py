@@ -1,7 +1,5 @@
 """`armrun convert`: a YAML network or an ONNX model to `.tflite`, or a model to YAML."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 from pathlib import Path
 

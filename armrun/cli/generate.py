@@ -1,7 +1,5 @@
 """`armrun generate`: streams a language model's answer."""
 
-from __future__ import annotations
-
 import re
 import sys
 from typing import Any

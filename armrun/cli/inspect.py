@@ -1,7 +1,5 @@
 """`armrun inspect`: what a model holds, and how it would run."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The options that say how to read input files."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

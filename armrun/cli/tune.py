@@ -1,7 +1,5 @@
 """`armrun tune`: finds and stores the fastest OpenCL schedules for a model."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from typing import Any
 

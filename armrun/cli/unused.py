@@ -1,7 +1,5 @@
 """Notices for options that were typed, and can change nothing in this run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import click

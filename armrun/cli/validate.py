@@ -1,7 +1,5 @@
 """`armrun validate`: are the kernels right, and which layer spoils a model's accuracy?"""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Sequence

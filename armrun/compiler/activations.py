@@ -1,7 +1,5 @@
 """Recognises the activations that kernels have, in a map's expression."""
 
-from __future__ import annotations
-
 import math
 
 from armrun.ir.values import Expression, Scalar, Value, apply

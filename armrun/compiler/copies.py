@@ -1,7 +1,5 @@
 """Moves copies out of loops, and removes those whose two sides can be one."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Who writes and reads each buffer, kept up to date while passes rewrite the steps."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Folds the elementwise steps next to a convolution, a sum or a softmax into it."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The passes that make fewer and larger steps, in their order. None changes an integer result."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
 from armrun.compiler.copies import hoist_copies, remove_copies

@@ -1,7 +1,5 @@
 """Builds a graph layer by layer: makes each layer's outputs, types them and infers their shapes."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass

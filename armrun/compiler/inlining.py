@@ -1,7 +1,5 @@
 """Joins lookups, maps and copies, so that the elements between them are never stored."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

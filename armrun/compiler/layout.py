@@ -4,8 +4,6 @@ A transpose is not applied where it stands: its result is held as (source, order
 works in any order of axes then runs on the source, and its own result is held in turn.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Lowers a static graph to steps, by asking each layer's operator."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, MutableMapping, Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Places the buffers of a list of steps in one arena, and checks that views stay inside them."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Norms, attention, rotary embedding and GELU, as converters spell them out."""
 
-from __future__ import annotations
-
 import math
 from functools import partial, reduce
 

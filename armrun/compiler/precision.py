@@ -3,8 +3,6 @@
 It runs after fusion, so what a fused step keeps in registers is not rounded to be stored.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace

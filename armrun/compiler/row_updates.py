@@ -4,8 +4,6 @@ They store step i as concatenate(rows[:i], row, rows[i + 1:]). The sizes of thos
 counter, and the copies make the loop quadratic. Both go away if the row is written in place.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from armrun.compiler.matcher import Matcher, Pattern, is_plain, op

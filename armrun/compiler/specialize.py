@@ -4,8 +4,6 @@ The source graph is left as it is. Static tensors and layers are copies with the
 indices, except for the file's constants and variables, which all copies share.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

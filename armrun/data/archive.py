@@ -1,7 +1,5 @@
 """Reads `.npz` files. An array's size is known before it is read."""
 
-from __future__ import annotations
-
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence

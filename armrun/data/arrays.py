@@ -1,7 +1,5 @@
 """Tensors in .npy, .npz, raw and text files. What does not fit its input is refused."""
 
-from __future__ import annotations
-
 import math
 import re
 import zipfile

@@ -1,7 +1,5 @@
 """Reading and writing users' files. A file that is written is whole or is left as it was."""
 
-from __future__ import annotations
-
 import io
 import os
 import re

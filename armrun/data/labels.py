@@ -1,7 +1,5 @@
 """Label files as people save them, fitted to a model's classes."""
 
-from __future__ import annotations
-
 import csv
 import json
 import re

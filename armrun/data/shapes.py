@@ -1,7 +1,5 @@
 """Recognises the shapes of pictures."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from armrun.graph import Array, Shape

@@ -1,7 +1,5 @@
 """Sound files as the input of a model that takes a waveform."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Between a tensor's stored values and the real numbers that they stand for."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -3,8 +3,6 @@
 Each reader is imported when it is needed, because it brings all the operators with it.
 """
 
-from __future__ import annotations
-
 import io
 from collections.abc import Sequence
 from importlib import import_module

@@ -4,8 +4,6 @@ These parts never change, so every later release can compile the model again. pl
 reads and writes the programs inside. See native/include/file.h.
 """
 
-from __future__ import annotations
-
 import ctypes
 import json
 import mmap

@@ -1,7 +1,5 @@
 """Names the files that people take for a `.tflite` model, each with the way to get one."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from pathlib import Path

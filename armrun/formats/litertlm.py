@@ -4,8 +4,6 @@ After the magic come three 32-bit version numbers, and at byte 24 the end of a F
 starts at byte 32 and lists the sections.
 """
 
-from __future__ import annotations
-
 import zlib
 from functools import cached_property
 from typing import Any

@@ -4,8 +4,6 @@ It is a second FlatBuffer inside the model. The files that it names are in a zip
 model's end.
 """
 
-from __future__ import annotations
-
 import io
 from dataclasses import dataclass, field
 

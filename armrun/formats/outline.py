@@ -4,8 +4,6 @@ It has no weights, no subgraphs, and of each operator only its name and whole-nu
 reading it imports no operator, which would take longer than the rest of a short command.
 """
 
-from __future__ import annotations
-
 from types import SimpleNamespace
 from typing import Any
 

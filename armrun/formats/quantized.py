@@ -1,7 +1,5 @@
 """TFLite's conventions for 8-bit tensors: which scale each kind of tensor gets."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

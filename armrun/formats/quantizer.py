@@ -1,7 +1,5 @@
 """Post-training quantization: turns a float graph into an 8-bit one, given sample inputs."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections import Counter

@@ -1,7 +1,5 @@
 """Finds and opens the file that a user means by a model."""
 
-from __future__ import annotations
-
 import mmap
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What every reader and writer needs to know about the graphs inside layers."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from typing import Any

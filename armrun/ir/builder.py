@@ -1,7 +1,5 @@
 """What an operator's `lower` calls: one NumPy-like method for each primitive."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

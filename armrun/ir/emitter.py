@@ -1,7 +1,5 @@
 """The half of the builder that holds the steps, and stores and moves elements."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

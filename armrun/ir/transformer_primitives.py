@@ -1,7 +1,5 @@
 """The primitives of transformers, and their making. Their tensors are float32."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Feeds tokens to a model's `prefill_N` and `decode` signatures, which share one KV cache."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from contextlib import suppress

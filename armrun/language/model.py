@@ -1,7 +1,5 @@
 """`LanguageModel`: from a prompt to a stream of tokens or text."""
 
-from __future__ import annotations
-
 import os
 import threading
 import warnings

@@ -1,7 +1,5 @@
 """Picks each token from the logits, and ends a stream at a stop sequence."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence

@@ -4,8 +4,6 @@ Jinja2's sandbox keeps it from Python's objects and from files, but not from tim
 this file also runs as a script, in a process that has limits on both.
 """
 
-from __future__ import annotations
-
 import json
 import resource
 import subprocess

@@ -1,7 +1,5 @@
 """One face on Hugging Face's tokenizers and SentencePiece's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
 

@@ -1,7 +1,5 @@
 """What elementwise operators share: type rules, broadcasting, and lowering to a table."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, ClassVar
 

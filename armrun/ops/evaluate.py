@@ -1,7 +1,5 @@
 """Checks layers, and runs them by their operators' NumPy definitions."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any

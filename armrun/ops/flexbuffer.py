@@ -1,9 +1,7 @@
 """Custom operators whose options are stored as a FlexBuffer map."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args, get_type_hints
 
 from armrun.errors import require
 from armrun.ops.base import Operator
@@ -18,7 +16,7 @@ class MapOptions(Operator):
     def from_custom(cls: Any, data: bytes) -> Operator:
         from flatbuffers import flexbuffers
 
-        options = {}
+        options, hints = {}, get_type_hints(cls)
         for field in dataclasses.fields(cls):
             try:
                 stored = (flexbuffers.GetRoot(data).AsMap if data else {})[field.name]
@@ -26,7 +24,8 @@ class MapOptions(Operator):
                 may_lack = cls.optional_keys is None or field.name in cls.optional_keys
                 require(may_lack, f"its option {field.name} is missing")
                 continue
-            options[field.name] = getattr(stored, f"As{str(field.type).split()[0].title()}")
+            kind, *_ = get_args(hints[field.name]) or [hints[field.name]]
+            options[field.name] = getattr(stored, f"As{kind.__name__.title()}")
         return cls(**options)
 
     def to_custom(self: Any) -> bytes:

@@ -1,7 +1,5 @@
 """Operators that a file names and armrun lacks. A model that has one is shown, but never run."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from armrun.errors import Error

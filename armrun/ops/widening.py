@@ -4,8 +4,6 @@ An operator needs no code for them. It meets a twin of a float16 layer, whose te
 A bfloat16 tensor is held as float32 anyway, since NumPy has no such type.
 """
 
-from __future__ import annotations
-
 from dataclasses import fields, replace
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Checks the arrays and the shapes that a caller gives for a network's tensors."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Locks that leave a forked child with whole plans and whole state."""
 
-from __future__ import annotations
-
 import os
 import threading
 import time

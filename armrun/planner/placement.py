@@ -1,7 +1,5 @@
 """Gives each layer of a static graph to the first backend that takes it, in few segments."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 

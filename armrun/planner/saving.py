@@ -1,7 +1,5 @@
 """Compiles every entry point of a model for the CPU, and writes them as one `.armrun` file."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -3,8 +3,6 @@
 A word has `bits` bits, 16 or 32. With k integer bits it has bits - 1 - k fraction bits.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

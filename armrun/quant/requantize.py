@@ -1,7 +1,5 @@
 """What `rounding` and `fixed_point` define, as expressions, for lowerings."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

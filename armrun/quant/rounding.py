@@ -1,7 +1,5 @@
 """TFLite's integer roundings in NumPy, for references and for tables. Values travel as int64."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

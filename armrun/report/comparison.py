@@ -1,7 +1,5 @@
 """The answer of `armrun compare`, as tables."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from armrun.report.console import fields, styled, table

@@ -1,7 +1,5 @@
 """Tables and progress bars. Strings are shown as they are: only a `Text` carries a style."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """A model's description as tables, as JSON and as a Graphviz drawing."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from dataclasses import asdict

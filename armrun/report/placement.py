@@ -1,7 +1,5 @@
 """Says what a network really runs on."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from armrun.backends.base import Backend

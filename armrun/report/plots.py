@@ -1,7 +1,5 @@
 """The plots of the HTML report, as inline SVG. The page's style sheet gives them their colours."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Names and numbers as short, safe text."""
 
-from __future__ import annotations
-
 import json
 import math
 import sys

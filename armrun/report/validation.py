@@ -1,7 +1,5 @@
 """What `validate` found, as tables and as JSON."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

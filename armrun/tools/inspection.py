@@ -1,7 +1,5 @@
 """Describes a model: its tensors, layers, costs and placement, and why it cannot run if so."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Mapping

@@ -4,8 +4,6 @@ Each tensor inside a chain is only ever a band of rows in a thread's scratch. Th
 band reads again are moved to the top, so within one task nothing is computed twice.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The kernel contract as Python sees it: a step bound to a kernel, with its operands' places."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Packs block-quantized weights into panels. See native/kernels/blocks.cpp."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from armrun import native

@@ -1,7 +1,5 @@
 """Compiles steps for the CPU: chooses their kernels, packs their weights, and writes the image."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from armrun import native, profiler

@@ -1,7 +1,5 @@
 """Packs a convolution's weights and plans its walk over the input. See native/kernels/conv.h."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

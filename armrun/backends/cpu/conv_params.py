@@ -1,7 +1,5 @@
 """The parameters that convolutions and depthwise convolutions share: their input and epilogue."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Packs a depthwise convolution's weights into taps. See native/kernels/depthwise.h."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One record for each numeric format of matrix product. See native/kernels/formats.h."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 

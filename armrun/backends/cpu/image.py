@@ -1,7 +1,5 @@
 """Writes a program's image, which holds no address. See native/include/program.h."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Sequence
 from typing import Any

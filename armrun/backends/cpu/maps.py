@@ -1,7 +1,5 @@
 """Compiles a map's expression for the accumulator machine of native/kernels/map.h."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 from collections import Counter

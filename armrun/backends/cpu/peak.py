@@ -1,7 +1,5 @@
 """Measures this machine's limits, which a profile compares each layer with."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass
 

@@ -3,8 +3,6 @@
 NEON's quick ways need sums that are provably small; see native/simd/dot_neon.h.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

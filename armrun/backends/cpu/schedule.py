@@ -1,7 +1,5 @@
 """Cuts launches into windows for the threads, and lays out the stages that the runtime walks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -4,8 +4,6 @@ An entry's key names its source's content and its packing, so equal weights meet
 subgraph or folded constant they come from. An entry goes with the last program that uses it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 import mmap

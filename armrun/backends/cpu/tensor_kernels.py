@@ -1,7 +1,5 @@
 """Binds every primitive but the weighted ones to its kernel in native/kernels/tensor.cpp."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Binds norms and attention to native/kernels/norm.h and attention.h."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence

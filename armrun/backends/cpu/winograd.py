@@ -1,7 +1,5 @@
 """Decides on Winograd's method, and transforms the weights. See native/kernels/winograd.h."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

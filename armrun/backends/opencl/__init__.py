@@ -1,7 +1,5 @@
 """The `opencl` backend: builds a kernel for each step, and uploads its weights."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from ctypes import c_void_p

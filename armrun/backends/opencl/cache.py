@@ -1,7 +1,5 @@
 """Builds programs, and keeps them for this process and, as binaries, for later ones."""
 
-from __future__ import annotations
-
 import ctypes
 import hashlib
 import threading

@@ -3,8 +3,6 @@
 Keras writes its recurrent layers as such loops.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from armrun.errors import Error

@@ -1,7 +1,5 @@
 """Prints maps as OpenCL C. Copies, lookups and blends run as maps too."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from armrun.backends.opencl import source

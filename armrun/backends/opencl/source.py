@@ -1,7 +1,5 @@
 """A kernel with its arguments, and the program text that it makes."""
 
-from __future__ import annotations
-
 import struct
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """The tuning file: the fastest schedule found for each convolution shape on each device."""
 
-from __future__ import annotations
-
 import json
 import os
 import warnings

@@ -1,7 +1,5 @@
 """Elementwise operators, reductions and norms."""
 
-from __future__ import annotations
-
 import math
 from functools import partial, reduce
 from typing import Any

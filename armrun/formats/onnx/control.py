@@ -1,7 +1,5 @@
 """Branches, loops and recurrent layers. A subgraph arrives as a function of values."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

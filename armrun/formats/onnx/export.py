@@ -1,7 +1,5 @@
 """An ONNX model in TFLite's operators, for fixed shapes, as the writers and the quantizer need."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Operators that make, reshape, cut, index or rank tensors."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import Any

@@ -1,7 +1,5 @@
 """The operator of an ONNX node. It expands to others when its graph is specialized."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -4,8 +4,6 @@ A node between DequantizeLinear and QuantizeLinear is first traced in floats. Qu
 has it traced again on the integers, and if their layers take it, the float ones are left unused.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Makes a layer of each node of a file, or of a function that the standard defines."""
 
-from __future__ import annotations
-
 import inspect
 from collections import ChainMap
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Products, convolutions, pooling and resizing. Images are channels-last between two transposes."""
 
-from __future__ import annotations
-
 import math
 from functools import partial, reduce
 from typing import Any

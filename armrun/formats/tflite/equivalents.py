@@ -1,7 +1,5 @@
 """Rewrites a layer in the form that LiteRT takes, where armrun is less strict or has more."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Moves an operator's options between its dataclass fields and its table in the file."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Sequence

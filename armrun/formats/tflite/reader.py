@@ -1,7 +1,5 @@
 """Reads a `.tflite` file, and checks that its layers can run in their order."""
 
-from __future__ import annotations
-
 import functools
 import io
 import mmap

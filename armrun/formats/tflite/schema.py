@@ -4,8 +4,6 @@ Names and option tables come from the generated code in the `tflite` package, th
 functions alone.
 """
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import struct

@@ -1,7 +1,5 @@
 """Reads a tensor's type, quantization and data, however they are stored."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

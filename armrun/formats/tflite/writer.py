@@ -1,7 +1,5 @@
 """Writes a model as a `.tflite` file."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

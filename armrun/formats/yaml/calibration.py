@@ -1,7 +1,5 @@
 """The key `quantize`, and the sample inputs that it calibrates on."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from armrun.data.archive import Archive

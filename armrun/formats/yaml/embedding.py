@@ -1,7 +1,5 @@
 """The `model` layer: puts another model's layers into a network."""
 
-from __future__ import annotations
-
 import dataclasses
 from contextlib import suppress
 

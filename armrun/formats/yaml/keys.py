@@ -1,7 +1,5 @@
 """Checks a mapping's keys, and converts its values to the types that annotations ask for."""
 
-from __future__ import annotations
-
 import reprlib
 import types
 import typing

@@ -1,7 +1,5 @@
 """Makes one layer from its keys. An operator's keys all come from its class."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import inspect

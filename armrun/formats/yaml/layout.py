@@ -1,7 +1,5 @@
 """Lays values out as YAML, one layer to a line."""
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """Builds a model from a YAML network."""
 
-from __future__ import annotations
-
 import dataclasses
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The names that a layer can use for its inputs."""
 
-from __future__ import annotations
-
 import collections
 
 from armrun.errors import Error, require

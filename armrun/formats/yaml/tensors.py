@@ -1,7 +1,5 @@
 """Makes the tensors of a YAML network: from their keys, from the weights file, or from the seed."""
 
-from __future__ import annotations
-
 import math
 import os
 import zlib

@@ -1,7 +1,5 @@
 """Writes a model as YAML text, and the arrays that are too large for it."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 import re

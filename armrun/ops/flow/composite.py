@@ -1,7 +1,5 @@
 """STABLEHLO_COMPOSITE: a named function, which comes with a graph that computes it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

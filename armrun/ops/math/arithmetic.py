@@ -1,7 +1,5 @@
 """Arithmetic on two broadcast tensors."""
 
-from __future__ import annotations
-
 import math
 from functools import partial, reduce
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """The custom operators that turn sound into features: spectrograms and mel cepstra."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Comparisons, logic, and choosing by a condition."""
 
-from __future__ import annotations
-
 from functools import partial
 from operator import and_, ge, gt, le, lt, or_
 

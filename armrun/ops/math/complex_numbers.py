@@ -1,7 +1,5 @@
 """The parts and products of complex numbers. A backend holds each as a pair of floats."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from armrun.graph import Array, DType, Layer, Shape, Tensor

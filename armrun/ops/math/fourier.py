@@ -1,7 +1,5 @@
 """The Fourier transform."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -3,8 +3,6 @@
 The hash is written once for int64 arrays and expressions alike; LiteRT's values are its check.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

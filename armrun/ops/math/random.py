@@ -5,8 +5,6 @@ for arrays and expressions alike, on 32-bit words in int64; LiteRT's values are 
 A generator's state is int64 [key, counter] or [key, counter, the counter's upper half].
 """
 
-from __future__ import annotations
-
 import math
 import secrets
 from collections.abc import Callable

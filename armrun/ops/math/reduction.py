@@ -1,7 +1,5 @@
 """Operators that combine or rank the elements along axes."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """StableHLO's elementwise operators. They compute with stored values, whatever their scales."""
 
-from __future__ import annotations
-
 from operator import gt, lt
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """Mathematical functions of one value."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The layer that LiteRT's quantization debugger puts beside each quantized tensor."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from armrun.errors import Unsupported, require

@@ -1,7 +1,5 @@
 """The custom operators of language models: attention, and the rotation that evens out channels."""
 
-from __future__ import annotations
-
 import math
 from functools import reduce
 

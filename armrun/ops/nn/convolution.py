@@ -1,7 +1,5 @@
 """Convolutions over images and volumes."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from functools import partial

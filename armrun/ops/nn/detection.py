@@ -1,7 +1,5 @@
 """Box suppression, and the post-processing of single-shot detectors."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar

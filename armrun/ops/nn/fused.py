@@ -3,8 +3,6 @@
 They have no reference of their own, since the layers that they stand for are that.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

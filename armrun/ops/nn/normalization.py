@@ -1,7 +1,5 @@
 """Normalisation along the last axis."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from armrun.errors import require

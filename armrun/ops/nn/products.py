@@ -4,8 +4,6 @@ An operator says which inputs meet which weights. `Weighting` does the rest: zer
 the way back to the output's scale, and the fused activation.
 """
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Resizing of NHWC images, with TFLite's choice of samples."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass
 from functools import reduce

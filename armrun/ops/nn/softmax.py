@@ -1,7 +1,5 @@
 """SOFTMAX and LOG_SOFTMAX. The integer forms equal TFLite's reference kernels in both modes."""
 
-from __future__ import annotations
-
 from functools import cache
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The LSTM operators: one step, a sequence, and a sequence in both directions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any

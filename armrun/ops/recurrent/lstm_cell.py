@@ -1,7 +1,5 @@
 """One direction of an LSTM: its inputs, their checks, and the float and hybrid arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

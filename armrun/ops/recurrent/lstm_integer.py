@@ -1,7 +1,5 @@
 """The int8 LSTM, which has 16-bit gates and a 16-bit cell. It is exact in both modes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What the recurrent operators share. Inside them, sequences are [time, batch, features]."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 

@@ -3,8 +3,6 @@
 SHAPE, RANK and RANGE have no `lower`: in a static graph they are always folded.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Operators that join tensors, cut them into parts, or pad them."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import Any

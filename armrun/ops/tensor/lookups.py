@@ -1,7 +1,5 @@
 """Tables that are read by key, or by a sparse tensor of ids."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Operators that give all of a tensor's elements a new shape or order. Most lower to views."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

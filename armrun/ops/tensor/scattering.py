@@ -1,7 +1,5 @@
 """Operators that write by indices. An index out of range fails the run."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, ClassVar
 

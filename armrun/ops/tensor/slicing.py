@@ -1,7 +1,5 @@
 """Operators that read or replace a box of a tensor. With a constant place, reading is a view."""
 
-from __future__ import annotations
-
 from functools import reduce
 from operator import add
 from typing import Any

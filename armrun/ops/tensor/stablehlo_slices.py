@@ -1,7 +1,5 @@
 """StableHLO's gather and scatter, which read and write slices that start at given indices."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

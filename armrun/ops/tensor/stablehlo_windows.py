@@ -1,7 +1,5 @@
 """Padding between elements as well as around them, and reductions over windows of any rank."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Pixel formats: combining and extracting channels, and converting colours."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Load time, first-run time and peak memory, measured in a process that has done nothing else."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import pickle

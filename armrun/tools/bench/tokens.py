@@ -1,7 +1,5 @@
 """Times a language model's prefill and decode. Each is a result, which `compare` takes as usual."""
 
-from __future__ import annotations
-
 import hashlib
 import time
 from collections.abc import Callable, Iterator

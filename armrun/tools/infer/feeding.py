@@ -1,7 +1,5 @@
 """Decides which files fill which of a model's inputs, and reads them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Looks inside a run: every layer's output, and the first that is not finite."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path

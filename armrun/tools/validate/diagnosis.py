@@ -4,8 +4,6 @@ A layer's own error says little by itself: the mean of centred values is all noi
 nothing. So each layer's error is added to the other model alone, to see its effect on the outputs.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field

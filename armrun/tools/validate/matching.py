@@ -1,7 +1,5 @@
 """Pairs the layers of two forms of one model, such as its float and its quantized form."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 

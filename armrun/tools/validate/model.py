@@ -1,7 +1,5 @@
 """Checks a model on a backend: each layer against the reference, and the outputs against a peer."""
 
-from __future__ import annotations
-
 import multiprocessing
 import os
 import re

@@ -1,7 +1,5 @@
 """Runs the operators' cases on each backend and instruction set, against the reference."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence

@@ -1,7 +1,5 @@
 """One run of a network, with the value of every tensor."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping, Sequence
 

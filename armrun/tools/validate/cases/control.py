@@ -1,7 +1,5 @@
 """Control flow, composites and resource variables."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

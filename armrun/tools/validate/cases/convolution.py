@@ -1,7 +1,5 @@
 """Cases for convolutions and matrix products."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Cases for softmax and the normalisations."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from armrun.tools.validate.cases import case, f32, i8, i16, u8

@@ -1,7 +1,5 @@
 """Cases for pooling, resizing and the output stage."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Random numbers, hashes and tables."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

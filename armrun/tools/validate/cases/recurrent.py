@@ -1,7 +1,5 @@
 """Cases for the LSTMs, the plain recurrent layers and SVDF."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from armrun.graph import Shape

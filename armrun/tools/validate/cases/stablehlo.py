@@ -1,7 +1,5 @@
 """StableHLO's operators, and the builtins that share their meaning."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

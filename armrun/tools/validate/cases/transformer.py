@@ -1,7 +1,5 @@
 """Cases for the patterns that are fused. Each is listed under the operator at its heart."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any
