@@ -78,7 +78,7 @@ function(add_isa isa families)
 endfunction()
 
 set(products matrix blocks)
-set(all ${products} tensor transformer)
+set(all ${products} tensor transformer vision)
 add_isa(portable "${all}" -DAR_PORTABLE)
 if(IS_X86_64)
   set(avx2 -mavx2 -mfma -mf16c -mbmi2)

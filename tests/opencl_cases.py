@@ -23,6 +23,7 @@ LIMITS = {
     "small": GPU | {"max_group": 16, "local_bytes": 1024, "exact_division": False},
 }
 EXPECTED_REFUSALS = "branches on data"
+PARTLY_SERIAL = ("CANNY_EDGE", "FAST_CORNERS", "HARRIS_CORNERS", "HOG_DETECTOR")
 
 
 def limited(**limits):
@@ -39,12 +40,13 @@ def run_twice(model, arrays, backend, exact=False):
 def fault(case):
     """How OpenCL's results differ from the reference, or its integers from the CPU's."""
     model, arrays = case.model(), case.inputs()
+    backend = "opencl,neon" if case.operator in PARTLY_SERIAL else "opencl"
     layers = [layer for graph in model.graphs for layer in graph.layers]
     tensors = [tensor for layer in layers for tensor in layer.given_inputs + layer.outputs]
     for exact in (False, True) if case.is_quantized else (False,):
         expected = run_twice(model if exact else with_default_ranges(model), arrays, "ref")
         try:
-            outputs = run_twice(model, arrays, "opencl", exact)
+            outputs = run_twice(model, arrays, backend, exact)
         except Unsupported as error:
             return None if re.search(EXPECTED_REFUSALS, str(error)) else str(error)
         found = case.mismatch(outputs, expected, exact)

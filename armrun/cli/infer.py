@@ -155,7 +155,11 @@ class Session:
         self.say(placement_notes(self.network) + notes)
         document: dict[str, Any] = {"files": list(map(str, feed.files))}
         parts: list[Any] = [styled(title, "bold underline")] if title else []
-        size = feed.size if any(answer.kind == "detections" for answer in answers) else None
+        size = (
+            feed.size
+            if any(answer.kind in ("detections", "points") for answer in answers)
+            else None
+        )
         if self.as_json:
             document["notes"] = feed.notes + notes
             document["outputs"] = [answer_document(answer, size) for answer in answers]

@@ -57,7 +57,11 @@ class Destinations:
             notes.append(f"wrote {self.output}")
         elif self.output:
             notes += _write_pictures(self.output, answers)
-        if self.draw and picture and any(a.found or a.kind == "detections" for a in answers):
+        if (
+            self.draw
+            and picture
+            and any(a.found or a.kind in ("detections", "points") for a in answers)
+        ):
             from armrun.data.pictures import open_picture, write_picture
             from armrun.report.drawing import draw
 
@@ -65,7 +69,9 @@ class Destinations:
             notes.append(f"wrote {self.draw}")
         elif self.draw:
             is_picture = any(answer.kind == "picture" for answer in answers)
-            require(is_picture, "--draw needs a picture as input, and classes, boxes or a mask")
+            require(
+                is_picture, "--draw needs a picture as input, and classes, boxes, points or a mask"
+            )
             notes += _write_pictures(self.draw, answers)
         return notes
 

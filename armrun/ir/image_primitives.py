@@ -76,7 +76,8 @@ class Filter(Step):
 
     The window has the shape of `weights`, whose sides are odd; a median's is 3x3 or 5x5. Outside
     the image lies `border`, or if that is None the nearest pixel. A sum of weighted pixels becomes
-    sign(sum) * ((|sum| + bias) // divisor), saturated to uint8, int16 or int32.
+    sign(sum) * ((|sum| + bias) // divisor), saturated to uint8, int16 or int32. An extreme leaves
+    out the pixels whose weight is 0. A `row_step` of 2 makes every other row, from the last.
     """
 
     kind: str
@@ -86,9 +87,26 @@ class Filter(Step):
     border: int | None
     divisor: int = 1
     bias: int = 0
+    row_step: int = 1
+
+
+@dataclass(eq=False, kw_only=True)
+class Routine(Step):
+    """Calls a function of native/kernels/routines.cl for each item, or a serial one of serial.h."""
+
+    name: str
+    first: View
+    second: View | None = None
+    third: View | None = None
+    fourth: View | None = None
+    output: View
+    numbers: dict[str, Any]  # the fields of `RoutineNumbers`
+    scratch: int  # in bytes. Only a serial one has any
 
 
 class ImageEmitter(Emitter):
+    is_gpu = False  # a GPU has only the routines of routines.cl
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._packed: dict[Buffer, PackPlanes] = {}
@@ -105,8 +123,11 @@ class ImageEmitter(Emitter):
             return planes[0][..., None]
         result = self.empty((*size, len(planes if matrix is None else matrix)), UINT8)
         fields: dict[str, Any] = dict(zip(PLANE_FIELDS, planes))
-        step = PackPlanes(**fields, output=result, size=size, matrix=matrix)
-        self.emit(step)
+        step = PackPlanes(**fields, output=result, size=size, matrix=matrix, layer=self.layer)
+        if matrix is None and [x.is_dense and x.shape == size for x in planes] == [True] * 3:
+            self.routine("merge_three", result, *planes, items=planes[0].size)
+        else:
+            self.emit(step)
         if self.fuse and not any(plane.buffer.is_mutable for plane in planes):
             self._packed[result.buffer] = replace(step)
         return result
@@ -136,9 +157,18 @@ class ImageEmitter(Emitter):
         return result
 
     def filter(self, kind: str, x: View, weights: Array, dtype: Any, **fields: Any) -> View:
-        result, weights = self.empty(x.shape, dtype), np.asarray(weights, np.int32)
+        result = self.empty(x[:: fields.get("row_step", 1)].shape, dtype)
+        weights = np.asarray(weights, np.int32)
         self.emit(Filter(kind=kind, input=self.dense(x), output=result, weights=weights, **fields))
         return result
+
+    def routine(self, name: str, output: View, *inputs: Value, **numbers: Any) -> View:
+        """Fills `output`, by default with an item for each element, and the first input's sides."""
+        fields: dict[str, Any] = dict(zip(PLANE_FIELDS, map(self.dense, inputs)))
+        scratch, sides = numbers.pop("scratch", 0), zip(("height", "width"), inputs[0].shape)
+        numbers = {"items": 1 if scratch else output.size, **dict(sides), **numbers}
+        self.emit(Routine(name=name, output=output, numbers=numbers, scratch=scratch, **fields))
+        return output
 
 
 def _corner(x: View, whole: View) -> Pair | None:

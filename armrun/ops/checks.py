@@ -10,7 +10,7 @@ import numpy as np
 
 from armrun.errors import Error, require
 from armrun.graph import Shape, Tensor
-from armrun.ops.base import check_type
+from armrun.ops.base import check_rank, check_type
 
 TYPE_NAMES = ("float32", "float16", "int32", "uint8", "int64")  # in the schema's order
 INDEX_TYPES = (np.int32, np.int64, np.int16)
@@ -30,6 +30,11 @@ def check_size(tensor: Tensor, size: int) -> None:
 def check_shape(tensor: Tensor, shape: Sequence[int]) -> None:
     if tensor.shape != tuple(shape):
         raise Error(f"tensor {tensor.name!r} is {list(tensor.shape)}, and must be {list(shape)}")
+
+
+def check_floats(tensor: Tensor, *ranks: int) -> Shape:
+    check_type(tensor, np.float32)
+    return check_rank(tensor, *ranks)
 
 
 def check_same_type(first: Tensor, *others: Tensor) -> None:

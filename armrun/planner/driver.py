@@ -75,7 +75,9 @@ def plan_steps(graph: Graph, backend: KernelBackend) -> tuple[Lowered, memory.Ar
     options = backend.options
     # 3. Make one layer of each norm, attention and the like, cancel transposes, and emit steps.
     fused = cancel_transposes(matcher.rewrite(graph, RULES)) if options.fuse else graph
-    lowered = lower(fused, Builder(options.exact, backend.byte, options.fuse))
+    build = Builder(options.exact, backend.byte, options.fuse)
+    build.is_gpu = backend.name == "opencl"
+    lowered = lower(fused, build)
     matcher.credit_parts(lowered.steps)
     steps = backend.legalize(lowered.steps)
     # 4. Make fewer and larger steps of them, and give those their precision.

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from armrun.graph import Tensor
 from armrun.report.console import styled, table
 from armrun.report.text import shape_text
@@ -21,6 +23,11 @@ def answer_parts(answers: Sequence[Answer], size: tuple[int, int] | None) -> Ite
         heading = styled(answer.tensor.name, "bold")
         if answer.kind == "detections":
             yield styled("") + heading + f": {len(answer.found)} detected"
+        elif answer.kind == "points":
+            points = _points(answer, size)
+            yield styled("") + heading + f": {len(points)} points"
+            cells = [[f"{x:.6g}" for x in each.values()] for each in points[: answer.listed]]
+            yield from [table([f">{name}" for name in points[0]], cells)] if points else []
         else:
             described = f"{answer.array.dtype} {shape_text(answer.array.shape)}"
             yield styled("") + heading + f": {described}{_values_text(answer)}"
@@ -60,6 +67,18 @@ def _found_table(answer: Answer, size: tuple[int, int] | None) -> Any:
     return table(list(columns), zip(*columns.values()))
 
 
+def _points(answer: Answer, size: tuple[int, int] | None) -> list[dict[str, float]]:
+    """In the picture's pixels, or else the layer's own. A track has its last move too."""
+    points = []
+    for at, track in answer.tracks.items():
+        row = answer.array[at].astype(float)
+        scale = size or (row[:2] + 0.5) / track[-1]
+        places = (track * scale - 0.5).round(2) + 0.0
+        point = dict(zip(("row", "x", "y", "strength"), [at, *places[-1], *row[2:]]))
+        points.append(point | dict(zip(("dx", "dy"), np.diff(places[-2:], axis=0).round(2).flat)))
+    return points
+
+
 def _pixels(found: Found, size: tuple[int, int]) -> list[float]:
     return [min(max(edge, 0), 1) * side for edge, side in zip(found.box or (), size * 2)]
 
@@ -75,6 +94,8 @@ def answer_document(answer: Answer, size: tuple[int, int] | None) -> dict[str, A
     document = tensor_document(answer.tensor) | {"shape": answer.array.shape, "kind": answer.kind}
     if answer.kind in ("classes", "detections", "mask"):
         document["results"] = [_found_document(answer, found, size) for found in answer.found]
+    if answer.kind == "points":
+        document["results"] = _points(answer, size)
     return document | {"summary": answer.summary(), "values": answer.array}
 
 

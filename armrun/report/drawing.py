@@ -1,4 +1,4 @@
-"""Paints masks, boxes and labels on a picture."""
+"""Paints masks, boxes, points and labels on a picture."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ def draw(picture: Image.Image, answers: Sequence[Answer]) -> Image.Image:
     pen = Pen(canvas)
     legend_top = 0.0
     for answer in answers:
+        for at, track in answer.tracks.items():
+            pen.track(track, colour_of(at if len(track) > 1 else 2))
         if answer.kind == "detections":
             for found in reversed(answer.found):  # the best on top
                 pen.box(found)
@@ -75,6 +77,13 @@ class Pen:
         colour = colour_of(found.index)
         self.draw.rectangle((left, top, right, bottom), outline=colour, width=self.margin)
         self.caption(left, max(top - self.line_height, 0), found, f"{found.score:.2f}", colour)
+
+    def track(self, track: Array, colour: Colour) -> None:
+        places = track * (self.width, self.height) - 0.5
+        self.draw.line(places.ravel().tolist(), colour, -(-self.margin // 2))
+        self.draw.ellipse(
+            [*(places[-1] - self.margin), *(places[-1] + self.margin)], colour, "black"
+        )
 
     def caption(self, left: float, top: float, found: Found, figure: str, colour: Colour) -> None:
         text = f"{printable(found.label or f'class {found.index}')[:CAPTION_CHARACTERS]} {figure}"

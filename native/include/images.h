@@ -51,6 +51,18 @@ struct FilterParams {
   int64_t height, row_size, channels;
   int64_t line_bytes, margin_bytes;  // a line starts with its margin
   int32_t kind, rows, columns, line_count, tap_count, lane_bytes, output_bytes;
-  int32_t divisor, bias;
+  int32_t divisor, bias, row_step;
   int32_t multiplier, shift, is_signed;  // how 16-bit lanes divide
+};
+
+// Each routine says what it makes of these.
+struct RoutineNumbers {
+  int32_t items, height, width, size, count, low, high, yes, no;
+  float limit, distance;
+};
+
+struct RoutineParams {
+  Ref first, second, third, fourth, output;
+  RoutineNumbers numbers;
+  int64_t part;
 };

@@ -51,16 +51,30 @@ constexpr int kFilterVectors = sizeof(Lane) == 4 ? 2 : 4;
 
 template <int Kind, typename Lane>
 void filter_down(const FilterParams& p, const uint8_t* const* rows, const int32_t* weights,
-                 Lane* line) {
+                 Lane* line, const uint8_t* out) {
   using V = Vector<Lane>;
   constexpr int kCount = kVectorBytes / sizeof(Lane);
   const int row_count = p.rows;
+  // The commonest column has a loop of its own.
+  if (Kind == kFilterSum && row_count == 3 && weights[0] == weights[2] && p.row_size >= kCount) {
+    const uint8_t *above = rows[0], *here = rows[1], *below = rows[2];
+    const V outer = splat<V>(Lane(weights[0])), inner = splat<V>(Lane(weights[1]));
+    const auto sum = [&](ptrdiff_t i) AR_INLINE_LAMBDA {
+      __builtin_prefetch(out + 2 * i);
+      const V ends = load_pixels<Lane>(above + i) + load_pixels<Lane>(below + i);
+      store(line + i, ends * outer + load_pixels<Lane>(here + i) * inner);
+    };
+    const ptrdiff_t last = p.row_size - kCount;
+    _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < last; i += kCount) sum(i);
+    return sum(last);
+  }
   for_pixels<kFilterVectors<Lane>>(p.row_size, [&](auto n, int64_t i, int bytes) AR_INLINE_LAMBDA {
     constexpr int kSums = n.value * sizeof(Lane);
+    if (p.output_bytes == 2) prefetch(out + 2 * i, 2 * n.value * kVectorBytes);
     V sums[kSums];
     AR_UNROLL for (V& sum : sums) sum = splat<V>(kFilterStart<Kind, Lane>);
     for (int r = 0; r < row_count; ++r) {
-      if (Kind == kFilterSum && !weights[r]) continue;
+      if (!weights[r]) continue;
       const V weight = splat<V>(Lane(weights[r]));
       const U8 part = n.value > 1 ? U8{} : load_part<U8>(rows[r] + i, bytes);
       const uint8_t* from = n.value > 1 ? rows[r] + i : (const uint8_t*)&part;
@@ -118,13 +132,15 @@ void filter_across(const FilterParams p, const char* scratch, char* out, const u
     prefetch(next + i, n.value * kVectorBytes);
     V sums[kSums];
     AR_UNROLL for (V& sum : sums) sum = splat<V>(kFilterStart<Kind, Lane>);
-    for (const FilterTap* tap = p.across; tap < p.across + p.tap_count; ++tap) {
+    const auto take = [&](const FilterTap* tap) AR_INLINE_LAMBDA {
       const V weight = splat<V>(Lane(tap->weight));
       const char* from = scratch + tap->offset + i * sizeof(Lane);
       AR_UNROLL for (int j = 0; j < kSums; ++j) {
         sums[j] = taken_in<Kind>(sums[j], load<V>(from + j * kVectorBytes), weight);
       }
-    }
+    };
+    if (p.tap_count) take(p.across);  // on its own, so that nothing is added to zeros
+    for (int k = 1; k < p.tap_count; ++k) take(p.across + k);
     if constexpr (Kind == kFilterSum) {
       if (p.divisor > 1) {
         AR_UNROLL for (V& sum : sums) sum = divided(p, sum);
@@ -199,22 +215,24 @@ void filter_with(const FilterParams& p, Frame& frame, Window window) {
     return (Lane*)(frame.scratch + k * p.line_bytes + p.margin_bytes);
   };
   for (int64_t row = window.row_begin; row < window.row_end; ++row) {
+    const int64_t middle = row * p.row_step + ((p.height - 1) & (p.row_step - 1));
     const uint8_t* rows[kMostFilterRows];
     for (int r = 0; r < p.rows; ++r) {
-      const int64_t wanted = row + r - p.rows / 2,
+      const int64_t wanted = middle + r - p.rows / 2,
                     nearest = clamp<int64_t>(wanted, 0, p.height - 1);
       rows[r] = p.outside && wanted != nearest ? p.outside : image + nearest * p.row_size;
     }
+    char* out = at(frame, p.output) + row * p.row_size * p.output_bytes;
     if constexpr (Kind == kFilterMedian) {
       (p.rows == 3 ? median_down<3> : median_down<5>)(p, rows, line(0));
     }
     for (int k = 0; k < p.line_count; ++k) {
       const int32_t* weights = p.down + k * (p.rows + 1);
-      if constexpr (Kind != kFilterMedian) filter_down<Kind>(p, rows, weights, line(k));
+      if constexpr (Kind != kFilterMedian)
+        filter_down<Kind>(p, rows, weights, line(k), (uint8_t*)out);
       add_borders<Lane>(p, line(k), weights[p.rows]);
     }
-    char* out = at(frame, p.output) + row * p.row_size * p.output_bytes;
-    const uint8_t* next = image + min<int64_t>(row + p.rows / 2 + 1, p.height - 1) * p.row_size;
+    const uint8_t* next = image + min<int64_t>(middle + p.rows / 2 + 1, p.height - 1) * p.row_size;
     if constexpr (Kind == kFilterMedian) {
       (p.rows == 3 ? median_across<3> : median_across<5>)(p, line(0), out, next);
     } else {

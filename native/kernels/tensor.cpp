@@ -2,19 +2,16 @@
 #include "blend.h"
 #include "copy.h"
 #include "dynamic_quantize.h"
-#include "filter.h"
 #include "gather.h"
 #include "instructions.h"
 #include "kernel.h"
 #include "map.h"
-#include "pack_planes.h"
 #include "pool.h"
 #include "reduce.h"
 #include "resize.h"
 #include "softmax.h"
 #include "sort.h"
 #include "suppress.h"
-#include "warp.h"
 
 // Python finds a map's instruction in the table of kernels, by its name and the type that it takes.
 #define AR_INSTRUCTION(name, ...) {name, Kernel((void (*)())threaded<op::__VA_ARGS__>)}
@@ -50,7 +47,6 @@ namespace armrun {
 extern const Entry AR_EXPORTED(tensor)[] = {
     {"blend", erased<BlendParams, blend>},
     {"copy", erased<CopyParams, copy>},
-    {"filter", erased<FilterParams, filter>},
     {"gather", erased<GatherParams, gather>},
     {"lookup", erased<LookupParams, lookup>},
     {"map", erased<MapParams, map>},
@@ -63,8 +59,6 @@ extern const Entry AR_EXPORTED(tensor)[] = {
     {"softmax", erased<SoftmaxParams, softmax>},
     {"sort", erased<SortParams, sort>},
     {"suppress", erased<SuppressParams, suppress>},
-    {"warp", erased<WarpParams, warp>},
-    {"pack_planes", erased<PackPlanesParams, pack_planes>},
 
     {"finish", Kernel((void (*)())finish)},
     AR_ARITHMETIC("float32", float, F32),

@@ -1,7 +1,7 @@
 // Reads an image at places that come from maps or from a matrix. A window's rows are the output's.
 //
 // Each lane holds one pixel, with its channels as the bytes of a word. Scratch holds a row of
-// those.
+// those, where a first pass leaves their columns, and then their rows.
 #pragma once
 
 #include "images.h"
@@ -10,6 +10,8 @@
 
 namespace armrun {
 namespace {
+
+constexpr int32_t kLost = -(1 << 30);  // a place that was NaN
 
 template <int Channels>
 struct Sampler {
@@ -30,28 +32,25 @@ struct Sampler {
   }
 
   // Words that start this far from the right edge stay inside their row.
-  AR_INLINE bool is_inside(I32 row, I32 column, I32 is_lost) const {
-    return !any(is_lost | ((row | column | (height - 2 - row) | (width - 4 - column)) >> 31));
+  AR_INLINE bool is_inside(I32 row, I32 column) const {
+    return !any((row | column | (height - 2 - row) | (width - 4 - column)) >> 31);
   }
 
   AR_INLINE I32 fixed(F32 place, int32_t side, bool is_bilinear) const {
-    const F32 near =
-        clamp(place == place ? place : F32{}, splat<F32>(-1.f), splat<F32>(1.f * side));
-    return round_to_int(is_bilinear ? near * float(1 << kSampleBits) : round_down(near));
+    const F32 near = min_number(splat<F32>(1.f * side), max_number(splat<F32>(-1.f), place));
+    const I32 whole = round_to_int(is_bilinear ? near * float(1 << kSampleBits) : round_down(near));
+    return place == place ? whole : splat<I32>(kLost);
   }
 
-  AR_INLINE U32 nearest(F32 xs, F32 ys) const {
-    const I32 row = fixed(ys, height, false), column = fixed(xs, width, false);
-    const I32 is_lost = (xs != xs) | (ys != ys);
-    if (!is_inside(row, column, is_lost)) return pixels(row, column, is_lost);
+  AR_INLINE U32 nearest(I32 column, I32 row) const {
+    if (!is_inside(row, column)) return pixels(row, column, min(row, column) == kLost);
     return words_at(image, (row * width + column) * Channels);
   }
 
-  AR_INLINE U32 bilinear(F32 xs, F32 ys) const {
-    const I32 y = fixed(ys, height, true), x = fixed(xs, width, true);
-    const I32 row = y >> kSampleBits, column = x >> kSampleBits, is_lost = (xs != xs) | (ys != ys);
+  AR_INLINE U32 bilinear(I32 x, I32 y) const {
+    const I32 row = y >> kSampleBits, column = x >> kSampleBits, is_lost = min(x, y) == kLost;
     U32 corners[2][2];
-    if (is_inside(row, column, is_lost)) {
+    if (is_inside(row, column)) {
       const I32 offsets = (row * width + column) * Channels;
       AR_UNROLL for (int i = 0; i < 2; ++i) {
         const uint8_t* line = image + i * width * Channels;
@@ -59,6 +58,9 @@ struct Sampler {
         corners[i][1] =
             Channels > 2 ? words_at(line + Channels, offsets) : corners[i][0] >> 8 * Channels % 32;
       }
+    } else if (!replicates &&
+               !any((min(x, y) > -(1 << kSampleBits)) & (row < height) & (column < width))) {
+      return splat<U32>(border);
     } else {
       AR_UNROLL for (int i = 0; i < 4; ++i) {
         corners[i / 2][i % 2] = pixels(row + i / 2, column + i % 2, is_lost);
@@ -98,7 +100,8 @@ void warp_with(const WarpParams p, Frame& frame, Window window) {
   for (int i = 0; i < 3 * p.matrix_rows; ++i) m[i] = at<float>(frame, p.matrix)[i];
   F32 ramp = {};
   AR_UNROLL for (int i = 0; i < kLanes; ++i) ramp[i] = i;
-  uint32_t* words = (uint32_t*)frame.scratch;
+  uint32_t *words = (uint32_t*)frame.scratch,
+           *rows = words + (p.width + kLanes - 1) / kLanes * kLanes;
   for (int64_t row = window.row_begin; row < window.row_end; ++row) {
     for (int32_t i = 0; i < p.width; i += kLanes) {
       const auto place = [&](int k, const Ref& map) AR_INLINE_LAMBDA {
@@ -109,7 +112,12 @@ void warp_with(const WarpParams p, Frame& frame, Window window) {
       };
       F32 xs = place(0, p.xs), ys = place(1, p.ys);
       if (p.matrix_rows == 3) xs /= place(2, p.xs), ys /= place(2, p.xs);
-      store(words + i, p.is_bilinear ? sampler.bilinear(xs, ys) : sampler.nearest(xs, ys));
+      store(words + i, sampler.fixed(xs, p.input_width, p.is_bilinear));
+      store(rows + i, sampler.fixed(ys, p.input_height, p.is_bilinear));
+    }
+    for (int32_t i = 0; i < p.width; i += kLanes) {
+      const I32 x = load<I32>(words + i), y = load<I32>(rows + i);
+      store(words + i, p.is_bilinear ? sampler.bilinear(x, y) : sampler.nearest(x, y));
     }
     close_up<Channels>(at<uint8_t>(frame, p.output) + row * p.width * Channels, words, p.width);
   }

@@ -1,6 +1,6 @@
 # The OpenCL host, and the kernels' text, which the driver compiles at run time.
 
-file(GLOB kernels CONFIGURE_DEPENDS *.cl)
+file(GLOB kernels CONFIGURE_DEPENDS *.cl ${PROJECT_SOURCE_DIR}/kernels/*.cl)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernels})
 set(TEXTS "")
 foreach(kernel ${kernels})

@@ -10,7 +10,8 @@ INLINE void filter(const Step* s) {
   uint index = get_global_id(0);
   if (index >= s->items) return;
   const int channel = take(&index, s->depth);
-  const int left = take(&index, s->width) - COLUMNS / 2, top = (int)index - ROWS / 2;
+  const int left = take(&index, s->width) - COLUMNS / 2;
+  const int top = (int)index * s->row_step + (s->height - 1) % s->row_step - ROWS / 2;
   int result = IS_MIN ? 255 : 0;
 #if IS_MEDIAN
   int window[ROWS * COLUMNS];
@@ -27,7 +28,7 @@ INLINE void filter(const Step* s) {
   for (int i = 0; i < ROWS; ++i) {
     for (int j = 0; j < COLUMNS; ++j) {
       const int x = pixel(s, top + i, left + j, channel), weight = s->weights[i * COLUMNS + j];
-      result = IS_SUM ? result + x * weight : IS_MIN ? min(result, x) : max(result, x);
+      if (weight) result = IS_SUM ? result + x * weight : IS_MIN ? min(result, x) : max(result, x);
     }
   }
   const int size = (abs(result) + s->bias) / s->divisor;

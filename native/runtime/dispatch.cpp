@@ -38,8 +38,9 @@
 
 namespace armrun {
 
-#define AR_DECLARE(name, shared, ...) \
-  extern const Entry name##_matrix[], name##_blocks[], shared##_tensor[], shared##_transformer[];
+#define AR_DECLARE(name, shared, ...)                                                             \
+  extern const Entry name##_matrix[], name##_blocks[], shared##_tensor[], shared##_transformer[], \
+      shared##_vision[];
 AR_ISAS(AR_DECLARE)
 AR_DECLARE(portable, portable, )
 extern const Entry dotprod_halves[], i8mm_bfloats[], avx512vnni_bfloats[];
@@ -94,8 +95,10 @@ std::string detect_features() {
 
 const std::vector<Isa>& isas() {
   static const std::vector<Isa> usable = [] {
-#define AR_DESCRIBE(name, shared, ...) \
-  {#name, {name##_matrix, name##_blocks, shared##_tensor, shared##_transformer}, {__VA_ARGS__}},
+#define AR_DESCRIBE(name, shared, ...)                                                     \
+  {#name,                                                                                  \
+   {name##_matrix, name##_blocks, shared##_tensor, shared##_transformer, shared##_vision}, \
+   {__VA_ARGS__}},
     const Isa built[] = {AR_ISAS(AR_DESCRIBE) AR_DESCRIBE(portable, portable, )};
     std::vector<Isa> kept;
     for (Isa isa : built) {

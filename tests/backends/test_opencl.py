@@ -53,6 +53,8 @@ from armrun.tools.validate.cases import (
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt.so")
 # The starts of the names of small cases that between them run every kernel.
 SIMULATED = [
+    "HISTOGRAM uint8[9,8]",
+    "OPTICAL_FLOW uint8[9,8]",
     "CONV_2D int8 (2,9,8,5) (7,3,2,5)",
     "CONV_2D hybrid (2,9,8,5) (7,3,2,5)",
     "DEPTHWISE_CONV_2D int8 (1,9,11,35)",

@@ -1,4 +1,4 @@
-"""Binds the image primitives to native/kernels/pack_planes.h, warp.h and filter.h."""
+"""Binds the image primitives to native/kernels/vision.cpp."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from armrun import native
-from armrun.arithmetic import round_up
+from armrun.arithmetic import ceil_divide, round_up
 from armrun.backends.cpu.binding import Context, Launch, bind
 from armrun.backends.cpu.store import ALIGNMENT
 from armrun.graph import Array
-from armrun.ir.image_primitives import Filter, PackPlanes, Warp
+from armrun.ir.image_primitives import PLANE_FIELDS, Filter, PackPlanes, Routine, Warp
 
 RUN_BYTES = 16
 
@@ -71,7 +71,7 @@ def bind_warp(step: Warp, context: Context) -> Launch:
     params.is_bilinear, params.replicates = step.is_bilinear, step.replicates
     params.border_value = step.border_value
     cycles = height * width * (4 + 3 * channels * step.is_bilinear)
-    return Launch("warp", params, cycles, height, scratch_bytes=round_up(4 * width, ALIGNMENT))
+    return Launch("warp", params, cycles, height, scratch_bytes=8 * round_up(width, ALIGNMENT))
 
 
 def _factored(weights: Array) -> tuple[list[tuple[int, ...]], list[tuple[int, int, int]]]:
@@ -136,8 +136,21 @@ def bind_filter(step: Filter, context: Context) -> Launch:
         output_bytes=step.output.dtype.itemsize,
         divisor=step.divisor,
         bias=step.bias,
+        row_step=step.row_step,
         **lanes,
     )
     cycles = step.output.size * lane * (len(lines) * rows + columns) / (2 * context.traits.lanes)
-    scratch = len(lines) * line_bytes
-    return Launch("filter", params, cycles, height, scratch_bytes=scratch, detail=step.kind)
+    scratch, made = len(lines) * line_bytes, step.output.shape[0]
+    return Launch("filter", params, cycles, made, scratch_bytes=scratch, detail=step.kind)
+
+
+@bind.register
+def bind_routine(step: Routine, context: Context) -> Launch:
+    # A window is items with a few thousand bytes between them, in whole vectors if they are small.
+    numbers = native.make("RoutineNumbers", **step.numbers)
+    part = ceil_divide(8192 * numbers.items, step.bytes_moved)
+    part = round_up(part, ALIGNMENT) if part > ALIGNMENT else part
+    refs = {name: context.ref(getattr(step, name)) for name in (*PLANE_FIELDS, "output")}
+    params = native.make("RoutineParams", **refs, numbers=numbers, part=part)
+    parts = ceil_divide(numbers.items, part)
+    return Launch(step.name, params, step.bytes_moved / 8, parts, scratch_bytes=step.scratch)

@@ -274,5 +274,6 @@ KERNELS: dict[type[p.Step], Callable[[Any, Device], Kernel]] = {
     vision.PackPlanes: vision.pack_planes_kernel,
     vision.Warp: vision.warp_kernel,
     vision.Filter: vision.filter_kernel,
+    vision.Routine: vision.routine_kernel,
     p.Suppress: _suppress,
 }

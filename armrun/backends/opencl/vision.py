@@ -1,11 +1,13 @@
-"""The kernels for the image primitives: native/opencl/pack_planes.cl, warp.cl and filter.cl."""
+"""The kernels for the image primitives: pack_planes.cl, warp.cl, filter.cl and routine.cl."""
 
 from __future__ import annotations
 
+from armrun import native
 from armrun.backends.opencl.driver import Device
-from armrun.backends.opencl.source import Kernel, plain_group
-from armrun.ir.image_primitives import PLANE_FIELDS, SAMPLE_BITS, Filter, PackPlanes, Warp
-from armrun.ir.values import FLOAT32, INT32, constant
+from armrun.backends.opencl.source import Kernel, absent, plain_group
+from armrun.errors import Unsupported
+from armrun.ir.image_primitives import PLANE_FIELDS, SAMPLE_BITS, Filter, PackPlanes, Routine, Warp
+from armrun.ir.values import FLOAT32, INT32, UINT8, View, constant
 
 
 def pack_planes_kernel(step: PackPlanes, device: Device) -> Kernel:
@@ -55,7 +57,7 @@ def filter_kernel(step: Filter, device: Device) -> Kernel:
     operands = {"input": step.input, "weights": constant(step.weights), "output": step.output}
     numbers = dict(zip(("height", "width", "depth"), step.input.shape))
     numbers |= {"items": step.output.size, "divisor": step.divisor, "bias": step.bias}
-    numbers["border"] = -1 if step.border is None else step.border
+    numbers |= {"border": -1 if step.border is None else step.border, "row_step": step.row_step}
     kernel = Kernel(("filter",), step.output.size, plain_group(device), operands, numbers)
     kernel.is_specialised = step.output.size >= device.specialise_from
     kernel.switches = dict(zip(("ROWS", "COLUMNS"), step.weights.shape))
@@ -63,4 +65,20 @@ def filter_kernel(step: Filter, device: Device) -> Kernel:
         f"IS_{kind.upper()}": step.kind == kind for kind in ("sum", "min", "median")
     }
     kernel.detail = step.kind
+    return kernel
+
+
+def routine_kernel(step: Routine, device: Device) -> Kernel:
+    if step.scratch:
+        raise Unsupported(f"its step {step.name} is serial by nature")
+    operands = dict.fromkeys(PLANE_FIELDS, absent(UINT8))
+    for name, view in vars(step).items():
+        if isinstance(view, View):
+            item = view.dtype.itemsize
+            whole = (view.size * item,), (1,), view.offset * item, view.walk * item
+            operands[name] = View(view.buffer, UINT8, *whole)
+    given = native.make("RoutineNumbers", **step.numbers)
+    numbers = {name: getattr(given, name) for name, _ in given._fields_}
+    kernel = Kernel(("routines", "routine"), given.items, plain_group(device), operands, numbers)
+    kernel.switches["ROUTINE"] = kernel.detail = step.name
     return kernel

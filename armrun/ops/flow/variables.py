@@ -93,8 +93,9 @@ class AssignVariable(Outputless):
     """Replaces the variable's value with one of the same shape and type."""
 
     def expand(self, specializer: Specializer, layer: Layer) -> list[Tensor]:
-        variable, value = _resource(layer), layer.input(1)
-        variable.define(value)
+        variable, value = layer.input(), layer.input(1)
+        if isinstance(variable, Resource) or not variable.is_variable:
+            _resource(layer).define(value)
         if (variable.shape, variable.dtype) != (value.shape, value.dtype):
             raise Error(f"variable {variable} keeps its shape and type, and is assigned {value}")
         return specializer.add(layer)

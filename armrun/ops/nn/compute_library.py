@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT8, INT32, UINT8, Value, View, apply, constant, where
-from armrun.ops.base import PADDINGS, Operator, check_rank, check_type, operator, option
+from armrun.ops.base import PADDINGS, Operator, Parameter, check_rank, check_type, operator, option
+from armrun.ops.checks import check_floats, check_shape
 from armrun.ops.nn.pooling import (
     AveragePool2d,
     L2Pool2d,
@@ -21,6 +23,8 @@ from armrun.ops.nn.pooling import (
     window_counts,
 )
 from armrun.ops.nn.sliding import MAX_REACH, Axis, Sliding, per_axis
+from armrun.ops.nn.softmax import check_rows
+from armrun.ops.tensor.reshaping import Mover, SpaceToDepth
 from armrun.quant import requantize, rounding
 
 LAYOUTS = ("nhwc", "nchw")
@@ -206,3 +210,117 @@ class OutputStage(Operator):
         steps = requantize.fixed_multiply(sums, self.multiplier, -self.shift)
         low, high = self.limits
         return steps.clamp(low - self.offset, high - self.offset) + self.offset
+
+
+@operator("BATCH_NORMALIZATION", origin="armrun")
+class BatchNormalization(Operator):
+    """(x - mean) / sqrt(variance + epsilon) * gamma + beta, by the last axis."""
+
+    epsilon: float = 0.001
+
+    input_names = ("x", "mean", "variance", "beta", "gamma")
+    required_inputs = frozenset(input_names[:3])
+
+    def parameters(self, x: Tensor) -> dict[str, Parameter]:  # type: ignore[override]
+        roles = {"mean": "bias", "variance": "gain", "beta": "bias", "gamma": "gain"}
+        return {name: Parameter(x.shape[-1:], role=role) for name, role in roles.items()}
+
+    def shapes(self, layer: Layer, x: Tensor, *vectors: Tensor | None) -> Shape:
+        for each in filter(None, vectors):
+            check_floats(each, 1)
+            check_shape(each, x.shape[-1:])
+        return check_floats(x, x.rank)
+
+    def reference(self, layer: Layer, x: Array, *vectors: Any) -> Array:
+        mean, variance, beta, gamma = vectors
+        scaled = (x - mean) / np.sqrt(variance + self.epsilon) * (1 if gamma is None else gamma)
+        return scaled if beta is None else scaled + beta
+
+    def lower(self, build: Builder, layer: Layer, x: View, *vectors: Any) -> Value:
+        mean, variance, beta, gamma = vectors
+        gain = build.store((gamma or 1) / apply("sqrt", variance + self.epsilon))
+        return (x - mean) * gain + (beta or 0)
+
+
+@operator("MEAN_STD_DEV_NORMALIZATION", origin="armrun")
+class MeanStdDevNormalization(Operator):
+    """Gives each row the mean 0 and the deviation 1."""
+
+    epsilon: float = 1e-8
+
+    def shapes(self, layer: Layer, x: Tensor) -> Shape:
+        return check_rows(x, FLOAT32)
+
+    def reference(self, layer: Layer, x: Array) -> Array:
+        centred = x - x.mean(-1, float, keepdims=True)
+        return centred / np.sqrt(centred.var(-1, keepdims=True) + self.epsilon)
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        rows = build.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
+        return build.reshape(build.norm(rows, self.epsilon, centred=True), x.shape)
+
+
+@operator("CHANNEL_SHUFFLE", origin="armrun")
+class ChannelShuffle(Mover):
+    """Takes a channel from each of the last axis's groups in turn."""
+
+    groups: int
+
+    def shapes(self, layer: Layer, x: Tensor) -> Shape:
+        fits = x.rank and self.groups > 0 and not x.shape[-1] % self.groups
+        require(fits, f"the channels of {x} do not divide into {self.groups} groups")
+        return x.shape
+
+    def reference(self, layer: Layer, x: Array) -> Array:
+        return np.stack(np.split(x, self.groups, -1), -1).reshape(x.shape)
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        groups = build.reshape(x, (*x.shape[:-1], self.groups, x.shape[-1] // self.groups))
+        return build.reshape(groups.moveaxis(-1, -2), x.shape)
+
+
+@operator("REORG", origin="armrun")
+class Reorg(SpaceToDepth):
+    """Compute Library's name for it."""
+
+
+@operator("LOCALLY_CONNECTED", origin="armrun")
+class LocallyConnected(Operator):
+    """A convolution without padding, whose every output pixel has weights and a bias of its own."""
+
+    stride: tuple[int, int] = (1, 1)
+
+    def parameters(  # type: ignore[override]
+        self, x: Tensor, *, filters: int, kernel: tuple[int, int] = (1, 1)
+    ) -> dict[str, Parameter]:
+        taps = (*per_axis(kernel, 2, "kernel"), check_floats(x, 4)[3])
+        axes = zip(x.shape[1:3], taps, per_axis(self.stride, 2, "stride"))
+        outputs = (*((side - size) // step + 1 for side, size, step in axes), filters)
+        require(min(outputs) > 0, f"it needs filters, and a kernel that fits its input {x}")
+        weights = Parameter(outputs + taps, math.prod(taps))
+        return {"weights": weights, "bias": Parameter(outputs, role="bias")}
+
+    def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
+        _, _, filters, rows, columns, _ = check_floats(weights, 6)
+        wanted = self.parameters(x, filters=filters, kernel=(rows, columns))
+        for tensor, parameter in zip(filter(None, (weights, bias)), wanted.values()):
+            check_type(tensor, FLOAT32)
+            check_shape(tensor, parameter.shape)
+        return x.shape[0], *weights.shape[:3]
+
+    def multiply_adds(self, layer: Layer) -> int:
+        return layer.input().shape[0] * layer.input(1).size
+
+    def reference(self, layer: Layer, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        windows = np.lib.stride_tricks.sliding_window_view(x, weights.shape[3:5], (1, 2))
+        windows = windows[:, :: self.stride[0], :: self.stride[1]]
+        return np.einsum("nyxcij,yxfijc->nyxf", windows, weights) + (0 if bias is None else bias)
+
+    def lower(self, build: Builder, layer: Layer, x: View, weights: View, bias: Any) -> Value:
+        (rows, columns, filters, *taps), (image, *inner) = weights.shape, x.strides
+        moves = inner[0] * self.stride[0], inner[1] * self.stride[1], image, *inner
+        windows, depth = x.restride((rows, columns, x.shape[0], *taps), moves), math.prod(taps)
+        windows = build.reshape(windows, (rows * columns, x.shape[0], depth))
+        weights = build.reshape(weights, (rows * columns, filters, depth))
+        sums = build.matmul(windows, weights.moveaxis(1, 2))
+        return build.reshape(sums.moveaxis(1, 0), layer.output.shape) + (bias or 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from dataclasses import MISSING
+from dataclasses import MISSING, field, fields
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from armrun.ir.values import UINT8
 from armrun.ops.base import Operator, check_rank, check_type, option, results
 
 BORDERS = ("constant", "replicate")
+MAX_PLANE_SIDE = 1 << 15  # a row's sum of squares fits in int32
+MAX_POINTS = 1 << 20
 
 
 class ImageOperator(Operator):
@@ -23,8 +25,15 @@ class ImageOperator(Operator):
     sizes: Callable[..., Any]
     keeps_quantization = True  # it has none, and a reader must not ask for an output's scale
 
+    def check_ranges(self: Any) -> None:
+        for each in (each for each in fields(self) if "range" in each.metadata):
+            value, (low, high) = getattr(self, each.name), each.metadata["range"]
+            wanted = f"must be from {low} to {high}"
+            require(low <= value <= high, f"its {each.name} is {value}, and {wanted}")
+
     def shapes(self, layer: Layer, *inputs: Tensor) -> Any:
-        for tensor in (*inputs, *layer.outputs):
+        self.check_ranges()
+        for tensor in layer.given_inputs + layer.outputs:
             require(not tensor.is_quantized, f"tensor {tensor.name!r} must not have a scale")
         shapes = self.sizes(layer, *inputs)
         for tensor, dtype in zip(layer.outputs, itertools.cycle(results(self.dtypes(layer)))):
@@ -37,6 +46,11 @@ def one_of(choices: tuple[str, ...]) -> Any:
     return option(MISSING, choices=choices)
 
 
+def ranged(default: Any, low: float, high: float) -> Any:
+    """An option that is checked before `sizes`."""
+    return field(default=default, metadata={"range": (low, high)})
+
+
 def check_image(tensor: Tensor) -> Shape:
     """The height, width and channels of a plane or of interleaved pixels."""
     check_type(tensor, UINT8)
@@ -46,8 +60,18 @@ def check_image(tensor: Tensor) -> Shape:
     return shape
 
 
-def check_byte(value: int, name: str) -> None:
-    require(0 <= value <= 255, f"its {name} is {value}, and must be from 0 to 255")
+def check_plane(tensor: Tensor, *types: Any) -> Shape:
+    check_type(tensor, *(types or [UINT8]))
+    fits = tensor.rank == 2 and all(1 <= side <= MAX_PLANE_SIDE for side in tensor.shape)
+    wanted = f"one plane, [height, width], with sides from 1 to {MAX_PLANE_SIDE}"
+    require(fits, f"its image {tensor} must be {wanted}; see color_convert with `to: gray`")
+    return tensor.shape
+
+
+def shifted(x: Any, rows: int, columns: int) -> list[Any]:
+    """For each cell of a window, what it covers wherever the window fits, of an array or a view."""
+    height, width = x.shape[0] - rows + 1, x.shape[1] - columns + 1
+    return [x[i : i + height, j : j + width] for i, j in np.ndindex(rows, columns)]
 
 
 def check_sides(size: tuple[int, ...], most: int) -> None:

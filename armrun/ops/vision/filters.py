@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,15 +12,17 @@ import numpy as np
 from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
-from armrun.ir.values import View
-from armrun.ops.base import operator, option
+from armrun.ir.values import FLOAT32, INT16, UINT8, Value, View, apply, where
+from armrun.ops.base import operator, option, results
 from armrun.ops.vision.conventions import (
     BORDERS,
     ImageOperator,
     bands,
-    check_byte,
     check_image,
+    check_plane,
     check_sides,
+    ranged,
+    shifted,
 )
 from armrun.quant import rounding
 
@@ -32,9 +35,9 @@ DIFFERENCE = {3: [-1, 0, 1], 5: [-1, -2, 0, 2, 1], 7: [-1, -4, -5, 0, 5, 4, 1]}
 @dataclass(eq=False, repr=False)
 class Filter(ImageOperator):
     border: str = option("replicate", choices=BORDERS)
-    border_value: int = 0
+    border_value: int = ranged(0, 0, 255)
 
-    kind: ClassVar[str] = "sum"
+    kind: ClassVar[Any] = "sum"
 
     def windows(self) -> list[Array]:
         """The weights for each output."""
@@ -49,14 +52,14 @@ class Filter(ImageOperator):
 
     def sizes(self, layer: Layer, x: Tensor) -> list[Shape]:
         check_image(x)
-        check_byte(self.border_value, "border_value")
         unused = self.border == "replicate" and self.border_value
         require(not unused, "its border_value needs `border: constant`")
         self.division()
         return [x.shape for _ in self.windows()]
 
     def reference(self, layer: Layer, x: Array) -> list[Array]:
-        return [self.filtered(x, weights, layer.outputs[0].dtype) for weights in self.windows()]
+        dtype = results(self.dtypes(layer))[0]
+        return [self.filtered(x, weights, dtype) for weights in self.windows()]
 
     def filtered(self, x: Array, weights: Array, dtype: Any) -> Array:
         widths = [(side // 2, side // 2) for side in (*weights.shape, 1)[: x.ndim]]
@@ -64,12 +67,13 @@ class Filter(ImageOperator):
             padded = np.pad(x, widths, constant_values=self.border_value)
         else:
             padded = np.pad(x, widths, "edge")
-        height, width = x.shape[:2]
-        moved = [padded[i : i + height, j : j + width] for i, j in np.ndindex(weights.shape)]
+        moved = shifted(padded, *weights.shape)
+        if self.kind != "sum":
+            moved = list(compress(moved, weights.flat))
         if self.kind == "median":
-            parts = bands(height, x[0].size * len(moved))
-            medians = (np.median([each[band] for each in moved], axis=0) for band in parts)
-            return np.concatenate([median.astype(dtype) for median in medians])
+            parts = bands(len(x), x[0].size * len(moved))
+            ranked = (np.sort([each[band] for each in moved], axis=0) for band in parts)
+            return np.concatenate([each[len(moved) // 2].copy() for each in ranked])
         if self.kind != "sum":
             return reduce(np.minimum if self.kind == "min" else np.maximum, moved)
         total = sum(each.astype(np.int64) * weight for each, weight in zip(moved, weights.flat))
@@ -77,7 +81,7 @@ class Filter(ImageOperator):
         return rounding.saturate(np.sign(total) * ((np.abs(total) + bias) // divisor), dtype)
 
     def lower(self, build: Builder, layer: Layer, x: View) -> list[View]:
-        image, dtype = build.reshape(x, check_image(layer.input())), layer.outputs[0].dtype
+        image, dtype = build.reshape(x, (*x.shape, 1)[:3]), results(self.dtypes(layer))[0]
         fields: dict[str, Any] = dict(zip(("divisor", "bias"), self.division()))
         fields["border"] = self.border_value if self.border == "constant" else None
         filtered = (build.filter(self.kind, image, w, dtype, **fields) for w in self.windows())
@@ -198,3 +202,113 @@ class Sobel(Scharr):
 
     def across(self) -> Array:
         return np.outer(BINOMIAL[check_side(self.size, *BINOMIAL)], DIFFERENCE[self.size])
+
+
+@operator("DERIVATIVE", origin="armrun")
+class Derivative(Scharr):
+    def across(self) -> Array:
+        return np.array([DIFFERENCE[3]])
+
+
+@operator("NON_LINEAR_FILTER", origin="armrun")
+class NonLinearFilter(MedianFilter):
+    """Of the pixels under a mask. Of an even number, the median is the greater middle one."""
+
+    function: str = option("median", choices=("median", "min", "max"))
+    mask: tuple[tuple[int, ...], ...] | str = option("box", choices=("box", "cross", "disk"))
+
+    kind = property(lambda self: self.function)
+
+    def windows(self) -> list[Array]:
+        side = check_side(self.size, 3, 5)
+        down, across = np.abs(np.indices((side, side)) - side // 2)
+        if isinstance(self.mask, str):
+            return [down * across <= {"box": 4, "cross": 0, "disk": 2}[self.mask]]
+        is_square = [len(row) for row in self.mask] == [side] * side and np.any(self.mask)
+        require(is_square, f"at size {side} its mask must be {side} rows of {side}, and not all 0")
+        return [np.array(self.mask) != 0]
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> list[Any]:
+        (mask,), rim = self.windows(), self.size // 2
+        if self.function != "median" or mask.all():
+            return super().lower(build, layer, x)
+        padded = build.pad(x, [(rim, rim), (rim, rim), (0, 0)][: x.rank], self.border_value)
+        if self.border == "replicate":
+            padded = build.gather(x, np.pad(np.arange(x.shape[0]), rim, "edge"))
+            padded = build.gather(padded, np.pad(np.arange(x.shape[1]), rim, "edge"), 1)
+        cells = list(compress(shifted(padded, *mask.shape), mask.flat))
+        for _ in range((len(cells) + 1) // 2):  # each turn takes out the largest that is left
+            largest = cells.pop()
+            for at, cell in enumerate(cells):
+                cells[at] = apply("minimum", cell, largest)
+                largest = apply("maximum", cell, largest)
+        return [largest]
+
+
+def is_peak(padded: Array) -> Array:
+    """Of equal neighbours, the last in reading order is the peak."""
+    cells = shifted(padded, 3, 3)
+    return (cells[4] >= reduce(np.maximum, cells[:4])) & (cells[4] > reduce(np.maximum, cells[5:]))
+
+
+@operator("NON_MAXIMA_SUPPRESSION", origin="armrun")
+class NonMaximaSuppression(ImageOperator):
+    """Keeps the peak of each 3x3 window, and makes the rest 0. Outside the image lies 0."""
+
+    def sizes(self, layer: Layer, x: Tensor) -> Shape:
+        return check_plane(x, UINT8, INT16, FLOAT32)
+
+    def reference(self, layer: Layer, x: Array) -> Array:
+        return np.where(is_peak(np.pad(x, 1)), x, 0)
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        cells, larger = shifted(build.pad(x, [(1, 1)] * 2), 3, 3), partial(apply, "maximum")
+        return where((x >= reduce(larger, cells[:4])) & (x > reduce(larger, cells[5:])), x, 0)
+
+
+BLUR = GaussianFilter(size=5)
+
+
+@operator("GAUSSIAN_PYRAMID", origin="armrun")
+class GaussianPyramid(ImageOperator):
+    """The image, then every other row and column of each level's blur, counted from the last."""
+
+    levels: int = ranged(4, 1, 16)
+
+    def output_count(self, layer: Layer) -> int:
+        self.check_ranges()
+        return self.levels
+
+    def sizes(self, layer: Layer, x: Tensor) -> list[Shape]:
+        height, width, _ = check_image(x)
+        return [(-(-height >> k), -(-width >> k), *x.shape[2:]) for k in range(self.levels)]
+
+    def reference(self, layer: Layer, x: Array) -> list[Array]:
+        levels = [x]
+        for _ in range(self.levels - 1):
+            (blur,) = BLUR.reference(layer, levels[-1])
+            levels.append(blur[1 - blur.shape[0] % 2 :: 2, 1 - blur.shape[1] % 2 :: 2])
+        return levels
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> list[Any]:
+        levels, (weights,) = [build.reshape(x, (*x.shape, 1)[:3])], BLUR.windows()
+        fields: dict[str, Any] = {"border": None, "divisor": 256, "row_step": 2}
+        for _ in range(self.levels - 1):
+            rows = build.filter("sum", levels[-1], weights, UINT8, **fields)
+            kept = rows[:, 1 - rows.shape[1] % 2 :: 2]
+            levels.append(build.pack_planes([kept[..., c] for c in range(kept.shape[2])]))
+        return [level[..., 0] if x.rank == 2 else level for level in levels]
+
+
+@operator("LAPLACIAN_PYRAMID", origin="armrun")
+class LaplacianPyramid(GaussianPyramid):
+    """Each level of a Gaussian pyramid less its own blur."""
+
+    output_types = (INT16,)
+
+    def reference(self, layer: Layer, x: Array) -> list[Array]:
+        levels = super().reference(layer, x)
+        return [level.astype(INT16) - BLUR.reference(layer, level)[0] for level in levels]
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> list[Any]:
+        return [each - BLUR.lower(build, layer, each)[0] for each in super().lower(build, layer, x)]

@@ -20,9 +20,9 @@ from armrun.ops.vision.conventions import (
     BORDERS,
     ImageOperator,
     bands,
-    check_byte,
     check_image,
     check_sides,
+    ranged,
 )
 
 MAX_SIDE = 1 << 15
@@ -87,7 +87,9 @@ class Scaling(ImageOperator):
             passes, result = [(rows, down, 0), (columns, across, 1)], image
             for taken in passes[:: -1 if columns_first(x.shape, size) else 1]:
                 result = summed(build, result, *taken, lane)
-            result = (result + total // 2) / total
+            # Up to this size float32 is exact, and much quicker than an integer division.
+            quick = (result.astype(FLOAT32) + (total // 2 + 0.5)) * (1 / total)
+            result = quick if total < 4096 else (result + total // 2) / total
         else:
             taps = np.hstack([rows, down[:, 1:]]), np.hstack([columns, across[:, 1:]])
             result = build.sample(image, *taps)
@@ -123,11 +125,7 @@ class Scale(Scaling):
 class Letterbox(Scaling):
     """Scales as far as fits without distortion, and centres the result on `border_value`."""
 
-    border_value: int = 0
-
-    def sizes(self, layer: Layer, x: Tensor) -> Shape:
-        check_byte(self.border_value, "border_value")
-        return super().sizes(layer, x)
+    border_value: int = ranged(0, 0, 255)
 
     def fitted(self, shape: Shape) -> tuple[Pair, list[Pair]]:
         """The picture's size, and the margins on each axis. An odd pixel goes last."""
@@ -181,11 +179,7 @@ class Sampling(ImageOperator):
 
     interpolation: str = option("bilinear", choices=("nearest", "bilinear"))
     border: str = option("constant", choices=BORDERS)
-    border_value: int = 0
-
-    def check(self, x: Tensor) -> None:
-        check_sides(check_image(x)[:2], MAX_SIDE)
-        check_byte(self.border_value, "border_value")
+    border_value: int = ranged(0, 0, 255)
 
     def sampled(self, x: Array, xs: Array, ys: Array) -> Array:
         result = np.empty(xs.shape + x.shape[2:], UINT8)
@@ -233,7 +227,7 @@ class Sampling(ImageOperator):
 @operator("REMAP", origin="armrun")
 class Remap(Sampling):
     def sizes(self, layer: Layer, x: Tensor, map_x: Tensor, map_y: Tensor) -> Shape:
-        self.check(x)
+        check_sides(check_image(x)[:2], MAX_SIDE)
         check_type(map_x, FLOAT32)
         check_type(map_y, FLOAT32)
         check_sides(check_rank(map_x, 2), MAX_SIDE)
@@ -254,7 +248,7 @@ class WarpAffine(Sampling):
     size: tuple[int, int] = (0, 0)  # the input's
 
     def sizes(self, layer: Layer, x: Tensor, matrix: Tensor) -> Shape:
-        self.check(x)
+        check_sides(check_image(x)[:2], MAX_SIDE)
         check_type(matrix, FLOAT32, INT32)
         check_shape(matrix, (2 if self.name == "WARP_AFFINE" else 3, 3))
         size = self.size if any(self.size) else x.shape[:2]

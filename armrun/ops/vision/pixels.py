@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import MISSING
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from armrun.ir.values import FLOAT32, INT16, INT32, INT64, UINT8, Value, View, a
 from armrun.ir.values import table as looked_up
 from armrun.ops.base import check_type, operator, option
 from armrun.ops.checks import broadcast, check_same_type, check_shape
-from armrun.ops.vision.conventions import ImageOperator, check_byte, one_of
+from armrun.ops.vision.conventions import ImageOperator, one_of, ranged
 from armrun.quant import rounding
 
 DEPTHS = ("uint8", "uint16", "int16", "int32", "float32")
@@ -33,15 +34,13 @@ class Threshold(ImageOperator):
 
     threshold: int
     upper: int | None = None
-    true_value: int = 255
-    false_value: int = 0
+    true_value: int = ranged(255, 0, 255)
+    false_value: int = ranged(0, 0, 255)
 
     output_types = (UINT8,)
 
     def sizes(self, layer: Layer, x: Tensor) -> Shape:
         check_type(x, UINT8, INT16, INT32)
-        check_byte(self.true_value, "true_value")
-        check_byte(self.false_value, "false_value")
         is_ordered = self.upper is None or self.upper >= self.threshold
         require(is_ordered, "its upper must not be below its threshold")
         return x.shape
@@ -55,12 +54,12 @@ class Threshold(ImageOperator):
 
     def lower(self, build: Builder, layer: Layer, x: View) -> Value:
         if x.dtype == UINT8:
-            table = np.full(256, self.false_value, np.uint8)
-            first, last = self.threshold + 1, 255
-            if self.upper is not None:
-                first, last = self.threshold, self.upper
-            table[max(first, 0) : max(last + 1, 0)] = self.true_value
-            return build.lookup(x, table)
+            low = self.threshold + (self.upper is None)
+            high = 255 if self.upper is None else self.upper
+            yes = self.true_value if low <= 255 and high >= 0 else self.false_value
+            numbers = {"low": min(max(low, 0), 255), "high": min(max(high, 0), 255)}
+            numbers["no"] = self.false_value
+            return build.routine("threshold", build.empty(x.shape, UINT8), x, yes=yes, **numbers)
         if self.upper is None:
             return where(x > self.threshold, self.true_value, self.false_value)
         is_inside = apply("equal", x.clamp(self.threshold, self.upper), x)
@@ -79,6 +78,8 @@ class TableLookup(ImageOperator):
         return table[x]
 
     def lower(self, build: Builder, layer: Layer, x: View, table: View) -> Value:
+        if table.data is None and not build.is_gpu:
+            return build.routine("look_up", build.empty(x.shape, UINT8), x, table)
         return build.gather(table, x) if table.data is None else build.lookup(x, table.data)
 
 
@@ -96,32 +97,67 @@ class AbsoluteDifference(ImageOperator):
         return rounding.saturate(np.abs(a.astype(np.int32) - b), layer.output.dtype)
 
     def lower(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
-        return abs(a - b).clamp(0, np.iinfo(layer.output.dtype).max)
+        if layer.output.dtype == UINT8:
+            return build.routine("distance_of", build.empty(a.shape, UINT8), a, b)
+        return abs(a - b).clamp(0, 32767)
 
 
-@operator("ACCUMULATE_WEIGHTED", origin="armrun")
-class AccumulateWeighted(ImageOperator):
-    """accumulator + alpha * (x - accumulator) in float32, truncated. A state takes the result."""
+@operator("ACCUMULATE", origin="armrun")
+class Accumulate(ImageOperator):
+    """accumulator + x, saturated to int16. A state takes the result."""
 
-    alpha: float
+    output_types: ClassVar[Any] = (INT16,)
 
     def sizes(self, layer: Layer, x: Tensor, accumulator: Tensor) -> Shape:
-        require(0 <= self.alpha <= 1, f"its alpha is {self.alpha:g}, and must be from 0 to 1")
-        return check_pair(x, accumulator, UINT8)
+        check_type(x, UINT8)
+        check_type(accumulator, *self.output_types)
+        check_shape(accumulator, x.shape)
+        return x.shape
+
+    def total(self, x: Array, old: Array) -> Array:
+        return rounding.saturate(old.astype(INT32) + x, INT16)
+
+    def lowered(self, build: Builder, x: View, old: View) -> View:
+        return build.routine("accumulate", build.empty(x.shape, INT16), x, old)
 
     def reference(self, layer: Layer, x: Array, accumulator: Array) -> Array:
-        old = accumulator.astype(np.float32)
-        new = (old + np.float32(self.alpha) * (x - old)).astype(np.uint8)
+        new = self.total(x, accumulator)
         if layer.input(1).is_variable:
             accumulator[...] = new
         return new
 
     def lower(self, build: Builder, layer: Layer, x: View, accumulator: View) -> Value:
-        new = accumulator.astype(FLOAT32) + (x - accumulator).astype(FLOAT32) * self.alpha
-        stored = build.store(new, UINT8)
+        new = self.lowered(build, x, accumulator)
         if layer.input(1).is_variable:
-            build.assign(accumulator, stored)
-        return stored
+            build.assign(accumulator, new)
+        return new
+
+
+@operator("ACCUMULATE_SQUARED", origin="armrun")
+class AccumulateSquared(Accumulate):
+    shift: int = ranged(0, 0, 15)
+
+    def total(self, x: Array, old: Array) -> Array:
+        return super().total(x.astype(INT32) ** 2 >> self.shift, old)
+
+    def lowered(self, build: Builder, x: View, old: View) -> View:
+        factors = {"low": 256 >> self.shift // 2, "high": 256 >> (self.shift + 1) // 2}
+        return build.routine("accumulate_squared", build.empty(x.shape, INT16), x, old, **factors)
+
+
+@operator("ACCUMULATE_WEIGHTED", origin="armrun")
+class AccumulateWeighted(Accumulate):
+    """accumulator + alpha * (x - accumulator) in float32, truncated."""
+
+    alpha: float = ranged(MISSING, 0, 1)
+
+    output_types = (UINT8,)
+
+    def total(self, x: Array, old: Array) -> Array:
+        return (old + np.float32(self.alpha) * (x - old.astype(FLOAT32))).astype(UINT8)
+
+    def lowered(self, build: Builder, x: View, old: View) -> View:
+        return build.store(old.astype(FLOAT32) + (x - old).astype(FLOAT32) * self.alpha, UINT8)
 
 
 @operator("BITWISE_AND", origin="armrun")
@@ -165,7 +201,7 @@ class ConvertDepth(ImageOperator):
     """Integers shift left on the way to a wider type, and else right. Floats round to even."""
 
     dtype: str = one_of(DEPTHS)
-    shift: int = 0
+    shift: int = ranged(0, 0, 15)
     overflow: str = option("saturate", choices=("saturate", "wrap"))
 
     def dtypes(self, layer: Layer) -> Any:
@@ -173,7 +209,6 @@ class ConvertDepth(ImageOperator):
 
     def sizes(self, layer: Layer, x: Tensor) -> Shape:
         check_type(x, *DEPTHS)
-        require(0 <= self.shift <= 15, f"its shift is {self.shift}, and must be from 0 to 15")
         is_plain = not self.shift and self.overflow == "saturate"
         has_floats = "float32" in (x.dtype.name, self.dtype)
         require(is_plain or not has_floats, "shift and `overflow: wrap` are for integers only")
@@ -215,11 +250,7 @@ class Magnitude(ImageOperator):
     def lower(self, build: Builder, layer: Layer, x: View, y: View) -> Value:
         if self.norm == "l1":
             return (abs(x) + abs(y)).clamp(0, 32767)
-        across, down = x.clamp(-32767, 32767), y.clamp(-32767, 32767)
-        square = across * across + down * down
-        # float32 cannot tell which side of a half the root is on, and integers can.
-        root = apply("sqrt", square.astype(FLOAT32)).astype(INT32)
-        return (root + (square > root * root + root)).clamp(0, 32767)
+        return build.routine("hypotenuse", build.empty(x.shape, INT16), x, y)
 
 
 @operator("PHASE", origin="armrun")

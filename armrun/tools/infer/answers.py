@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from armrun.graph import Array, Graph, Layer, Model, Tensor
 
 DETECTOR = "TFLite_Detection_PostProcess"
 DEFAULT_TOP = 5
+LISTERS = ("FAST_CORNERS", "HARRIS_CORNERS", "HOG_DETECTOR", "MIN_MAX_LOCATION", "OPTICAL_FLOW")
+LISTED_POINTS = 20
+TRACK_FRAMES = 30
 # What these pass on still means what it meant.
 _NEUTRAL = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "CAST")
 
@@ -36,9 +40,12 @@ class Found:
 class Answer:
     tensor: Tensor
     array: Array
-    kind: str = "tensor"  # or "classes", "detections", "mask", "picture", or "part" of detections
+    kind: str = "tensor"  # or classes, detections, points, mask, picture, or "part" of another
     found: list[Found] = field(default_factory=list)
     mask: Array | None = None  # each pixel's class
+    # The x and y of each point, as fractions of the picture, in the frames that it was seen in.
+    tracks: dict[int, Array] = field(default_factory=dict)  # by its row
+    listed: int = 0  # how many of them a table shows
 
     @property
     def real(self) -> Array:
@@ -64,6 +71,7 @@ class Explainer:
         self._path = labels
         self._misfits: list[Error] = []
         self._is_labelled = False
+        self._trails: dict[tuple[float, ...], Array] = {}  # the last run's tracks, by their ends
         with located(labels):
             self._lines = read_label_lines(labels) if labels else None
 
@@ -72,6 +80,8 @@ class Explainer:
         view = next(filter(None, (layout_of(array.shape) for array in inputs)), None)
         self.notes, self._misfits, self._is_labelled = [], [], False
         self._find_detections(answers)
+        if view:
+            self._find_points(answers, inputs, view)
         for answer in answers:
             if answer.kind != "tensor" or not answer.array.size or answer.array.dtype.kind == "c":
                 continue
@@ -127,6 +137,36 @@ class Explainer:
                 top, left, bottom, right = boxes[at].tolist()
                 index, box = int(classes[at]), (left, top, right, bottom)
                 parts[0].found.append(Found(index, labels.get(index), float(scores[at]), box))
+
+    def _find_points(self, answers: list[Answer], inputs: Sequence[Array], view: Layout) -> None:
+        arrays: dict[Any, Array] = dict(zip(self.graph.inputs, inputs))
+        arrays |= {a.tensor: a.array for a in answers}
+        trails, self._trails = self._trails, {}
+        for answer in answers:
+            layer, rows = self._makers.get(answer.tensor), answer.array
+            if not layer or layer.operator.name not in LISTERS or rows.ndim != 2:
+                continue
+            # A layer's stated shape is out of date if it follows that of the input.
+            follows = any(x.shape[:2] == layer.input().shape for x in self.graph.inputs)
+            size = (view.width, view.height) if follows else layer.input().shape[::-1]
+            count = layer.outputs[layer.outputs.index(answer.tensor) + 1]  # or which were lost
+            starts = layer.input(2) if layer.operator.name == "OPTICAL_FLOW" else None
+            for part in answers:
+                part.kind = (
+                    "part" if part.tensor in (count, starts) and not part.listed else part.kind
+                )
+            ends = (np.stack([arrays.get(starts, rows), rows], 1)[..., :2] + 0.5) / size
+            is_counted = count in arrays and not starts
+            for at in range(arrays[count]) if is_counted else np.flatnonzero(rows.any(1)).tolist():
+                before = trails.get(tuple(ends[at, 0]), ends[at, :1]) if starts in arrays else []
+                answer.tracks[at] = np.array([*before, ends[at, 1]])[-TRACK_FRAMES:]
+            if starts:
+                self._trails |= {tuple(track[-1]): track for track in answer.tracks.values()}
+            elif len(answer.tracks) == len(rows) > 1:
+                full = f"{answer.tensor.name!r} reached its max_points, {len(rows)}"
+                self.notes.append(f"{full}: it keeps the strongest, and there may be more")
+            answer.kind, answer.listed = "points", self.top or LISTED_POINTS
+            self.used.add("top")
 
     def _find_classes(self, answer: Answer) -> bool:
         tensor, shape = answer.tensor, answer.array.shape

@@ -1,4 +1,4 @@
-"""Cases for the image operators. All must be bit-exact with the reference."""
+"""Cases for the image operators. All but float sums must be bit-exact with the reference."""
 
 from __future__ import annotations
 
@@ -79,6 +79,22 @@ GRADIENTS = [
     tuple(map(given, np.meshgrid(ENDS, ENDS))),
 ]
 
+
+def hills(shift: float = 0) -> Any:
+    """A smooth picture, with ridges and corners."""
+    y, x = np.indices((37, 75)) + shift
+    return given((128 + 70 * np.sin(x / 3) * np.cos(y / 4) + 50 * np.sin(x * y / 90)).astype("u1"))
+
+
+PLANES = hills(), image(35, 71), image(9, 8, low=7, high=7), image(1, 1)
+POINTS = given([[20.5, 18, 1], [60, 12.3, 2], [0, 0, 0], [np.nan, 9, 3], [10, 10, 4], [9e9, 20, 5]])
+LOCAL = f32(2, 6, 5, 3), const(f32(2, 4, 9, 3, 2, 3)), f32(2, 4, 9)
+ROIS = given([[1, 0, 0, 17, 13], [0, -5, 3.5, 4, 40], [1, 6, 6, 6, 2], [0, 30, 1, 3e9, 9]])
+BOXES = given([[0, 0, 1, 1], [0.9, 0.13, 0.2, 0.71], [-0.3, 0.4, 0.6, 1.3]]), given([1, 0, 1])
+WHOLE_PLANE = "HISTOGRAM EQUALIZE_HISTOGRAM INTEGRAL_IMAGE MIN_MAX_LOCATION NON_MAXIMA_SUPPRESSION"
+WHOLE_PLANE += " GAUSSIAN_PYRAMID LAPLACIAN_PYRAMID CANNY_EDGE FAST_CORNERS HARRIS_CORNERS"
+rounded_case = partial(any_case, oracle=None)  # its floats are summed in each backend's own order
+
 CASES = [
     *(each for name in COLOURED for each in formats(name)),
     case("CHANNEL_EXTRACT", *planes("nv21", (2, 2)), format="nv21", channel="u"),
@@ -147,4 +163,37 @@ CASES = [
     case("CONVERT_DEPTH", given(FAR), dtype="uint16"),
     *(case("MAGNITUDE", *pair, norm=norm) for pair in GRADIENTS for norm in ("l2", "l1")),
     *(case("PHASE", *pair) for pair in GRADIENTS),
+    *(case(name, x) for name in WHOLE_PLANE.split() for x in PLANES),
+    *(rounded_case(name, x) for name in ("MEAN_STD_DEV", "HOG_DESCRIPTOR") for x in PLANES),
+    case("HISTOGRAM", image(190, 181), bins=7, offset=100, range=201),
+    case("MIN_MAX_LOCATION", words(9, 40, low=-9, high=9), max_points=20),
+    case("MIN_MAX_LOCATION", given([FAR, FAR]), max_points=50),
+    case("ACCUMULATE", image(5, 67), words(5, 67, low=32000)),
+    case("ACCUMULATE_SQUARED", image(5, 67), words(5, 67)),
+    case("ACCUMULATE_SQUARED", image(5, 67), variable(words(5, 67)), shift=1),
+    *filters("DERIVATIVE"),
+    *filters("NON_LINEAR_FILTER", mask="cross"),
+    *filters("NON_LINEAR_FILTER", function="min", mask="disk", size=5),
+    case("NON_LINEAR_FILTER", image(4, 40), mask=((0, 1, 1), (0, 0, 1), (0, 9, 0))),
+    case("NON_MAXIMA_SUPPRESSION", f32(7, 35)),
+    case("GAUSSIAN_PYRAMID", image(12, 70, 3), levels=3),
+    case("CANNY_EDGE", image(20, 70), lower=30000, upper=60000, size=7, norm="l2"),
+    case("FAST_CORNERS", image(20, 70), threshold=1, suppress=False, max_points=90),
+    case("HARRIS_CORNERS", image(30, 70), min_distance=2.5, size=7, block=5, max_points=20),
+    rounded_case("HOG_DESCRIPTOR", hills(), cell=3, block=9, stride=6, norm="l1", phase="signed"),
+    rounded_case("HOG_DETECTOR", hills(), const(f32(73)), window=(16, 24), threshold=-9),
+    case("OPTICAL_FLOW", hills(), hills(1.3), POINTS, levels=2),
+    case("OPTICAL_FLOW", hills(), image(37, 75), POINTS, POINTS, window=7, iterations=5),
+    case("OPTICAL_FLOW", PLANES[2], PLANES[2], given([[4.0, 4.0]]), window=3),
+    rounded_case("BATCH_NORMALIZATION", f32(2, 3, 19), *[const(f32(19, low=0.5))] * 4),
+    rounded_case("BATCH_NORMALIZATION", f32(3, 5), f32(5), f32(5, low=0)),
+    rounded_case("MEAN_STD_DEV_NORMALIZATION", f32(2, 3, 37)),
+    case("CHANNEL_SHUFFLE", u8(1, 3, 2, 42), groups=3),
+    case("REORG", f32(1, 4, 6, 3)),
+    rounded_case("LOCALLY_CONNECTED", *LOCAL, stride=(2, 1)),
+    case("ROI_POOLING", f32(2, 7, 9, 19), ROIS, size=(3, 2), spatial_scale=0.5),
+    rounded_case("CROP_RESIZE", f32(2, 7, 9, 3), *BOXES, size=(4, 11), extrapolation_value=3),
+    rounded_case("CROP_RESIZE", f32(2, 7, 9, 1), *BOXES, size=(1, 5), interpolation="nearest"),
+    case("PRIOR_BOX", f32(1, 2, 3, 1), f32(1, 8, 9, 1), min_sizes=(3,), aspect_ratios=(2,)),
+    rounded_case("YOLO", f32(1, 3, 2, 24), classes=3),
 ]
