@@ -97,7 +97,7 @@ class Operator:
         """How many outputs a layer has. Only the layer's inputs are known yet."""
         return len(self.output_types)
 
-    def parameters(self, *inputs: Tensor) -> dict[str, Parameter]:
+    def parameters(self, *inputs: Any, **sizes: Any) -> dict[str, Parameter]:
         """The weights of a YAML layer, by input name. Keyword-only arguments are YAML keys."""
         return {}
 
@@ -165,6 +165,11 @@ def operator(
         return kind
 
     return register
+
+
+def variant(base: type[Operator], name: str, options: str | None = None, **attributes: Any) -> None:
+    """Registers an operator that differs from `base` only in these class attributes."""
+    operator(name, options)(type(name.title().replace("_", ""), (base,), attributes))
 
 
 def results(returned: Any) -> list[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import Value, View, table
-from armrun.ops.base import Operator, check_type, operator
+from armrun.ops.base import Operator, check_type, variant
 from armrun.ops.checks import broadcast, check_same_type, check_scale, is_scaled
 from armrun.quant.fixed_point import interpolated
 from armrun.quant.rounding import away, saturate
@@ -150,5 +150,4 @@ def define(
 ) -> None:
     """Registers an operator that has no options and is no more than a pair of functions."""
     methods = {"plain": staticmethod(plain), "expression": staticmethod(expression)}
-    register = operator(name, options, attributes.get("origin", "builtin"))
-    register(type(name.title().replace("_", ""), (kind,), methods | attributes))
+    variant(kind, name, options, **methods, **attributes)

@@ -11,7 +11,7 @@ from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Mix
 from armrun.ir.values import FLOAT32, INT64, Value, View, apply, table, where
-from armrun.ops.base import Operator, activation_option, check_type, operator
+from armrun.ops.base import Operator, activation_option, check_type, operator, variant
 from armrun.ops.checks import check_same_type, check_shape
 from armrun.ops.elementwise import FLOATS, INTEGERS, SCALED, Binary, define
 from armrun.ops.math.conversion import complex_from_parts, complex_parts
@@ -121,9 +121,7 @@ class Add(Activated):
         return Mix("add", first, second, bias, low, high, shift)
 
 
-@operator("SUB", "SubOptions")
-class Sub(Add):
-    sign = -1
+variant(Add, "SUB", "SubOptions", sign=-1)
 
 
 @operator("MUL", "MulOptions")
@@ -311,6 +309,7 @@ def _lower_extreme(a: Value, b: Value, name: str) -> Value:
 
 _numeric = partial(define, Binary, plain_types=FLOATS + INTEGERS)
 _raw = partial(_numeric, keeps_quantization=True)
+_real = partial(define, Binary, plain_types=(*FLOATS, np.float64))
 _bitwise = partial(define, Binary, plain_types=INTEGERS)
 
 for _name, _wins in ("maximum", np.greater), ("minimum", np.less):
@@ -318,14 +317,7 @@ for _name, _wins in ("maximum", np.greater), ("minimum", np.less):
     _raw(_name.upper(), "MaximumMinimumOptions", _plain, partial(_lower_extreme, name=_name))
 _numeric("FLOOR_DIV", "FloorDivOptions", _floor_divide, _lower_floor_divide)
 _numeric("FLOOR_MOD", "FloorModOptions", lambda a, b: np.mod(a, _nonzero(b)), _lower_floor_mod)
-define(
-    Binary,
-    "ATAN2",
-    "ATan2Options",
-    np.arctan2,
-    partial(apply, "atan2"),
-    plain_types=(*FLOATS, np.float64),
-)
+_real("ATAN2", "ATan2Options", np.arctan2, partial(apply, "atan2"))
 _bitwise("BITWISE_XOR", "BitwiseXorOptions", np.bitwise_xor, partial(apply, "xor"))
 _bitwise(
     "RIGHT_SHIFT",

@@ -9,7 +9,7 @@ from armrun.errors import require
 from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT32, INT64, Value, View
-from armrun.ops.base import Operator, check_type, operator, option
+from armrun.ops.base import Operator, check_type, operator, option, variant
 from armrun.ops.checks import (
     INDEX_TYPES,
     TYPE_NAMES,
@@ -76,19 +76,9 @@ def identity(kind: str, dtype: DType) -> Any:
     return low if kind == "max" else high
 
 
-@operator("REDUCE_MIN", "ReducerOptions")
-class ReduceMin(Reducer):
-    kind, function = "min", np.fmin
-
-
-@operator("REDUCE_ANY", "ReducerOptions")
-class ReduceAny(Reducer):
-    types = (np.bool_,)
-
-
-@operator("REDUCE_ALL", "ReducerOptions")
-class ReduceAll(ReduceMin):
-    types = (np.bool_,)
+variant(Reducer, "REDUCE_MIN", "ReducerOptions", kind="min", function=np.fmin)
+variant(Reducer, "REDUCE_ANY", "ReducerOptions", types=(np.bool_,))
+variant(Reducer, "REDUCE_ALL", "ReducerOptions", kind="min", function=np.fmin, types=(np.bool_,))
 
 
 @operator("SUM", "ReducerOptions")
@@ -200,9 +190,7 @@ class ArgMax(Operator):
         return build.reduce(self.kind, x, _axes(layer))
 
 
-@operator("ARG_MIN", "ArgMinOptions")
-class ArgMin(ArgMax):
-    kind = "argmin"
+variant(ArgMax, "ARG_MIN", "ArgMinOptions", kind="argmin")
 
 
 @operator("CUMSUM", "CumsumOptions")

@@ -9,7 +9,7 @@ from armrun.errors import require
 from armrun.graph import Array, DType, Graph, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import INT64, Value, View, apply, where
-from armrun.ops.base import Operator, operator
+from armrun.ops.base import Operator, operator, variant
 from armrun.ops.checks import broadcast, check_same_type
 
 # The ways to combine two values: the function, its instruction, and the operators that name it.
@@ -66,21 +66,6 @@ class Binary(Operator):
         return build.reshape(build.bitcast(result, a.dtype), result.shape)
 
 
-@operator("STABLEHLO_ADD")
-class Add(Binary):
-    function, instruction = np.add, "add"
-
-
-@operator("STABLEHLO_MULTIPLY")
-class Multiply(Binary):
-    function, instruction = np.multiply, "multiply"
-
-
-@operator("STABLEHLO_AND")
-class And(Binary):
-    kinds, function, instruction = "iub", np.bitwise_and, "and"
-
-
 @operator("STABLEHLO_SHIFT_LEFT", "StablehloShiftLeftOptions")
 class ShiftLeft(Binary):
     """The count is taken modulo 32, or 64 for int64."""
@@ -106,6 +91,7 @@ class Maximum(Binary):
         return where(self.function(*ordered), b, a)
 
 
-@operator("STABLEHLO_MINIMUM")
-class Minimum(Maximum):
-    function = gt
+variant(Maximum, "STABLEHLO_MINIMUM", function=gt)
+variant(Binary, "STABLEHLO_ADD", function=np.add, instruction="add")
+variant(Binary, "STABLEHLO_MULTIPLY", function=np.multiply, instruction="multiply")
+variant(Binary, "STABLEHLO_AND", function=np.bitwise_and, instruction="and", kinds="iub")

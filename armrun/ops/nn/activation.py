@@ -8,7 +8,7 @@ import numpy as np
 from armrun.graph import Array, Layer, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import Value, View, apply, where
-from armrun.ops.base import Parameter, check_type, operator
+from armrun.ops.base import Parameter, check_type, operator, variant
 from armrun.ops.elementwise import SCALED, Binary, Unary, define, precisely
 from armrun.quant import requantize, rounding
 from armrun.quant.fixed_point import clip
@@ -34,19 +34,9 @@ class Relu(Unary):
         return np.clip(rounding.rescale(x, _ratio(layer)), low, high)
 
 
-@operator("RELU6")
-class Relu6(Relu):
-    bounds = (0.0, 6.0)
-
-
-@operator("RELU_N1_TO_1")
-class ReluMinusOneToOne(Relu):
-    bounds = (-1.0, 1.0)
-
-
-@operator("RELU_0_TO_1")
-class ReluZeroToOne(Relu):
-    bounds = (0.0, 1.0)
+variant(Relu, "RELU6", bounds=(0.0, 6.0))
+variant(Relu, "RELU_N1_TO_1", bounds=(-1.0, 1.0))
+variant(Relu, "RELU_0_TO_1", bounds=(0.0, 1.0))
 
 
 @operator("LEAKY_RELU", "LeakyReluOptions")
@@ -156,10 +146,8 @@ def _logistic_of_size(x: Array, scale: float, bits: int, top: int) -> tuple[Arra
         x = x * (3 << round(power))
     else:
         shift = next((n for n in range(31) if scale * 12288 * 2**n > 16383.5), 31)
-        x = (
-            rounding.wrap(x * min(int(scale * 12288 * 2**shift), 2**31) + (1 << shift >> 1))
-            >> shift
-        )
+        multiplier = min(int(scale * 12288 * 2**shift), 2**31)
+        x = rounding.wrap(x * multiplier + (1 << shift >> 1)) >> shift
     knots, (index, part) = _logistic_knots(), np.divmod(np.abs(x), 1 << bits)
     low, high = knots[index.clip(0, 254)], knots[index.clip(0, 254) + 1]
     return x, np.where(index < 255, (low << bits) + part * (high - low), top)
@@ -201,10 +189,8 @@ class Tanh(Unary):
         return np.where(x >= 0, y - (1 << 23) + 128, (1 << 23) - y + 127) >> 8
 
 
-define(
-    Unary,
-    "ELU",
-    None,
-    lambda x: np.where(x < 0, precisely(np.expm1, x), x),
-    lambda x: where(x < 0, apply("exp", x) - 1, x),
-)
+def _elu(x: Array) -> Array:
+    return np.where(x < 0, precisely(np.expm1, x), x)
+
+
+define(Unary, "ELU", None, _elu, lambda x: where(x < 0, apply("exp", x) - 1, x))

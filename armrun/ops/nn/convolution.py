@@ -112,7 +112,7 @@ class Conv2d(Convolution):
 
     asymmetric_quantize_inputs = False  # no option: only `with_default_ranges` sets it
 
-    def parameters(  # type: ignore[override]
+    def parameters(
         self, x: Tensor, *, filters: int, kernel: int | Shape = 1, groups: int = 1
     ) -> dict[str, Parameter]:
         depth, extra = divmod(check_rank(x, 4)[3], count_of(groups, "groups"))
@@ -145,9 +145,7 @@ class DepthwiseConv2d(Convolution):
 
     filter_axis = 3
 
-    def parameters(  # type: ignore[override]
-        self, x: Tensor, *, kernel: int | Shape = 3
-    ) -> dict[str, Parameter]:
+    def parameters(self, x: Tensor, *, kernel: int | Shape = 3) -> dict[str, Parameter]:
         channels = check_rank(x, 4)[3] * count_of(self.depth_multiplier, "depth_multiplier")
         return filter_parameters((1, *per_axis(kernel, 2, "kernel"), channels), 3)
 
@@ -202,7 +200,7 @@ class Conv3d(VolumeConvolution):
 
     filter_axis = 4
 
-    def parameters(  # type: ignore[override]
+    def parameters(
         self, x: Tensor, *, filters: int, kernel: int | Shape = 1
     ) -> dict[str, Parameter]:
         channels = check_rank(x, 5)[4], count_of(filters, "filters")

@@ -40,9 +40,7 @@ class FullyConnected(Operator):
 
     takes_blocks = True
 
-    def parameters(  # type: ignore[override]
-        self, x: Tensor, *, units: int
-    ) -> dict[str, Parameter]:
+    def parameters(self, x: Tensor, *, units: int) -> dict[str, Parameter]:
         flat = x.rank > 1 and not self.keep_num_dims
         depth = math.prod(x.shape[1:] if flat else x.shape[-1:])
         return filter_parameters((count_of(units, "units"), depth), 0)

@@ -161,12 +161,8 @@ class DetectionPostProcess(MapOptions):
         table = np.zeros((layer.outputs[1].size, 6), np.float32)
         for row, (anchor, label) in found.items():
             table[row] = (*boxes[anchor], label, scores[anchor, label])
-        return [
-            table[None, :, :4],
-            table[None, :, 4],
-            table[None, :, 5],
-            np.array([count], FLOAT32),
-        ]
+        rows = table[None]
+        return [rows[..., :4], rows[..., 4], rows[..., 5], np.array([count], FLOAT32)]
 
     def _detections(self, boxes: Array, scores: Array) -> tuple[dict[int, tuple[int, int]], int]:
         """The (anchor, class) of each row in use, and the count."""
@@ -197,10 +193,8 @@ class DetectionPostProcess(MapOptions):
         picks, labels, values = choose(build, layer.input(1), boxes, scores[0], limits)
         used = (picks >= 0, picks[..., None] >= 0)
         chosen = build.gather(boxes, apply("maximum", picks, 0))
-        groups = self.max_detections * (
-            self.max_classes_per_detection if self.use_regular_nms else 1
-        )
-        width = layer.outputs[1].size // groups
+        width = 1 if self.use_regular_nms else self.max_classes_per_detection
+        groups = layer.outputs[1].size // width
 
         def rows(value: Value, output: Tensor) -> View:
             """[detections, classes, ...] in the output's shape."""

@@ -122,9 +122,8 @@ class Weighting:
         if self.in_double:
             steps = rounding.away(sums * self.ratios())
         else:
-            steps = (rounding.rescale_wide if self.is_wide else rounding.rescale)(
-                sums, self.ratios()
-            )
+            rescale = rounding.rescale_wide if self.is_wide else rounding.rescale
+            steps = rescale(sums, self.ratios())
         return steps + self.output.zero_point
 
     def lower(
@@ -149,10 +148,8 @@ class Weighting:
             return method(x, weights, geometry, size, dtype, **fields)
 
         if bias is not None:
-            copies = build.reshape(bias, (1, bias.size)).broadcast_to(
-                (channels // bias.size, bias.size)
-            )
-            bias = build.reshape(copies, (channels,))
+            row = build.reshape(bias, (1, bias.size))
+            bias = build.reshape(row.broadcast_to((channels // row.size, row.size)), (channels,))
         if x.dtype != FLOAT32:
             return self._lower_integer(build, kernel, x, weights, bias, channels)
         if self.is_hybrid:
@@ -288,11 +285,8 @@ def integer_sums(
             terms += [(kernel(*part, INT32, **zeros), shift) for part in parts]
     else:
         left, right = (
-            [
-                (build.store((digit - zero).astype(FLOAT32)), shift)
-                for digit, zero, shift in _digits(*operand)
-            ]
-            for operand in ((x, input_zero), (weights, weight_zero))
+            [(build.store((digit - zero).astype(FLOAT32)), shift) for digit, zero, shift in digits]
+            for digits in (_digits(x, input_zero), _digits(weights, weight_zero))
         )
         for a, first in left:
             for b, second in right:

@@ -87,13 +87,7 @@ class Sliding:
 
     @property
     def geometry(self) -> Geometry:
-        y, x = self.axes[-2:]
-        return Geometry(
-            (y.kernel, x.kernel),
-            (y.stride, x.stride),
-            (y.dilation, x.dilation),
-            (y.before, x.before),
-        )
+        return Geometry(*zip(*((a.kernel, a.stride, a.dilation, a.before) for a in self.axes[-2:])))
 
     def taps(self) -> Iterator[tuple[Index, Index, Index]]:
         """As `Axis.taps`, as indices of [filters, *kernel, ...] and of [batch, *image, ...]."""

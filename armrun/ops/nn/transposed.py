@@ -138,7 +138,7 @@ class Transposed(Operator):
 
     output_types: ClassVar[tuple[Any, ...]] = (2,)
 
-    def parameters(  # type: ignore[override]
+    def parameters(
         self, x: Tensor, *, filters: int, kernel: int | Shape = 1
     ) -> dict[str, Parameter]:
         size = per_axis(kernel, self.axes, "kernel")
@@ -236,7 +236,7 @@ class MediaPipeTransposeConv(Transposed):
     def to_custom(self) -> bytes:
         return struct.pack("<3i", PADDINGS.index(self.padding) + 1, *self.stride[::-1])
 
-    def parameters(  # type: ignore[override]
+    def parameters(
         self, x: Tensor, *, filters: int, kernel: int | Shape = 1
     ) -> dict[str, Parameter]:
         size = per_axis(kernel, 2, "kernel")

@@ -47,7 +47,7 @@ class Recurrent(Sequential):
     projection_clip: float = option(0.0, "ProjClip")
     asymmetric_quantize_inputs: bool = False
 
-    def parameters(  # type: ignore[override]
+    def parameters(
         self,
         x: Tensor,
         *,
@@ -183,11 +183,7 @@ class BidirectionalLstm(Recurrent):
         """Each direction's inputs, under the names that a `Cell` knows."""
         named = self.named(values)
         forward, backward = (
-            {
-                name.removeprefix(prefix): v
-                for name, v in named.items()
-                if not name.startswith(other)
-            }
+            {key.removeprefix(prefix): x for key, x in named.items() if not key.startswith(other)}
             for prefix, other in (DIRECTIONS, DIRECTIONS[::-1])
         )
         if "auxiliary" in named and not any(name in named for name in for_both(AUXILIARY)):
@@ -214,9 +210,8 @@ class BidirectionalLstm(Recurrent):
     def reference(self, layer: Layer, *inputs: Array | None) -> list[Array]:
         sequences = []
         for cell, arrays in zip(self.cells(layer), self.directions(inputs)):
-            sequence, arrays["output_state"][...], arrays["cell_state"][...] = cell.reference(
-                arrays
-            )
+            h, c = arrays["output_state"], arrays["cell_state"]
+            sequence, h[...], c[...] = cell.reference(arrays)
             sequences.append(sequence)
         return [np.concatenate(sequences, -1)] if self.merge_outputs else sequences
 

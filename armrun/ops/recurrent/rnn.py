@@ -47,9 +47,7 @@ class PlainRecurrent(Sequential):
     activation: str = activation_option("tanh")
     asymmetric_quantize_inputs: bool = False
 
-    def parameters(  # type: ignore[override]
-        self, x: Tensor, *, units: int
-    ) -> dict[str, Parameter]:
+    def parameters(self, x: Tensor, *, units: int) -> dict[str, Parameter]:
         features = check_rank(x, self.rank)[-1]
         fan_in = features + count_of(units, "units")
         parameters = [
@@ -184,9 +182,7 @@ class Svdf(Operator):
     activation: str = activation_option()
     asymmetric_quantize_inputs: bool = False
 
-    def parameters(  # type: ignore[override]
-        self, x: Tensor, *, units: int, memory: int
-    ) -> dict[str, Parameter]:
+    def parameters(self, x: Tensor, *, units: int, memory: int) -> dict[str, Parameter]:
         batch, features = check_rank(x, 2)
         filters = count_of(units, "units") * count_of(self.rank, "rank")
         return {
@@ -196,15 +192,8 @@ class Svdf(Operator):
             "state": Parameter((batch, filters * memory), role="state"),
         }
 
-    def shapes(
-        self,
-        layer: Layer,
-        x: Tensor,
-        feature_weights: Tensor,
-        time_weights: Tensor,
-        bias: Tensor | None,
-        state: Tensor | None,
-    ) -> Shape:
+    def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
+        x, feature_weights, time_weights, bias, state = inputs
         (batch, features), (filters, memory) = check_rank(x, 2), check_rank(time_weights, 2)
         units, extra = divmod(filters, count_of(self.rank, "rank"))
         require(not extra, f"its {filters} filters do not divide by its rank, {self.rank}")
@@ -215,9 +204,7 @@ class Svdf(Operator):
         check_input("time_weights", time_weights, (filters, memory), dtype if is_float else INT16)
         if bias:
             check_input("bias", bias, (units,), FLOAT32 if is_float else INT32)
-        state = check_input(
-            "state", state, (batch, filters * memory), x.dtype if is_float else INT16
-        )
+        check_input("state", state, (batch, filters * memory), FLOAT32 if is_float else INT16)
         require(state.is_variable, "its input 'state' must be a variable")
         return (batch, units)
 
@@ -246,9 +233,8 @@ class Svdf(Operator):
             terms = memory * real_values(time_weights, layer.input(2))
         else:
             sums = (x.astype(np.int64) - layer.input().zero_point) @ feature_weights.T
-            memory[..., -1] = rounding.saturate(
-                rounding.rescale(sums, self.ratios(layer)[0]), INT16
-            )
+            newest = rounding.rescale(sums, self.ratios(layer)[0])
+            memory[..., -1] = rounding.saturate(newest, INT16)
             terms = memory.astype(np.int64) * time_weights
         totals = terms.reshape(*layer.output.shape, self.rank * memory.shape[2]).sum(-1)
         totals = totals if bias is None else totals + bias
@@ -257,16 +243,8 @@ class Svdf(Operator):
         steps = rounding.rescale(totals, self.ratios(layer)[1])
         return rounding.saturate(steps + layer.output.zero_point, INT8)
 
-    def lower(
-        self,
-        build: Builder,
-        layer: Layer,
-        x: View,
-        feature_weights: View,
-        time_weights: View,
-        bias: View | None,
-        state: View,
-    ) -> Value:
+    def lower(self, build: Builder, layer: Layer, *inputs: View) -> Value:
+        x, feature_weights, time_weights, bias, state = inputs
         memory = build.reshape(state, (x.shape[0], *time_weights.shape))
         newest: Value
         if x.dtype == FLOAT32:
@@ -280,7 +258,7 @@ class Svdf(Operator):
         build.assign(memory[..., -1], newest)
         shape = (*layer.output.shape, self.rank * memory.shape[2])
         totals = build.reduce("sum", build.reshape(memory * time_weights, shape), -1)
-        totals = totals if bias is None else totals + bias
+        totals = totals + bias if bias else totals
         if x.dtype == FLOAT32:
             return lower_squash(totals, self.activation)
         return requantize.finish(requantize.rescale(totals, self.ratios(layer)[1]), layer.output)

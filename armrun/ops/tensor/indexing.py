@@ -191,9 +191,7 @@ class Where(Operator):
     """The coordinates of the elements that are not zero, in order."""
 
     counts_outputs = True
-
-    def dtypes(self, layer: Layer) -> DType:
-        return INT64
+    output_types = (INT64,)
 
     def shapes(self, layer: Layer, condition: Tensor) -> Shape:
         check_type(condition, np.bool_, np.float32, *INTEGERS)
@@ -221,9 +219,7 @@ class Unique(Operator):
     idx_out_type: str = option("int32", "IdxOutType", choices=TYPE_NAMES)
 
     counts_outputs = keeps_quantization = True
-
-    def output_count(self, layer: Layer) -> int:
-        return 2
+    output_types = (0, INT32)
 
     def dtypes(self, layer: Layer) -> list[DType]:
         require(self.idx_out_type in ("int32", "int64"), "its idx_out_type must be int32 or int64")

@@ -10,7 +10,7 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import View
-from armrun.ops.base import activation_option, check_type, operator, option
+from armrun.ops.base import activation_option, check_type, operator, option, variant
 from armrun.ops.checks import (
     check_axis,
     check_same_type,
@@ -207,9 +207,7 @@ class Pad(Mover):
         return build.pad(x, margins(layer.input(1), x.rank), fill)
 
 
-@operator("PADV2", "PadV2Options")
-class PadV2(Pad):
-    pass
+variant(Pad, "PADV2", "PadV2Options")
 
 
 @operator("MIRROR_PAD", "MirrorPadOptions")
@@ -235,9 +233,8 @@ class MirrorPad(Mover):
         picks = np.zeros((), np.int32)
         for (before, after), size in zip(pairs[first:stop], x.shape[first:stop]):
             at, repeats = np.arange(-before, size + after), self.mode == "symmetric"
-            at = np.where(
-                at < 0, -at - repeats, np.where(at < size, at, 2 * size - 2 + repeats - at)
-            )
+            beyond = 2 * size - 2 + repeats - at
+            at = np.where(at < 0, -at - repeats, np.where(at < size, at, beyond))
             picks = np.add.outer(picks * size, at.astype(np.int32))
         flat = (*x.shape[:first], math.prod(x.shape[first:stop]), *x.shape[stop:])
         return build.gather(build.reshape(x, flat), picks, first)

@@ -1,6 +1,7 @@
 """Operators that write by indices. An index out of range fails the run."""
 
 import math
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +10,7 @@ from armrun.errors import DataDependent, require
 from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import Value, View, apply
-from armrun.ops.base import Operator, check_rank, check_type, operator
+from armrun.ops.base import Operator, check_rank, check_type, operator, variant
 from armrun.ops.checks import (
     INDEX_TYPES,
     check_axis,
@@ -19,6 +20,7 @@ from armrun.ops.checks import (
     integers,
 )
 from armrun.ops.math.reduction import NUMBERS
+from armrun.ops.math.stablehlo import COMBINERS
 from armrun.ops.tensor.indexing import flat_indices, in_range
 from armrun.ops.tensor.reshaping import Mover
 
@@ -94,16 +96,14 @@ class SparseToDense(Mover):
         shape, points = layer.output.shape, build.reshape(indices, self._points(layer))
         rows = _rows(build, shape, len(shape), values.dtype, build.reshape(default, ()))
         updates = values.broadcast_to(points.shape[:1])
-        return build.reshape(
-            build.scatter("set", rows, flat_indices(points, shape), updates), shape
-        )
+        build.scatter("set", rows, flat_indices(points, shape), updates)
+        return build.reshape(rows, shape)
 
 
 class Segments(Operator):
     """Combines the slices that share an id. A negative id is skipped."""
 
     kind: ClassVar[str] = "sum"
-    function: ClassVar[Any] = np.add
 
     def _start(self, dtype: DType) -> Any:
         """What a segment with no slices holds."""
@@ -118,7 +118,7 @@ class Segments(Operator):
 
     def combine(self, layer: Layer, x: Array, ids: Array) -> Array:
         result = np.full(layer.output.shape, self._start(x.dtype), x.dtype)
-        self.function.at(result, in_range(ids[ids >= 0], len(result)), x[ids >= 0])
+        COMBINERS[self.kind][0].at(result, in_range(ids[ids >= 0], len(result)), x[ids >= 0])
         return result
 
     def lower(self, build: Builder, layer: Layer, x: View, ids: View, *_: View) -> View:
@@ -136,19 +136,10 @@ class UnsortedSegmentSum(Segments):
         return self.combine(layer, x, ids)
 
 
-@operator("UNSORTED_SEGMENT_PROD", "UnsortedSegmentProdOptions")
-class UnsortedSegmentProd(UnsortedSegmentSum):
-    kind, function = "product", np.multiply
-
-
-@operator("UNSORTED_SEGMENT_MAX", "UnsortedSegmentMaxOptions")
-class UnsortedSegmentMax(UnsortedSegmentSum):
-    kind, function = "max", np.fmax
-
-
-@operator("UNSORTED_SEGMENT_MIN", "UnsortedSegmentMinOptions")
-class UnsortedSegmentMin(UnsortedSegmentSum):
-    kind, function = "min", np.fmin
+_unsorted = partial(variant, UnsortedSegmentSum)
+_unsorted("UNSORTED_SEGMENT_PROD", "UnsortedSegmentProdOptions", kind="product")
+_unsorted("UNSORTED_SEGMENT_MAX", "UnsortedSegmentMaxOptions", kind="max")
+_unsorted("UNSORTED_SEGMENT_MIN", "UnsortedSegmentMinOptions", kind="min")
 
 
 @operator("SEGMENT_SUM", "SegmentSumOptions")
