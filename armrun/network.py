@@ -23,8 +23,7 @@ from armrun.graph import Array, DType, Graph, Layer, Model, Shape, Tensor
 from armrun.limits import MAX_THREADS
 from armrun.planner.arguments import Shapes, check_targets, checked_inputs, complete_shapes
 from armrun.planner.cache import Planner
-from armrun.planner.placement import Fallback
-from armrun.planner.plan import Plan
+from armrun.planner.placement import Fallback, Plan
 from armrun.planner.runner import Bound, Record, Runner
 from armrun.planner.saved import inherit, settle
 

@@ -16,8 +16,8 @@ BACKENDS = {
     "neon": ("cpu.backend", "CpuBackend", ("cpu", "cpuacc")),
     "opencl": ("opencl", "OpenClBackend", ("gpu", "gpuacc")),
     "ref": ("ref", "RefBackend", ("cpuref",)),
-    "litert": ("litert", "LiteRtBackend", ("tflite",)),
-    "onnxruntime": ("onnxruntime", "OnnxRuntimeBackend", ("ort",)),
+    "litert": ("peer", "LiteRtBackend", ("tflite",)),
+    "onnxruntime": ("peer", "OnnxRuntimeBackend", ("ort",)),
 }
 PEERS = ("litert", "onnxruntime")
 NAMES = {alias: name for name, (*_, aliases) in BACKENDS.items() for alias in (name, *aliases)}

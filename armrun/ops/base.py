@@ -6,11 +6,20 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NewType, Protocol, TypeVar
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    NewType,
+    Protocol,
+    TypeVar,
+    get_args,
+    get_type_hints,
+)
 
 import numpy as np
 
-from armrun.errors import Error
+from armrun.errors import Error, require
 from armrun.graph import Array, DType, Graph, Layer, Shape, Tensor
 
 if TYPE_CHECKING:
@@ -169,7 +178,8 @@ def operator(
 
 def variant(base: type[Operator], name: str, options: str | None = None, **attributes: Any) -> None:
     """Registers an operator that differs from `base` only in these class attributes."""
-    operator(name, options)(type(name.title().replace("_", ""), (base,), attributes))
+    kind = type(name.title().replace("_", ""), (base,), attributes)
+    operator(name, options, attributes.get("origin", "builtin"))(kind)
 
 
 def results(returned: Any) -> list[Any]:
@@ -189,3 +199,31 @@ def check_rank(tensor: Tensor, *allowed: int) -> Shape:
         ranks = " or ".join(map(str, allowed))
         raise Error(f"tensor {tensor.name!r} is {list(tensor.shape)}, and must have rank {ranks}")
     return tensor.shape
+
+
+class MapOptions(Operator):
+    """A custom operator with its fields in a FlexBuffer map. A missing one keeps its default."""
+
+    optional_keys: ClassVar[tuple[str, ...] | None] = None  # if not all may be missing
+
+    @classmethod
+    def from_custom(cls: Any, data: bytes) -> Operator:
+        from flatbuffers import flexbuffers
+
+        options, hints = {}, get_type_hints(cls)
+        for field in dataclasses.fields(cls):
+            try:
+                stored = (flexbuffers.GetRoot(data).AsMap if data else {})[field.name]
+            except KeyError:
+                may_lack = cls.optional_keys is None or field.name in cls.optional_keys
+                require(may_lack, f"its option {field.name} is missing")
+                continue
+            kind, *_ = get_args(hints[field.name]) or [hints[field.name]]
+            options[field.name] = getattr(stored, f"As{kind.__name__.title()}")
+        return cls(**options)
+
+    def to_custom(self: Any) -> bytes:
+        from flatbuffers import flexbuffers
+
+        given = {key: value for key, value in vars(self).items() if value is not None}
+        return bytes(flexbuffers.Dumps(given))

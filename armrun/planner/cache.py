@@ -14,8 +14,7 @@ from armrun.formats.compiled import CompiledFile
 from armrun.formats.sources import check_unchanged
 from armrun.graph import Array, Graph, Model, Shape
 from armrun.planner.locks import Locked
-from armrun.planner.placement import Fallback, Segment
-from armrun.planner.plan import Plan
+from armrun.planner.placement import Fallback, Plan, Segment
 
 if TYPE_CHECKING:
     from armrun.planner.saved import Saved

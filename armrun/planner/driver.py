@@ -24,8 +24,7 @@ from armrun.ir.builder import Builder
 from armrun.ir.primitives import Lowered, Step, Weighted
 from armrun.limits import check_memory
 from armrun.planner import placement
-from armrun.planner.placement import Fallback, Segment
-from armrun.planner.plan import Plan
+from armrun.planner.placement import Fallback, Plan, Segment
 from armrun.profiler import scope
 
 

@@ -13,8 +13,7 @@ from armrun.errors import located
 from armrun.graph import Array, Graph, Layer, State, Tensor
 from armrun.planner.cache import Planner
 from armrun.planner.locks import Locked
-from armrun.planner.placement import Chain
-from armrun.planner.plan import Plan
+from armrun.planner.placement import Chain, Plan
 from armrun.profiler import Span
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ import pytest
 import armrun
 from armrun import native
 from armrun.backends.cpu import schedule
-from armrun.backends.cpu.image import Image
+from armrun.backends.cpu.binding import Image
 from armrun.backends.cpu.program import Code
 from armrun.backends.waiting import Waiter
 from armrun.data.random import random_inputs

@@ -10,7 +10,7 @@ from PIL import Image
 
 from armrun import Error
 from armrun.data import arrays, files
-from armrun.data.archive import Archive
+from armrun.data.arrays import Archive
 from armrun.data.labels import fit_labels, read_label_lines
 from armrun.data.pictures import Normalization, read_picture, to_picture, upright_size
 from armrun.data.random import random_inputs

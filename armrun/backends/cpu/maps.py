@@ -10,8 +10,7 @@ import numpy as np
 
 from armrun import native
 from armrun.arithmetic import round_up
-from armrun.backends.cpu.binding import Context, Launch, bind
-from armrun.backends.cpu.image import slot_and_offset
+from armrun.backends.cpu.binding import Context, Launch, bind, slot_and_offset
 from armrun.backends.cpu.store import ALIGNMENT
 from armrun.backends.cpu.tiling import Planes, shift_params
 from armrun.graph import Array, DType

@@ -13,8 +13,7 @@ from armrun.formats.onnx.quantized import ON_INTEGERS, replayable
 from armrun.formats.onnx.tracing import TRACE, Trace, Value
 from armrun.graph import Array, Graph, Layer, Tensor
 from armrun.ops.base import Control, results
-from armrun.ops.flow.composite import rename
-from armrun.ops.flow.control import Call
+from armrun.ops.flow.control import Call, rename
 
 
 @dataclass(eq=False)

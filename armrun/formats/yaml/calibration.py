@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from armrun.data.archive import Archive
+from armrun.data.arrays import Archive
 from armrun.data.random import random_inputs
 from armrun.errors import Error, require
 from armrun.formats.quantizer import Quantizer, calibrate

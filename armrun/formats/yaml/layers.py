@@ -1,5 +1,6 @@
 """Makes one layer from its keys. An operator's keys all come from its class."""
 
+import collections
 import dataclasses
 import functools
 import inspect
@@ -17,7 +18,6 @@ from armrun.formats.topology import graph_fields
 from armrun.formats.yaml import keys
 from armrun.formats.yaml.blocks import COMMON_KEYS
 from armrun.formats.yaml.document import Mapping
-from armrun.formats.yaml.scopes import PREVIOUS, Scope
 from armrun.formats.yaml.tensors import (
     FLOAT32,
     OUTPUT_KEYS,
@@ -32,11 +32,54 @@ from armrun.formats.yaml.tensors import (
 from armrun.graph import Array, Graph, Layer, Quantization, Tensor
 from armrun.ops.checks import is_scaled
 
+PREVIOUS = "previous"
 LAYER_KEYS = (*COMMON_KEYS, "outputs", "intermediates")
 SHORT_KEYS = ("dtype", "scale", "zero_point")  # for a layer's outputs, unless they are options
 MAX_OUTPUTS = 10_000
 MOST_TRIES = 32
 TYPE_COMPLAINT = re.compile(r"is \w+, and must be")
+
+
+class Scope:
+    """A graph's names, or those of one use of a block, which cannot see any outside it."""
+
+    def __init__(self, prefix: str, inputs: dict[str, Tensor]) -> None:
+        self.prefix = prefix  # what makes its names unique in the network
+        self.tensors: dict[str, Tensor] = {}
+        self.taken: set[str] = set()
+        self.previous = list(inputs.values())[:1]
+        self.counts: collections.Counter[str] = collections.Counter()
+        self.later: set[str] = set()  # the names that its layers are given, for a better message
+        for name, tensor in inputs.items():
+            self.add(name, [tensor])
+
+    def find(self, name: str) -> Tensor:
+        if name == PREVIOUS:
+            require(self.previous, "nothing comes before it; give it `inputs`")
+            return self.previous[0]
+        if name in self.tensors:
+            return self.tensors[name]
+        if name in self.later:
+            raise Error(f"{name!r} has no result yet; a layer reads only what is listed above it")
+        raise Error(keys.nearest(name, [PREVIOUS, *self.tensors], "name"))
+
+    def automatic_name(self, kind: str) -> str:
+        while True:
+            self.counts[kind] += 1
+            name = f"{kind}_{self.counts[kind]}"
+            if name not in self.later and name not in self.taken:
+                return name
+
+    def add(self, name: str, tensors: list[Tensor]) -> None:
+        """The name is the first tensor's, and `name:1` is the second's."""
+        require(name and name != PREVIOUS, f"{name!r} cannot be a name")
+        require(name not in self.taken, f"the name {name!r} is used twice")
+        self.taken.add(name)
+        if tensors:
+            self.tensors[name] = tensors[0]
+        if len(tensors) > 1:
+            for index, tensor in enumerate(tensors):
+                self.tensors.setdefault(f"{name}:{index}", tensor)
 
 
 class Form:

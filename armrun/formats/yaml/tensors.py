@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from armrun import limits
-from armrun.data.archive import Archive
+from armrun.data.arrays import Archive
 from armrun.errors import Error, require
 from armrun.formats.tflite.tensors import DTYPES, check_quantization
 from armrun.formats.yaml import keys

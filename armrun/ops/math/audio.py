@@ -9,9 +9,8 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, Value, View, apply, constant
-from armrun.ops.base import check_rank, check_type, operator
+from armrun.ops.base import MapOptions, check_rank, check_type, operator
 from armrun.ops.checks import integers
-from armrun.ops.flexbuffer import MapOptions
 from armrun.ops.math.conversion import complex_parts
 from armrun.ops.math.fourier import transform
 

@@ -1,15 +1,15 @@
-"""Operators that change a tensor's type."""
+"""Operators that change a tensor's type, and the one that checks such a change."""
 
 from typing import Any
 
 import numpy as np
 
-from armrun.errors import require
+from armrun.errors import Unsupported, require
 from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT32, LANES, Value, View, apply, where
-from armrun.ops.base import Operator, check_type, operator
-from armrun.ops.checks import check_scale
+from armrun.ops.base import MapOptions, Operator, check_type, operator
+from armrun.ops.checks import check_scale, check_shape
 from armrun.ops.elementwise import COMPLEX, FLOATS, INTEGERS, SCALED, Unary, centre, tabulate
 from armrun.quant import requantize, rounding
 
@@ -206,3 +206,36 @@ class FakeQuant(Unary):
         low, high, step = self._grid()
         inside = where(x > low, x.clamp(low, high), low)  # NaN takes the low end
         return apply("round_away", (inside - low) * (1 / step)) * step + low
+
+
+@operator("NumericVerify", origin="custom")
+class NumericVerify(MapOptions):
+    """The real values of x, less the expected ones. LiteRT's quantization debugger adds it."""
+
+    tolerance: float = 0.0  # in steps of x's scale
+    log_if_failed: bool = False
+
+    output_types = (FLOAT32,)
+
+    @property
+    def can_fail(self) -> bool:
+        return self.log_if_failed and self.tolerance >= 0.1  # LiteRT's threshold
+
+    def shapes(self, layer: Layer, x: Tensor, expected: Tensor) -> Shape:
+        if check_type(x, *SCALED, FLOAT32) != FLOAT32:
+            check_scale(x)
+        check_type(expected, FLOAT32)
+        check_shape(expected, x.shape)
+        return x.shape
+
+    def reference(self, layer: Layer, x: Array, expected: Array) -> Array:
+        errors = rounding.dequantize(x, layer.input()) - expected
+        worst, allowed = np.abs(errors).max(initial=0), self.tolerance * layer.input().scale
+        failed = self.can_fail and worst > allowed
+        require(not failed, f"a value is off by {worst:g}, past its tolerance of {allowed:g}")
+        return errors
+
+    def lower(self, build: Builder, layer: Layer, x: View, expected: View) -> Value:
+        if self.can_fail:
+            raise Unsupported("only `ref` can report a value that is past the tolerance")
+        return requantize.dequantize(x, layer.input()) - expected

@@ -1,16 +1,17 @@
-"""The Fourier transform."""
+"""The Fourier transform, and the parts of complex numbers. A backend holds one as two floats."""
 
 import math
 
 import numpy as np
 
 from armrun.errors import Unsupported, require
-from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Geometry
-from armrun.ir.values import FLOAT32, View, constant
+from armrun.ir.values import FLOAT32, Value, View, apply, constant
 from armrun.ops.base import Operator, check_type, operator
 from armrun.ops.checks import integers
+from armrun.ops.elementwise import COMPLEX
 from armrun.ops.math.conversion import complex_from_pairs, complex_from_parts, complex_parts
 
 DIRECT_LENGTH = 64  # up to here one product is as cheap as two
@@ -84,3 +85,38 @@ class RealFourier(Operator):
             spectrum = complex_from_parts(build, a - d, b + c)
             spectrum = build.reshape(spectrum, (images, bins, height)).moveaxis(2, 1)
         return build.reshape(spectrum, shape)
+
+
+@operator("REAL")
+class Real(Operator):
+    def dtypes(self, layer: Layer) -> DType:
+        return np.dtype(np.float64) if layer.input().dtype == np.complex128 else FLOAT32
+
+    def shapes(self, layer: Layer, x: Tensor) -> Shape:
+        check_type(x, *COMPLEX)
+        return x.shape
+
+    def reference(self, layer: Layer, x: Array) -> Array:
+        return x.real
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        return complex_parts(build, x)[0]
+
+
+@operator("IMAG")
+class Imaginary(Real):
+    def reference(self, layer: Layer, x: Array) -> Array:
+        return x.imag
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        return complex_parts(build, x)[1]
+
+
+@operator("COMPLEX_ABS")
+class ComplexAbs(Real):
+    def reference(self, layer: Layer, x: Array) -> Array:
+        return np.abs(x)
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        real, imaginary = complex_parts(build, x)
+        return apply("sqrt", real * real + imaginary * imaginary)

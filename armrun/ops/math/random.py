@@ -19,7 +19,7 @@ from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT32, INT64, Value, View, apply, constant, where
 from armrun.ops.base import Int64, Operator, Specializer, check_rank, check_type, operator, option
 from armrun.ops.checks import integers
-from armrun.ops.tensor.lookups import count_up_to
+from armrun.ops.tensor.indexing import count_up_to
 
 WORD = 2**32 - 1
 FRACTION_BITS = 23  # a word's low bits make a float32 in [0, 1)

@@ -9,9 +9,8 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, Value, View, constant
-from armrun.ops.base import check_rank, check_type, operator
+from armrun.ops.base import MapOptions, check_rank, check_type, operator
 from armrun.ops.checks import broadcast, check_same_type, check_shape
-from armrun.ops.flexbuffer import MapOptions
 
 FACTOR_BITS = 5  # a Hadamard transform runs as products with matrices of at most 32 rows
 

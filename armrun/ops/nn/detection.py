@@ -10,9 +10,8 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT32, Value, View, apply, constant, where
-from armrun.ops.base import Operator, check_rank, check_type, operator
+from armrun.ops.base import MapOptions, Operator, check_rank, check_type, operator
 from armrun.ops.checks import check_scale, check_shape, check_size, integers
-from armrun.ops.flexbuffer import MapOptions
 from armrun.quant import requantize, rounding
 
 SUPPRESSION_INPUTS: tuple[str, ...] = ("boxes", "scores", "max_output_size")

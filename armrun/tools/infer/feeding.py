@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from armrun.data import arrays
-from armrun.data.archive import Archive
+from armrun.data.arrays import Archive
 from armrun.data.random import aliases, find_input, input_shapes, random_inputs
 from armrun.data.values import Target
 from armrun.errors import Error, located, require

@@ -5,6 +5,7 @@ nothing. So each layer's error is added to the other model alone, to see its eff
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -14,12 +15,11 @@ from armrun.data.values import real_range, step_of, to_real, to_stored
 from armrun.errors import Error, require
 from armrun.graph import Array, Layer, Tensor
 from armrun.network import Network
-from armrun.tools.validate.deviation import Deviation
-from armrun.tools.validate.matching import match_layers
-from armrun.tools.validate.recorded_run import Run
+from armrun.tools.validate.deviation import Deviation, Run
 
 SUSPECTS = 64  # each costs a run of the other model, so only the noisiest layers get one
 Changes = dict[Tensor, Array]
+CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 
 
 @dataclass
@@ -158,3 +158,59 @@ def _add_effect(effect: Deviation, run: Run, layer: Layer, changed: Changes) -> 
     for tensor in run.outputs:
         if tensor in run.values:
             effect.add(to_real(tensor, changed.get(tensor, run.values[tensor])), run.real(tensor))
+
+
+def match_layers(
+    layers: Sequence[Layer], others: Sequence[Layer], inputs: dict[Tensor, Tensor]
+) -> dict[Layer, Layer]:
+    """Pairs layers by following both graphs from `inputs`: converters reuse and drop names.
+
+    A layer's counterpart has the same operator and shape, and reads the counterparts of its
+    inputs. Among siblings, such as attention's three projections, the weights decide.
+    """
+    origin: dict[Tensor, Tensor] = {}  # in the other model, what a conversion's output stands for
+    readers: dict[Tensor, list[Layer]] = defaultdict(list)
+    free: dict[object, dict[Layer, None]] = defaultdict(dict)
+    for other in others:
+        if other.operator.name in CONVERSIONS:
+            origin[other.output] = origin.get(other.input(), other.input())
+        elif other.outputs:
+            free[_kind(other)][other] = None
+            for tensor in other.given_inputs:
+                readers[origin.get(tensor, tensor)].append(other)
+    named = {(_kind(other), other.name): other for kind in free.values() for other in kind}
+    counterparts, pairs = dict(inputs), {}
+    for layer in (layer for layer in layers if layer.outputs):
+        sources = [counterparts[tensor] for tensor in layer.given_inputs if tensor in counterparts]
+        alike = free[_kind(layer)]
+        near = [other for tensor in sources for other in readers[tensor] if other in alike]
+        if not near and alike:  # the graphs differ here, so take up the thread again
+            namesake = named.get((_kind(layer), layer.name))
+            near = [namesake if namesake in alike else next(iter(alike))]
+        if near:
+            pairs[layer] = best = _likeliest(layer, near)
+            del alike[best]
+            counterparts.update(zip(layer.outputs, best.outputs))
+        elif len(sources) == 1 and sources[0].size == layer.output.size:
+            counterparts[layer.output] = sources[0]
+    return pairs
+
+
+def _kind(layer: Layer) -> object:
+    return layer.operator.name, layer.output.shape
+
+
+def _likeliest(layer: Layer, near: list[Layer]) -> Layer:
+    """`near` has each candidate once for each input that it shares with the layer."""
+
+    def weights_error(other: Layer) -> float:
+        deviation = Deviation()
+        for own, their in zip(layer.given_inputs, other.given_inputs):
+            if own.is_constant and their.is_constant:
+                deviation.add(to_real(own, own.values), to_real(their, their.values))
+        return round(min(deviation.relative, 1), 1)
+
+    candidates = list(dict.fromkeys(near))
+    if len(candidates) == 1:
+        return near[0]
+    return min(candidates, key=lambda x: (-near.count(x), weights_error(x), x.name != layer.name))

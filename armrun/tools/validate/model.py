@@ -22,8 +22,7 @@ from armrun.ops.nn.products import with_default_ranges
 from armrun.planner.driver import place
 from armrun.planner.placement import Chain
 from armrun.tools.infer.answers import DETECTOR
-from armrun.tools.validate.deviation import Deviation
-from armrun.tools.validate.recorded_run import Run
+from armrun.tools.validate.deviation import Deviation, Run
 
 # A layer's largest error in floats, as a share of its largest value; Winograd's method needs the
 # most. A hybrid recurrent layer rounds its state to 8 bits, so a last bit can grow to a whole step.
