@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import re
+from importlib.util import resolve_name
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -15,12 +16,14 @@ PATHS = {
 def imported(module, eager=False):
     """The package's modules that it imports. Unless `eager`, also late or only for their types."""
     tree = ast.parse(PATHS[module].read_text("utf-8"))
+    package = ".".join(PATHS[module].parent.relative_to(ROOT).parts)
     for node in tree.body if eager else ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names if alias.name in PATHS)
-        elif isinstance(node, ast.ImportFrom) and node.module in PATHS:
-            members = (f"{node.module}.{alias.name}" for alias in node.names)
-            yield from (name if name in PATHS else node.module for name in members)
+        elif isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), package)
+            members = (f"{source}.{alias.name}" for alias in node.names if source in PATHS)
+            yield from (name if name in PATHS else source for name in members)
 
 
 def test_each_part_imports_only_those_below_it():

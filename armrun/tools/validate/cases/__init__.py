@@ -11,45 +11,8 @@ import pkgutil
 from collections import Counter
 from dataclasses import replace
 
-from armrun.tools.validate.cases.operands import (
-    Operand,
-    boolean,
-    c64,
-    const,
-    f16,
-    f32,
-    given,
-    i8,
-    i16,
-    i32,
-    i64,
-    narrow,
-    u8,
-    variable,
-)
-from armrun.tools.validate.cases.sketch import Case, Sketch, case, graph_case
-
-__all__ = [
-    "Case",
-    "Operand",
-    "Sketch",
-    "all_cases",
-    "boolean",
-    "c64",
-    "case",
-    "const",
-    "f16",
-    "f32",
-    "given",
-    "graph_case",
-    "i8",
-    "i16",
-    "i32",
-    "i64",
-    "narrow",
-    "u8",
-    "variable",
-]
+from .operands import Operand, boolean, c64, const, f16, f32, given, i8, i16, i32, i64, narrow, u8
+from .sketch import Case, Sketch, case, graph_case, variable
 
 
 def all_cases() -> list[Case]:

@@ -2,20 +2,7 @@
 
 import numpy as np
 
-from armrun.tools.validate.cases import (
-    boolean,
-    case,
-    const,
-    f16,
-    f32,
-    given,
-    graph_case,
-    i8,
-    i16,
-    i32,
-    i64,
-    u8,
-)
+from . import boolean, case, const, f16, f32, given, graph_case, i8, i16, i32, i64, u8
 
 BROADCASTS = [
     ((2, 3, 17), (17,)),

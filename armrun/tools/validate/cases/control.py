@@ -1,10 +1,12 @@
 """Control flow, composites and resource variables."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from armrun.graph import Graph, Tensor
-from armrun.tools.validate.cases import Operand, Sketch, const, f32, given, graph_case, i8, i32
+
+from . import Operand, Sketch, const, f32, given, graph_case, i8, i32
 
 Draw = Callable[..., Any]  # takes a sketch and a subgraph's inputs, and returns its outputs
 
@@ -31,8 +33,8 @@ def choice(g: Sketch, flag: Any, then: Draw, otherwise: Draw, *values: Any) -> A
     return g.layer("IF", flag, *inputs, then=first, otherwise=second)
 
 
-def switch(g: Sketch, index: Any, branches: list[Draw], x: Any) -> Any:
-    x = g.tensor(x)
+def switch(g: Sketch, index: Any, *branches: Draw) -> Any:
+    x = g.tensor(f32(19))
     graphs = tuple(subgraph(g, [x], branch) for branch in branches)
     return g.layer("STABLEHLO_CASE", index, x, branches=graphs)
 
@@ -107,12 +109,13 @@ def accumulate(g: Sketch, first: Operand, turns: int = 0) -> list[Tensor]:
     return [before, g.layer("READ_VARIABLE", handle(g), out=first)]
 
 
-def _while(title: str, turns: Any, body: Draw, *values: Any, **marks: Any) -> Any:
-    return graph_case("WHILE", title, lambda g: loop(g, turns, body, *values), **marks)
+def _row(name: str, draw: Draw, title: str, *values: Any) -> Any:
+    return graph_case(name, title, lambda g: draw(g, *values))
 
 
-def _if(title: str, flag: Any, then: Draw, otherwise: Draw, *values: Any) -> Any:
-    return graph_case("IF", title, lambda g: choice(g, flag, then, otherwise, *values))
+_while, _if = partial(_row, "WHILE", loop), partial(_row, "IF", choice)
+_case = partial(_row, "STABLEHLO_CASE", switch)
+_composite = partial(_row, "STABLEHLO_COMPOSITE", composite)
 
 
 def _double(g: Sketch, x: Tensor) -> Tensor:
@@ -121,14 +124,6 @@ def _double(g: Sketch, x: Tensor) -> Tensor:
 
 def _join(g: Sketch, x: Tensor) -> Tensor:
     return g.layer("CONCATENATION", x, x)
-
-
-def _case(title: str, index: Any, *branches: Draw) -> Any:
-    return graph_case("STABLEHLO_CASE", title, lambda g: switch(g, index, [*branches], f32(19)))
-
-
-def _composite(title: str, draw: Draw, *values: Any) -> Any:
-    return graph_case("STABLEHLO_COMPOSITE", title, lambda g: composite(g, draw, *values))
 
 
 def _dense(g: Sketch, x: Tensor, weights: Tensor) -> Tensor:

@@ -2,25 +2,14 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from armrun.graph import Shape
-from armrun.tools.validate.cases import (
-    Case,
-    Operand,
-    case,
-    const,
-    f32,
-    graph_case,
-    i8,
-    i16,
-    i32,
-    i64,
-    narrow,
-    u8,
-)
+
+from . import Case, Operand, case, const, f32, i8, i16, i32, i64, narrow, u8
 
 INTEGERS = ("int8", "uint8", "int16")
 KINDS = ("float", *INTEGERS, "hybrid")
@@ -64,26 +53,17 @@ def weighted(name: str, kind: str, x: Shape, weights: Shape, live: int = 0, **op
         inputs[:2] = [x[0], *image, weights[axis]], filters, data
     words = [kind, x, weights, *(f"{key}={value}" for key, value in options.items())]
     words += ["live"] * live + ["unbiased"] * (inputs[-1] is None)
-    title, tolerance = (
-        " ".join(str(w).replace(" ", "") for w in words),
-        options.pop("tolerance", None),
-    )
-    return graph_case(
-        name, title, lambda g: g.layer(name, *inputs, out=out, **options), tolerance=tolerance
-    )
+    title = " ".join(str(word).replace(" ", "") for word in words)
+    return case(name, *inputs, out=out, title=title, **options)
 
 
-def conv(kind: str, x: Shape, weights: Shape, **options: Any) -> Case:
-    return weighted("CONV_2D", kind, x, weights, **options)
+conv, dense = partial(weighted, "CONV_2D"), partial(weighted, "FULLY_CONNECTED")
+matmul = partial(case, "BATCH_MATMUL")
 
 
 def depthwise(kind: str, x: Shape, weights: Shape, **options: Any) -> Case:
     multiplier = weights[3] // x[3]
     return weighted("DEPTHWISE_CONV_2D", kind, x, weights, depth_multiplier=multiplier, **options)
-
-
-def dense(kind: str, x: Shape, weights: Shape, **options: Any) -> Case:
-    return weighted("FULLY_CONNECTED", kind, x, weights, **options)
 
 
 def blocks(bits: int, rows: int, units: int, depth: int, block: int, **options: Any) -> Case:
@@ -97,10 +77,6 @@ def blocks(bits: int, rows: int, units: int, depth: int, block: int, **options: 
 def transposed(kind: str, x: Shape, weights: Shape, image: Shape, **options: Any) -> Case:
     name = "TRANSPOSE_CONV" if len(x) == 4 else "CONV_3D_TRANSPOSE"
     return weighted(name, kind, x, weights, image=image, **options)
-
-
-def matmul(x: Operand, y: Operand, **options: Any) -> Case:
-    return case("BATCH_MATMUL", x, y, **options)
 
 
 def mediapipe(x: Shape, weights: Shape, **options: Any) -> Case:

@@ -1,14 +1,17 @@
-"""Cases for the custom operators of sound, language models and the quantization debugger."""
+"""Cases for sound, complex numbers, and the custom operators of language models and debugging."""
 
 from functools import partial
 
-from armrun.tools.validate.cases import case, f32, given, i8, i16, u8
+import numpy as np
+
+from . import boolean, c64, case, const, f32, given, graph_case, i8, i16, u8
 
 spectrogram = partial(case, "AudioSpectrogram")
 mfcc = partial(case, "Mfcc")
 attention = partial(case, "odml.scaled_dot_product_attention", oracle="xnnpack")
 hadamard = partial(case, "aeq.hadamard_rotation", oracle="builtin")
 power = partial(f32, low=0, high=50)
+WIDE = given(np.arange(15).reshape(3, 5) / 7 * (1 - 2j))
 
 CASES = [
     spectrogram(f32(1600, 1), magnitude_squared=True),
@@ -27,4 +30,23 @@ CASES = [
     hadamard(f32(2, 3, 128), hadamard_size=128),
     hadamard(f32(1, 4096), hadamard_size=2048),
     *(case("NumericVerify", make(3, 19), f32(3, 19)) for make in (i8, u8, i16)),
+    case("MUL", c64(3, 19), c64(3, 19)),
+    case("MUL", c64(2, 1, 9), const(c64(5, 1))),
+    case("MUL", c64(), c64(4)),
+    case("SELECT", boolean(3), c64(3, 5), c64(3, 5)),
+    case("SELECT_V2", boolean(2, 1, 5), c64(3, 5), const(c64(1))),
+    *(case(name, WIDE) for name in ("REAL", "IMAG")),
+    *(case(name, c64(3, 19)) for name in ("REAL", "IMAG", "COMPLEX_ABS")),
+    case("RFFT2D", f32(3, 1, 16), [1, 16]),
+    case("RFFT2D", f32(2, 5, 9), [8, 8]),
+    case("RFFT2D", f32(5, 1, 400), [1, 512]),
+    case("RFFT2D", f32(128, 3), [128, 4]),
+    # LiteRT takes only lengths that are powers of two.
+    case("RFFT2D", f32(2, 3, 400), [3, 400], oracle=None),
+    case("RFFT2D", f32(1, 67), [1, 67], oracle=None),
+    graph_case(
+        "RFFT2D",
+        "to a spectrogram",
+        lambda g: g.layer("COMPLEX_ABS", g.layer("RFFT2D", f32(7, 1, 256), [1, 256])),
+    ),
 ]

@@ -1,10 +1,11 @@
 """Box suppression and detectors' post-processing."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from armrun.tools.validate.cases import Case, case, const, f32, given, i8, u8
+from . import case, const, f32, given, i8, u8
 
 # The first two overlap by exactly a half. The last has its corners the other way round.
 BOXES = f32(values=[[0, 0, 1, 2], [0, 0, 1, 1], [0, 3, 1, 4], [5, 5, 6, 9], [1, 4.1, 0, 3.1]])
@@ -19,9 +20,7 @@ def _bytes(kind: Any, zero: int) -> tuple[Any, ...]:
     return kind(1, 40, 6, scale=0.02), kind(1, 40, 20, scale=1 / 256, zero=zero), anchors
 
 
-def _detector(*operands: Any, **options: Any) -> Case:
-    return case("TFLite_Detection_PostProcess", *operands, nms_iou_threshold=0.4, **options)
-
+_detector = partial(case, "TFLite_Detection_PostProcess", nms_iou_threshold=0.4)
 
 CASES = [
     case("NON_MAX_SUPPRESSION_V4", f32(99, 4), f32(99), 20, 0.2, 0.5),

@@ -1,19 +1,6 @@
 """Reading and writing by indices, and making tensors."""
 
-from armrun.tools.validate.cases import (
-    boolean,
-    case,
-    const,
-    f32,
-    given,
-    graph_case,
-    i8,
-    i16,
-    i32,
-    i64,
-    narrow,
-    u8,
-)
+from . import boolean, case, const, f32, given, graph_case, i8, i16, i32, i64, narrow, u8
 
 ROW_SCALES = [0.01, 0.02, 0.05, 0.1, 0.3]
 

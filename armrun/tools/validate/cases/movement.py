@@ -1,20 +1,11 @@
 """Reshaping, joining, padding and slicing."""
 
-from armrun.tools.validate.cases import (
-    Sketch,
-    boolean,
-    c64,
-    case,
-    const,
-    f32,
-    given,
-    graph_case,
-    i8,
-    i16,
-    i32,
-    i64,
-    u8,
-)
+from functools import partial
+
+from . import Sketch, boolean, c64, case, const, f32, given, graph_case, i8, i16, i32, i64, u8
+
+strided = partial(case, "STRIDED_SLICE")
+ONE_ROW = given([0, -2, 0]), given([0, -1, 0]), [1, 1, 1]
 
 CASES = []
 
@@ -24,7 +15,7 @@ for kind in (f32, i8, u8, i16, i32, i64):
         case("TRANSPOSE", kind(2, 19, 35), [0, 2, 1]),
         case("CONCATENATION", kind(2, 3, 5), kind(2, 3, 19), const(kind(2, 3, 1)), axis=-1),
         case("PAD", kind(1, 3, 4, 5), [[0, 0], [1, 2], [2, 0], [0, 3]]),
-        case("STRIDED_SLICE", kind(5, 9, 7), [1, 8, 0], [4, 0, 7], [1, -3, 2]),
+        strided(kind(5, 9, 7), [1, 8, 0], [4, 0, 7], [1, -3, 2]),
     ]
 
 for kind in (f32, i8):
@@ -101,28 +92,14 @@ CASES += [
     case("SLICE", i64(2, 3), const(i64(values=[1, 1])), const(i64(values=[0, 2]))),
     case("SLICE", f32(4, 3), [0, 1], given([2, 2])),
     case("SLICE", boolean(4, 3), given([0, 0]), [4, 3]),
-    case("STRIDED_SLICE", f32(4, 5), [-9, -2], [9, -9], [2, -1]),
-    case("STRIDED_SLICE", f32(4, 5), [1, 1], [2, 2], [-1, 2], begin_mask=3, end_mask=1),
-    case("STRIDED_SLICE", f32(4, 5, 3), [-1, 1], [0, 3], [1, 1], shrink_axis_mask=1),
-    case(
-        "STRIDED_SLICE",
-        f32(2, 3, 4),
-        [0, 0, 1],
-        [0, 0, 3],
-        [1, 1, 1],
-        ellipsis_mask=1,
-        new_axis_mask=2,
-    ),
-    case("STRIDED_SLICE", f32(6, 5), [1, -3], [3, 2], [1, 1], offset=True),
-    case("STRIDED_SLICE", boolean(4), [3], [1], [1]),
-    case("STRIDED_SLICE", i32(4), [2], [3], [1], shrink_axis_mask=1),
-    case(
-        "STRIDED_SLICE",
-        *(f32(2, 5, 3), given([0, -2, 0]), given([0, -1, 0]), [1, 1, 1]),
-        begin_mask=5,
-        end_mask=5,
-        shrink_axis_mask=2,
-    ),
+    strided(f32(4, 5), [-9, -2], [9, -9], [2, -1]),
+    strided(f32(4, 5), [1, 1], [2, 2], [-1, 2], begin_mask=3, end_mask=1),
+    strided(f32(4, 5, 3), [-1, 1], [0, 3], [1, 1], shrink_axis_mask=1),
+    strided(f32(2, 3, 4), [0, 0, 1], [0, 0, 3], [1, 1, 1], ellipsis_mask=1, new_axis_mask=2),
+    strided(f32(6, 5), [1, -3], [3, 2], [1, 1], offset=True),
+    strided(boolean(4), [3], [1], [1]),
+    strided(i32(4), [2], [3], [1], shrink_axis_mask=1),
+    strided(f32(2, 5, 3), *ONE_ROW, begin_mask=5, end_mask=5, shrink_axis_mask=2),
     case("DYNAMIC_UPDATE_SLICE", i32(4, 5), i32(2, 3), given([9, -1])),
     case("DYNAMIC_UPDATE_SLICE", boolean(4, 5), boolean(1, 2), const(i64(values=[1, 2]))),
     case("DYNAMIC_UPDATE_SLICE", i64(3), i64(3), given([1])),

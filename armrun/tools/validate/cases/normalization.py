@@ -1,8 +1,8 @@
-"""Cases for softmax and the normalisations."""
+"""Cases for softmax and the normalisations, and for the float16 layers that LiteRT runs too."""
 
 from functools import partial
 
-from armrun.tools.validate.cases import case, f32, i8, i16, u8
+from . import case, const, f16, f32, i8, i16, u8
 
 softmax = partial(case, "SOFTMAX")
 log_softmax = partial(case, "LOG_SOFTMAX")
@@ -10,6 +10,7 @@ l2 = partial(case, "L2_NORMALIZATION")
 # LiteRT's reference kernel leaves out the last channel of each window.
 local = partial(case, "LOCAL_RESPONSE_NORMALIZATION", oracle="builtin")
 SHARES = i8(scale=1 / 256, zero=-128)
+half = partial(case, oracle="xnnpack", tolerance=0.01)  # XNNPACK rounds partial sums
 
 CASES = [
     softmax(f32(2, 15)),
@@ -36,4 +37,10 @@ CASES = [
     l2(u8(60, 2, low=126, high=130), out=u8(scale=1 / 128), tolerance=0),
     local(f32(1, 3, 4, 19), radius=2, bias=2.0, alpha=0.3, beta=0.75),
     local(f32(2, 2, 3, 3)),
+    half("CONV_2D", f16(1, 6, 7, 5), const(f16(9, 3, 3, 5)), const(f16(9)), activation="relu"),
+    half("DEPTHWISE_CONV_2D", f16(1, 6, 7, 19), const(f16(1, 3, 3, 19)), const(f16(19))),
+    half("FULLY_CONNECTED", f16(3, 17), const(f16(9, 17)), const(f16(9))),
+    half("BATCH_MATMUL", f16(2, 3, 17), f16(2, 17, 5)),
+    half("MEAN", f16(1, 6, 7, 19), [1, 2]),
+    half("SOFTMAX", f16(3, 19)),
 ]

@@ -91,8 +91,3 @@ def narrow(bits: int, rows: int, depth: int, block: int = 0) -> Operand:
     weights = const(i8(rows, depth, low=-(1 << bits - 1), high=(1 << bits - 1) - 1))
     quantization = by_block if block else Quantization.of(scales[:, 0])
     return replace(weights, quantization=quantization, sub_byte=f"int{bits}" if bits < 8 else None)
-
-
-def variable(operand: Operand) -> Operand:
-    """State, which starts cleared."""
-    return replace(operand, role="variable")

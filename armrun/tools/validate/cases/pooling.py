@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from armrun.tools.validate.cases import Case, case, const, f32, given, graph_case, i8, i16, i32, u8
+from . import Case, case, const, f32, given, graph_case, i8, i16, i32, u8
 
 pooling2d = partial(case, "POOLING2D", oracle=None)
 output_stage = partial(case, "OUTPUT_STAGE", oracle=None, tolerance=0)

@@ -4,28 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from armrun.tools.validate.cases import (
-    Operand,
-    Sketch,
-    case,
-    const,
-    f32,
-    given,
-    graph_case,
-    i8,
-    i32,
-    i64,
-)
-from armrun.tools.validate.cases.control import loop
+from . import Operand, Sketch, case, const, f32, given, graph_case, i8, i32, i64
+from .control import loop
 
 
 def bits(algorithm: str, state: list[int], dtype: str, *shape: int) -> Any:
     first = given(np.array(state, np.uint64))
     out = [first, Operand(np.dtype(dtype), shape)]
-    name = "STABLEHLO_RNG_BIT_GENERATOR"
-    return graph_case(
-        name, f"{algorithm} {out[1]}", lambda g: g.layer(name, first, out=out, algorithm=algorithm)
-    )
+    title = f"{algorithm} {out[1]}"
+    return case("STABLEHLO_RNG_BIT_GENERATOR", first, title=title, out=out, algorithm=algorithm)
 
 
 def add_noise(g: Sketch, i: object, x: object) -> list[Any]:

@@ -6,17 +6,8 @@ from armrun.graph import Shape
 from armrun.ops import OPERATORS
 from armrun.ops.recurrent.lstm import DIRECTIONS
 from armrun.ops.recurrent.lstm_cell import NORMS, STATES, Layout
-from armrun.tools.validate.cases import (
-    Case,
-    Operand,
-    const,
-    f32,
-    graph_case,
-    i8,
-    i16,
-    i32,
-    variable,
-)
+
+from . import Case, Operand, case, const, f32, i8, i16, i32, variable
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 KINDS = ("float", "hybrid", "asymmetric", "int8")
@@ -63,10 +54,8 @@ def sequence(time_major: bool, features: int = INPUTS, steps: int = STEPS) -> Sh
 def named_case(name: str, kind: str, title: str, inputs: dict[str, Any], **options: Any) -> Case:
     operands = [inputs.get(slot) for slot in OPERATORS[name].input_names]
     options["asymmetric_quantize_inputs"] = kind == "asymmetric"
-    title, tolerance = f"{kind} {title}".strip(), TOLERANCES[kind]
-    return graph_case(
-        name, title, lambda g: g.layer(name, *operands, **options), tolerance=tolerance
-    )
+    title = f"{kind} {title}".strip()
+    return case(name, *operands, title=title, tolerance=TOLERANCES[kind], **options)
 
 
 def lstm(kind: str, *features: str, name: str = LSTM, units: int = 19, **options: Any) -> Case:

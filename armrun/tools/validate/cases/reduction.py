@@ -1,6 +1,6 @@
 """Reductions, running sums and ranking."""
 
-from armrun.tools.validate.cases import boolean, case, f32, given, i8, i16, i32, i64, u8
+from . import boolean, case, f32, given, i8, i16, i32, i64, u8
 
 CASES = []
 
@@ -40,6 +40,10 @@ for name in ("ARG_MAX", "ARG_MIN"):
         case(name, boolean(5, 3), 1),
     ]
 
+for name in ("REDUCE_ANY", "REDUCE_ALL"):
+    CASES += [case(name, x, 1) for x in (boolean(35, 2), boolean(2, 0))]
+    CASES += [case(name, boolean(2, 1, 9), [0, 1], keep_dims=True)]
+
 CASES += [
     case("SUM", f32(3, 0), 1),
     case("SUM", f32(), []),
@@ -48,12 +52,6 @@ CASES += [
     case("REDUCE_MAX", i32(2, 0), 1),
     case("REDUCE_PROD", i8(5, 3, 7, scale=0.01, zero=4), 1, out=i8(scale=0.01, zero=-3)),
     case("REDUCE_PROD", i16(2, 9, scale=0.0001), 0, out=i16(scale=0.0004)),
-    *(case(name, boolean(35, 2), 1) for name in ("REDUCE_ANY", "REDUCE_ALL")),
-    *(
-        case(name, boolean(2, 1, 9), [0, 1], keep_dims=True)
-        for name in ("REDUCE_ANY", "REDUCE_ALL")
-    ),
-    *(case(name, boolean(2, 0), 1) for name in ("REDUCE_ANY", "REDUCE_ALL")),
     case("CUMSUM", f32(3, 37), -1),
     case("CUMSUM", f32(2, 5, 19), 1, exclusive=True),
     case("CUMSUM", i32(5, 3), 0, reverse=True),

@@ -16,7 +16,8 @@ from armrun.errors import DataDependent
 from armrun.graph import Array, Graph, Layer, Model, Tensor, with_subgraphs
 from armrun.ops import OPERATORS
 from armrun.ops.base import results
-from armrun.tools.validate.cases.operands import Operand, const
+
+from .operands import Operand, const
 
 FLOAT_TOLERANCE = 2e-5
 
@@ -154,16 +155,21 @@ class Case:
         return np.abs(got.astype(np.int32) - want) <= steps
 
 
+def variable(operand: Operand) -> Operand:
+    """State, which starts cleared."""
+    return replace(operand, role="variable")
+
+
 def graph_case(operator: str, title: str, draw: Callable[[Sketch], Any], **marks: Any) -> Case:
     """A case of several layers, listed under one operator. `marks` are fields of `Case`."""
     return Case(f"{operator} {title}", operator, draw, **marks)
 
 
-def case(name: str, /, *operands: Any, **options: Any) -> Case:
+def case(name: str, /, *operands: Any, title: str = "", **options: Any) -> Case:
     """A case of one layer. Takes what `Sketch.layer` takes, and `tolerance` and `oracle`."""
     marks = {key: options.pop(key) for key in ("tolerance", "oracle") if key in options}
     shown = [each if isinstance(each, Operand) else const(each) for each in operands[:3]]
     words = [str(each) for each in shown]
     words += [f"{key}={value}" for key, value in options.items() if key != "intermediates"]
-    title = " ".join(word.removesuffix("[]") or word for word in words)
+    title = title or " ".join(word.removesuffix("[]") or word for word in words)
     return graph_case(name, title, lambda g: g.layer(name, *operands, **options), **marks)

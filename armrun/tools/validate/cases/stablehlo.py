@@ -6,20 +6,24 @@ from typing import Any
 import numpy as np
 
 from armrun.graph import Tensor
-from armrun.tools.validate.cases.control import subgraph
-from armrun.tools.validate.cases.operands import (
+
+from . import (
+    Case,
     Operand,
+    Sketch,
     boolean,
+    case,
     const,
     f16,
     f32,
     given,
+    graph_case,
     i8,
     i32,
     i64,
     u8,
 )
-from armrun.tools.validate.cases.sketch import Case, Sketch, case, graph_case
+from .control import subgraph
 
 
 def whole(dtype: str, *shape: int) -> Operand:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from armrun.tools.validate.cases import Case, Sketch, const, f32, given, graph_case
+from . import Case, Sketch, const, f32, given, graph_case
 
 
 def norm(g: Sketch, spelling: str, *shape: int) -> Any:

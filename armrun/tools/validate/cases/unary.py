@@ -4,20 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from armrun.tools.validate.cases import (
-    boolean,
-    c64,
-    case,
-    const,
-    f16,
-    f32,
-    given,
-    i8,
-    i16,
-    i32,
-    i64,
-    u8,
-)
+from . import boolean, c64, case, const, f16, f32, given, i8, i16, i32, i64, u8
 
 every_i8 = partial(i8, values=np.arange(-128, 128))
 every_u8 = partial(u8, values=np.arange(256))
