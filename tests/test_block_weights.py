@@ -11,13 +11,6 @@ from armrun import graph
 from armrun.cli import main
 from armrun.formats import flat, tflite
 from armrun.formats.tflite import schema
-from armrun.formats.tflite.schema import (
-    BlockSlot,
-    GraphSlot,
-    ModelSlot,
-    QuantizationSlot,
-    TensorSlot,
-)
 from armrun.formats.tflite.writer import describe
 from armrun.formats.yaml import writer as yaml_writer
 from armrun.tools.validate.cases import f32, i8, i32, narrow
@@ -71,7 +64,7 @@ def test_ref_keeps_no_unpacked_copy():
 
 
 def details(tensors):
-    return tensors[WEIGHTS][TensorSlot.QUANTIZATION][QuantizationSlot.DETAILS]
+    return tensors[WEIGHTS][schema.Tensor.QUANTIZATION][schema.Quantization.DETAILS]
 
 
 def weights(tensors):
@@ -83,7 +76,7 @@ def scales(tensors):
 
 
 def quantization(tensors):
-    return tensors[WEIGHTS][TensorSlot.QUANTIZATION]
+    return tensors[WEIGHTS][schema.Tensor.QUANTIZATION]
 
 
 def type_code(name):
@@ -93,25 +86,30 @@ def type_code(name):
 @pytest.mark.parametrize(
     ("table", "slot", "value", "message"),
     [
-        (details, BlockSlot.ZERO_POINTS, np.int32(0), "block-quantized tensors with zero points"),
-        (details, BlockSlot.SIZE, np.int32(48), "blocks of 48 do not divide its rows of 64"),
-        (details, BlockSlot.SIZE, np.int32(0), "blocks of 0 do not divide"),
-        (details, BlockSlot.SIZE, np.int32(16), r"must be float16\[20, 4\]"),
-        (details, BlockSlot.SHAPE, np.int32([2, 32]), "not parts of a matrix's rows"),
-        (details, BlockSlot.SCALES, np.int32(99), "tensor 99, are not a constant"),
-        (details, BlockSlot.SCALES, np.int32(0), "tensor 0, are not a constant"),
-        (quantization, QuantizationSlot.DETAILS, None, "its block quantization is missing"),
-        (quantization, QuantizationSlot.DETAILS_TYPE, np.uint8(1), "custom or multi-axis"),
-        (scales, TensorSlot.TYPE, type_code("int16"), r"int16\[20, 2\], and must be float16"),
-        (scales, TensorSlot.SHAPE, np.int32([2, 20]), r"must be float16\[20, 2\]"),
-        (weights, TensorSlot.TYPE, type_code("uint4"), "block-quantized uint4 tensors"),
-        (weights, TensorSlot.SHAPE, np.int32([20, 2, 32]), "not parts of a matrix's rows"),
-        (weights, TensorSlot.SHAPE, np.int32([21, 64]), "need 672 bytes, and 640 are stored"),
+        (
+            details,
+            schema.Block.ZERO_POINTS,
+            np.int32(0),
+            "block-quantized tensors with zero points",
+        ),
+        (details, schema.Block.SIZE, np.int32(48), "blocks of 48 do not divide its rows of 64"),
+        (details, schema.Block.SIZE, np.int32(0), "blocks of 0 do not divide"),
+        (details, schema.Block.SIZE, np.int32(16), r"must be float16\[20, 4\]"),
+        (details, schema.Block.SHAPE, np.int32([2, 32]), "not parts of a matrix's rows"),
+        (details, schema.Block.SCALES, np.int32(99), "tensor 99, are not a constant"),
+        (details, schema.Block.SCALES, np.int32(0), "tensor 0, are not a constant"),
+        (quantization, schema.Quantization.DETAILS, None, "its block quantization is missing"),
+        (quantization, schema.Quantization.DETAILS_TYPE, np.uint8(1), "custom or multi-axis"),
+        (scales, schema.Tensor.TYPE, type_code("int16"), r"int16\[20, 2\], and must be float16"),
+        (scales, schema.Tensor.SHAPE, np.int32([2, 20]), r"must be float16\[20, 2\]"),
+        (weights, schema.Tensor.TYPE, type_code("uint4"), "block-quantized uint4 tensors"),
+        (weights, schema.Tensor.SHAPE, np.int32([20, 2, 32]), "not parts of a matrix's rows"),
+        (weights, schema.Tensor.SHAPE, np.int32([21, 64]), "need 672 bytes, and 640 are stored"),
     ],
 )
 def test_a_damaged_or_unsupported_form_is_named(table, slot, value, message):
     root = describe(tied()[0])
-    table(root[ModelSlot.GRAPHS][0][GraphSlot.TENSORS])[slot] = value
+    table(root[schema.Model.GRAPHS][0][schema.Graph.TENSORS])[slot] = value
     with pytest.raises(armrun.Error, match=message):
         armrun.Network(tflite.read(flat.build(root, schema.IDENTIFIER), "model"), "ref")
 

@@ -10,15 +10,7 @@ import numpy as np
 
 from armrun.graph import DType, Graph, Layer
 from armrun.ir import primitives as p
-from armrun.ir.values import (
-    INT8,
-    UINT8,
-    Buffer,
-    Scalar,
-    Value,
-    View,
-    constant,
-)
+from armrun.ir.values import INT8, UINT8, Buffer, Scalar, Value, View, constant
 from armrun.limits import check_shape
 
 

@@ -14,7 +14,6 @@ import armrun
 from armrun import formats
 from armrun.formats import flat, metadata, tflite
 from armrun.formats.tflite import schema
-from armrun.formats.tflite.schema import GraphSlot, LayerSlot, ModelSlot, TensorSlot
 from armrun.formats.tflite.writer import describe
 from armrun.graph import Graph, Layer, Model, Quantization, Tensor
 from armrun.ops import OPERATORS
@@ -37,7 +36,7 @@ def looped():
 
 
 def part(root, slot, index, graph=0):
-    return root[ModelSlot.GRAPHS][graph][slot][index]
+    return root[schema.Model.GRAPHS][graph][slot][index]
 
 
 def read(root, trailer=b""):
@@ -49,7 +48,7 @@ def first_layer(root, trailer=b""):
 
 
 def set_data(root, data):
-    root[ModelSlot.BUFFERS][1] = {0: np.frombuffer(bytes(data), np.uint8)}
+    root[schema.Model.BUFFERS][1] = {0: np.frombuffer(bytes(data), np.uint8)}
 
 
 def test_weights_are_aligned_views_of_the_file():
@@ -64,8 +63,8 @@ def test_weights_are_aligned_views_of_the_file():
 @pytest.mark.parametrize("padding", range(4))
 def test_data_after_the_flatbuffer_at_any_alignment(padding):
     root = adder(np.zeros(3, np.float32))
-    root[ModelSlot.BUFFERS][1] = {1: np.uint64(2), 2: np.uint64(12)}
-    root[ModelSlot.BUFFERS][1][1] = np.uint64(len(flat.build(root, b"TFL3")) + padding)
+    root[schema.Model.BUFFERS][1] = {1: np.uint64(2), 2: np.uint64(12)}
+    root[schema.Model.BUFFERS][1][1] = np.uint64(len(flat.build(root, b"TFL3")) + padding)
     data = first_layer(root, bytes(padding) + np.float32([1, 2, 3]).tobytes()).input(1).data
     assert data.tolist() == [1, 2, 3]
     assert data.flags.aligned
@@ -73,7 +72,7 @@ def test_data_after_the_flatbuffer_at_any_alignment(padding):
 
 def test_int4_is_unpacked_across_rows():
     root = adder(np.zeros((3, 1), np.int8))
-    part(root, GraphSlot.TENSORS, 1)[TensorSlot.TYPE] = np.int8(schema.TYPES.index("int4"))
+    part(root, schema.Graph.TENSORS, 1)[schema.Tensor.TYPE] = np.int8(schema.TYPES.index("int4"))
     set_data(root, [0x8F, 0x07])
     assert first_layer(root).input(1).data.tolist() == [[-1], [-8], [7]]
 
@@ -86,7 +85,7 @@ def sparse_adder(segments=(0, 1, 2), indices=(1, 0)):
     vectors = {3: {0: ints(*segments)}, 5: {0: np.array(indices, np.uint16)}}
     sparse = {0: np.int8(1), 2: np.uint8(1), 4: np.uint8(2)} | vectors
     sparsity = {0: ints(0, 1, 2, 3), 1: ints(0, 1), 2: [dense, sparse, dense, dense]}
-    part(root, GraphSlot.TENSORS, 1)[TensorSlot.SPARSITY] = sparsity
+    part(root, schema.Graph.TENSORS, 1)[schema.Tensor.SPARSITY] = sparsity
     return root
 
 
@@ -111,21 +110,21 @@ def test_a_bias_may_name_the_axis_of_its_weights():
 def test_a_missing_options_table_means_zeros():
     root = adder(np.zeros(1, np.float32))
     assert vars(first_layer(root).operator) == {"activation": "relu", "pot_scale_int16": True}
-    part(root, GraphSlot.LAYERS, 0)[LayerSlot.OPTIONS] = None
+    part(root, schema.Graph.LAYERS, 0)[schema.Layer.OPTIONS] = None
     assert vars(first_layer(root).operator) == {"activation": "none", "pot_scale_int16": False}
 
 
-@pytest.mark.parametrize("kept", [schema.CodeSlot.OLD_CODE, schema.CodeSlot.CODE])
+@pytest.mark.parametrize("kept", [schema.Code.OLD_CODE, schema.Code.CODE])
 def test_either_code_field_names_the_operator(kept):
     root = adder(np.zeros(1, np.float32))
-    root[ModelSlot.CODES] = [{kept: root[ModelSlot.CODES][0][kept] + 18}]
+    root[schema.Model.CODES] = [{kept: root[schema.Model.CODES][0][kept] + 18}]
     assert first_layer(root).operator.name == "MUL"
 
 
 @pytest.mark.parametrize("name", ["string", "variant", "float8_e4m3fn", "float8_e5m2"])
 def test_types_that_armrun_lacks_are_named(name):
     root = adder(np.zeros(1, np.int8))
-    part(root, GraphSlot.TENSORS, 1)[TensorSlot.TYPE] = np.int8(schema.TYPES.index(name))
+    part(root, schema.Graph.TENSORS, 1)[schema.Tensor.TYPE] = np.int8(schema.TYPES.index(name))
     with pytest.raises(armrun.Error, match=f"ADD on {name} tensors"):
         armrun.Network(read(root), backend="ref")
 
@@ -133,23 +132,33 @@ def test_types_that_armrun_lacks_are_named(name):
 @pytest.mark.parametrize(
     ("table", "slot", "value", "message"),
     [
-        ((GraphSlot.LAYERS, 0), LayerSlot.INPUTS, ints(0, 3), "no tensor 3"),
-        ((GraphSlot.LAYERS, 0), LayerSlot.INPUTS, ints(0, -2), "no tensor -2"),
-        ((GraphSlot.LAYERS, 0), LayerSlot.INPUTS, ints(0, 2), "read before it is written"),
-        ((GraphSlot.LAYERS, 0), LayerSlot.OUTPUTS, ints(0), "written twice"),
-        ((GraphSlot.LAYERS, 0), LayerSlot.OUTPUTS, ints(1), "written twice"),
-        ((GraphSlot.LAYERS, 0), LayerSlot.OUTPUTS, ints(-1), "no tensor -1"),
-        ((GraphSlot.LAYERS, 0), LayerSlot.CODE, np.uint32(1), "no operator code 1"),
-        ((GraphSlot.LAYERS, 0), LayerSlot.OPTIONS, {0: np.int8(9)}, "'activation' has the unknown"),
-        ((GraphSlot.TENSORS, 1), TensorSlot.BUFFER, np.uint32(7), "no buffer 7"),
-        ((GraphSlot.TENSORS, 1), TensorSlot.SHAPE, ints(3), "3 values need 3 bytes"),
-        ((GraphSlot.TENSORS, 0), TensorSlot.SHAPE, ints(1 << 16, 1 << 16), "limit of 2 GiB"),
-        ((GraphSlot.TENSORS, 0), TensorSlot.SHAPE, ints(-5), "negative size"),
-        ((GraphSlot.TENSORS, 0), TensorSlot.QUANTIZATION, {2: np.float32([np.nan])}, "not finite"),
-        ((GraphSlot.TENSORS, 0), TensorSlot.QUANTIZATION, {2: np.ones(3, "f")}, "3 scales"),
+        ((schema.Graph.LAYERS, 0), schema.Layer.INPUTS, ints(0, 3), "no tensor 3"),
+        ((schema.Graph.LAYERS, 0), schema.Layer.INPUTS, ints(0, -2), "no tensor -2"),
+        ((schema.Graph.LAYERS, 0), schema.Layer.INPUTS, ints(0, 2), "read before it is written"),
+        ((schema.Graph.LAYERS, 0), schema.Layer.OUTPUTS, ints(0), "written twice"),
+        ((schema.Graph.LAYERS, 0), schema.Layer.OUTPUTS, ints(1), "written twice"),
+        ((schema.Graph.LAYERS, 0), schema.Layer.OUTPUTS, ints(-1), "no tensor -1"),
+        ((schema.Graph.LAYERS, 0), schema.Layer.CODE, np.uint32(1), "no operator code 1"),
         (
-            (GraphSlot.TENSORS, 0),
-            TensorSlot.QUANTIZATION,
+            (schema.Graph.LAYERS, 0),
+            schema.Layer.OPTIONS,
+            {0: np.int8(9)},
+            "'activation' has the unknown",
+        ),
+        ((schema.Graph.TENSORS, 1), schema.Tensor.BUFFER, np.uint32(7), "no buffer 7"),
+        ((schema.Graph.TENSORS, 1), schema.Tensor.SHAPE, ints(3), "3 values need 3 bytes"),
+        ((schema.Graph.TENSORS, 0), schema.Tensor.SHAPE, ints(1 << 16, 1 << 16), "limit of 2 GiB"),
+        ((schema.Graph.TENSORS, 0), schema.Tensor.SHAPE, ints(-5), "negative size"),
+        (
+            (schema.Graph.TENSORS, 0),
+            schema.Tensor.QUANTIZATION,
+            {2: np.float32([np.nan])},
+            "not finite",
+        ),
+        ((schema.Graph.TENSORS, 0), schema.Tensor.QUANTIZATION, {2: np.ones(3, "f")}, "3 scales"),
+        (
+            (schema.Graph.TENSORS, 0),
+            schema.Tensor.QUANTIZATION,
             {2: np.ones(1, "f"), 3: np.int64([128])},
             "zero point is outside",
         ),
@@ -164,7 +173,7 @@ def test_wrong_values_are_refused(table, slot, value, message):
 
 def test_a_subgraph_may_not_call_itself():
     root = looped()
-    part(root, GraphSlot.LAYERS, 0)[LayerSlot.OPTIONS][1] = np.int32(0)
+    part(root, schema.Graph.LAYERS, 0)[schema.Layer.OPTIONS][1] = np.int32(0)
     with pytest.raises(armrun.Error, match="calls itself"):
         read(root)
 

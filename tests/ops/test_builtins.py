@@ -104,7 +104,7 @@ def test_litert_lacks_the_kernels_that_the_page_says_it_lacks():
     assert lacking
     for name in lacking:
         root = describe(case("NEG", f32(2)).model())
-        root[schema.ModelSlot.CODES] = [describe_code(name, "builtin")]
+        root[schema.Model.CODES] = [describe_code(name, "builtin")]
         with pytest.raises(ValueError, match=f"Didn't find op for builtin opcode '{name}'"):
             litert.Interpreter(model_content=flat.build(root, b"TFL3"))
 

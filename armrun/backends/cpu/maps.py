@@ -15,16 +15,7 @@ from armrun.backends.cpu.store import ALIGNMENT
 from armrun.backends.cpu.tiling import Planes, shift_params
 from armrun.graph import Array, DType
 from armrun.ir.primitives import Map
-from armrun.ir.values import (
-    COMPARISONS,
-    FLOAT32,
-    INT32,
-    INT64,
-    Expression,
-    Scalar,
-    Value,
-    View,
-)
+from armrun.ir.values import COMPARISONS, FLOAT32, INT32, INT64, Expression, Scalar, Value, View
 
 CHUNK_VECTORS = 8
 STAGED_TILE = 1024  # elements: a few staged views then stay in the first-level cache

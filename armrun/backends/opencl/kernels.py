@@ -9,19 +9,9 @@ from typing import Any
 import numpy as np
 
 from armrun.arithmetic import ceil_divide
-from armrun.backends.opencl import convolutions, maps, vision
+from armrun.backends.opencl import convolutions, maps, source, vision
 from armrun.backends.opencl.driver import Device
 from armrun.backends.opencl.schedules import Schedule, schedule_for
-from armrun.backends.opencl.source import (
-    Kernel,
-    absent,
-    as_bits,
-    is_aligned,
-    number,
-    plain_group,
-    power_below,
-    type_name,
-)
 from armrun.errors import Unsupported
 from armrun.graph import DType
 from armrun.ir import primitives as p
@@ -41,7 +31,7 @@ COMBINATIONS = {
 }
 
 
-def kernel_for(step: p.Step, device: Device, tuned: Mapping[str, Schedule]) -> Kernel:
+def kernel_for(step: p.Step, device: Device, tuned: Mapping[str, Schedule]) -> source.Kernel:
     """Raises `Unsupported` for a step that has none."""
     if isinstance(step, p.Weighted) and not (step.input.size and step.weights.size):
         raise Unsupported("its input or its weights are empty")
@@ -57,21 +47,23 @@ def kernel_for(step: p.Step, device: Device, tuned: Mapping[str, Schedule]) -> K
         raise Unsupported(f"there is no OpenCL kernel for the primitive {type(step).__name__}")
     kernel = KERNELS[type(step)](step, device)
     if kernel.failure:
-        kernel.operands["failure"] = absent(INT32)  # until the program has its flags
+        kernel.operands["failure"] = source.absent(INT32)  # until the program has its flags
     return kernel
 
 
 def _plain(
     name: str, device: Device, items: int, operands: dict[str, View], **numbers: Any
-) -> Kernel:
+) -> source.Kernel:
     """A kernel whose work-items are independent."""
-    kernel = Kernel((name,), items, plain_group(device), operands, {"items": items, **numbers})
+    kernel = source.Kernel(
+        (name,), items, source.plain_group(device), operands, {"items": items, **numbers}
+    )
     kernel.is_specialised = max(view.size for view in operands.values()) >= device.specialise_from
     return kernel
 
 
 def _wrapping(lane: DType) -> str:
-    return "float" if lane == FLOAT32 else "u" + type_name(lane)
+    return "float" if lane == FLOAT32 else "u" + source.type_name(lane)
 
 
 def _identity(kind: str, dtype: DType) -> float:
@@ -82,7 +74,7 @@ def _identity(kind: str, dtype: DType) -> float:
     return np.iinfo(dtype).min if kind.endswith("max") else np.iinfo(dtype).max
 
 
-def _pool(step: p.Pool, device: Device) -> Kernel:
+def _pool(step: p.Pool, device: Device) -> source.Kernel:
     *pixels, depth = step.output.shape
     start, lane = _identity(step.kind, step.output.dtype), step.output.lane
     kernel = _plain(
@@ -93,29 +85,29 @@ def _pool(step: p.Pool, device: Device) -> Kernel:
         **convolutions.window_numbers(step),
         depth=depth,
         is_sum=step.kind == "sum",
-        is_whole=is_aligned(step.input, 4) and is_aligned(step.output, 4),
-        start=number(start, lane),
-        fill=number(start if step.fill is None else step.fill, lane),
+        is_whole=source.is_aligned(step.input, 4) and source.is_aligned(step.output, 4),
+        start=source.number(start, lane),
+        fill=source.number(start if step.fill is None else step.fill, lane),
     )
     kernel.switches["HALVES"] = step.input.dtype == FLOAT16
     return kernel
 
 
-def _share(kernel: Kernel, device: Device, length: int, lane: DType) -> int:
+def _share(kernel: source.Kernel, device: Device, length: int, lane: DType) -> int:
     """Gives each of the kernel's items to as many work-items as pay, and returns how many."""
     parts = 1
     pays = length > MOBILE_ROW if device.is_mobile else device.kind != "CPU"
     if pays and kernel.group * lane.itemsize <= device.local_bytes // 2:
         # Parts must meet, so a row gets more than a warp only if the device would else be idle.
         most = 32 if kernel.items > 16 * device.compute_units else kernel.group
-        parts = power_below(min(most, length // 4, kernel.group))
+        parts = source.power_below(min(most, length // 4, kernel.group))
     kernel.items *= parts
     kernel.switches["PARTS"] = parts
-    kernel.shared = (type_name(lane), kernel.group) if parts > 1 else None
+    kernel.shared = (source.type_name(lane), kernel.group) if parts > 1 else None
     return parts
 
 
-def _reduce(step: p.Reduce, device: Device) -> Kernel:
+def _reduce(step: p.Reduce, device: Device) -> source.Kernel:
     (_, length, inner), lane = step.input.shape, step.input.lane
     is_index, count = step.kind.startswith("arg"), step.output.size
     kernel = _plain(
@@ -129,21 +121,21 @@ def _reduce(step: p.Reduce, device: Device) -> Kernel:
         is_sum=step.kind == "sum",
         is_product=step.kind == "product",
         is_max=step.kind.endswith("max"),
-        start=number(_identity(step.kind, step.input.dtype), lane),
-        scale=number(step.scale if step.kind == "sum" and lane == FLOAT32 else 1, lane),
+        start=source.number(_identity(step.kind, step.input.dtype), lane),
+        scale=source.number(step.scale if step.kind == "sum" and lane == FLOAT32 else 1, lane),
     )
     parts = _share(kernel, device, length, INT32 if is_index else lane)
     kernel.switches |= {
         "SPACING": 1 if inner == 1 or parts == 1 else kernel.group // parts,
         "IS_INDEX": is_index,
-        "LANE": type_name(lane),
+        "LANE": source.type_name(lane),
         "WRAPPING": _wrapping(lane),
     }
     kernel.detail = step.kind
     return kernel
 
 
-def _rows(name: str, device: Device, operands: dict[str, View], **numbers: Any) -> Kernel:
+def _rows(name: str, device: Device, operands: dict[str, View], **numbers: Any) -> source.Kernel:
     rows, length = operands["input"].shape
     kernel = _plain(name, device, rows, operands, rows=rows, length=length, **numbers)
     kernel.files = ("rows", name)
@@ -151,12 +143,12 @@ def _rows(name: str, device: Device, operands: dict[str, View], **numbers: Any) 
     return kernel
 
 
-def _softmax(step: p.Softmax, device: Device) -> Kernel:
+def _softmax(step: p.Softmax, device: Device) -> source.Kernel:
     operands = {"input": step.input, "output": step.output}
     return _rows("softmax", device, operands, beta=float(step.beta))
 
 
-def _norm(step: Norm, device: Device) -> Kernel:
+def _norm(step: Norm, device: Device) -> source.Kernel:
     operands = {"input": step.input, "output": step.output}
     for name, values, neutral in (("gain", step.gain, 1), ("bias", step.bias, 0)):
         values = np.full(step.input.shape[1], neutral) if values is None else values
@@ -164,7 +156,7 @@ def _norm(step: Norm, device: Device) -> Kernel:
     return _rows("norm", device, operands, epsilon=float(step.epsilon), centred=step.centred)
 
 
-def _attention(step: Attention, device: Device) -> Kernel:
+def _attention(step: Attention, device: Device) -> source.Kernel:
     operands = {name: view for name, view in vars(step).items() if isinstance(view, View)}
     numbers: dict[str, Any] = dict(
         zip(("groups", "heads", "tokens", "depth"), step.query.shape[1:])
@@ -178,12 +170,12 @@ def _attention(step: Attention, device: Device) -> Kernel:
     return kernel
 
 
-def _dynamic_quantize(step: p.DynamicQuantize, device: Device) -> Kernel:
+def _dynamic_quantize(step: p.DynamicQuantize, device: Device) -> source.Kernel:
     operands = {name: getattr(step, name) for name in ("input", *step.written)}
     return _rows("dynamic_quantize", device, operands, symmetric=step.symmetric)
 
 
-def _scan(step: p.Scan, device: Device) -> Kernel:
+def _scan(step: p.Scan, device: Device) -> source.Kernel:
     outer, length, inner = step.input.shape
     operands = {"input": step.input, "output": step.output}
     kernel = _plain("scan", device, outer * inner, operands, length=length, inner=inner)
@@ -191,12 +183,12 @@ def _scan(step: p.Scan, device: Device) -> Kernel:
     return kernel
 
 
-def _gather(step: p.Gather, device: Device) -> Kernel:
+def _gather(step: p.Gather, device: Device) -> source.Kernel:
     _, outer, length, inner = step.input.shape
     operands = {
-        "input": as_bits(step.input),
+        "input": source.as_bits(step.input),
         "indices": step.indices,
-        "output": as_bits(step.output),
+        "output": source.as_bits(step.output),
     }
     sizes = {"outer": outer, "length": length, "inner": inner, "picks": step.indices.shape[1]}
     kernel = _plain("gather", device, step.output.size, operands, **sizes)
@@ -204,10 +196,10 @@ def _gather(step: p.Gather, device: Device) -> Kernel:
     return kernel
 
 
-def _scatter(step: p.Scatter, device: Device) -> Kernel:
+def _scatter(step: p.Scatter, device: Device) -> source.Kernel:
     updates, output = step.updates, step.output
     if step.kind == "set":
-        updates, output = as_bits(updates), as_bits(output)
+        updates, output = source.as_bits(updates), source.as_bits(output)
     operands = {"updates": updates, "indices": step.indices, "output": output}
     sizes = {"length": output.shape[0], "picks": step.indices.size}
     kernel = _plain(
@@ -221,7 +213,7 @@ def _scatter(step: p.Scatter, device: Device) -> Kernel:
     return kernel
 
 
-def _resize(step: p.Resize, device: Device) -> Kernel:
+def _resize(step: p.Resize, device: Device) -> source.Kernel:
     lane = step.input.lane
     operands = {"input": step.input, "output": step.output}
     for name, taps in (("rows", step.rows), ("columns", step.columns)):
@@ -231,11 +223,11 @@ def _resize(step: p.Resize, device: Device) -> Kernel:
     sizes |= dict(zip(("output_height", "output_width"), step.output.shape[1:]))
     sizes |= {"bits": step.bits, "offset": step.offset}
     kernel = _plain("resize", device, step.output.size, operands, **sizes)
-    kernel.switches = {"IS_FLOAT": lane == FLOAT32, "LANE": type_name(lane)}
+    kernel.switches = {"IS_FLOAT": lane == FLOAT32, "LANE": source.type_name(lane)}
     return kernel
 
 
-def _sort(step: p.Sort, device: Device) -> Kernel:
+def _sort(step: p.Sort, device: Device) -> source.Kernel:
     length, picks = step.input.shape[1], step.output.shape[1]
     if length > MAX_SORTED:
         raise Unsupported(f"the OpenCL kernel sorts rows of at most {MAX_SORTED} values")
@@ -243,19 +235,19 @@ def _sort(step: p.Sort, device: Device) -> Kernel:
     return _plain("sort", device, step.input.size, operands, length=length, picks=picks)
 
 
-def _suppress(step: p.Suppress, device: Device) -> Kernel:
+def _suppress(step: p.Suppress, device: Device) -> source.Kernel:
     (rows, count), picks = step.scores.shape, step.output.shape[1]
     operands = {name: getattr(step, name) for name in ("boxes", "scores", "limits", *step.written)}
     operands["scratch"] = View.whole(Buffer(4 * rows * count), (rows, count), FLOAT32)
     kernel = _plain("suppress", device, rows, operands, count=count, picks=picks)
     most = min(kernel.group, count // 4, device.local_bytes // 16)
-    kernel.group = 1 if device.kind == "CPU" else power_below(most)
+    kernel.group = 1 if device.kind == "CPU" else source.power_below(most)
     kernel.items *= kernel.group
     kernel.shared = ("int2", kernel.group) if kernel.group > 1 else None
     return kernel
 
 
-KERNELS: dict[type[p.Step], Callable[[Any, Device], Kernel]] = {
+KERNELS: dict[type[p.Step], Callable[[Any, Device], source.Kernel]] = {
     p.Map: maps.map_kernel,
     p.Copy: maps.copy_kernel,
     p.Lookup: maps.lookup_kernel,

@@ -15,14 +15,6 @@ from armrun.formats.flat import Damaged, Document, Table
 from armrun.formats.foreign import check_is_tflite
 from armrun.formats.tflite import schema
 from armrun.formats.tflite.options import read_options
-from armrun.formats.tflite.schema import (
-    CodeSlot,
-    EntrySlot,
-    GraphSlot,
-    LayerSlot,
-    ModelSlot,
-    SignatureSlot,
-)
 from armrun.formats.tflite.tensors import TensorReader
 from armrun.formats.topology import check_nesting, graph_fields
 from armrun.graph import Graph, Layer, Model, Signature, Tensor
@@ -48,9 +40,9 @@ def pick(items: Sequence[Item], index: int, noun: str) -> Item:
 
 def read_code(table: Table) -> tuple[str, Any]:
     """An operator's name, and its class if armrun has it."""
-    code = max(table.scalar(CodeSlot.OLD_CODE, "b"), table.scalar(CodeSlot.CODE, "i"))
+    code = max(table.scalar(schema.Code.OLD_CODE, "b"), table.scalar(schema.Code.CODE, "i"))
     if code == schema.CUSTOM_CODE:
-        name, origin = table.text(CodeSlot.CUSTOM_NAME) or "CUSTOM", "custom"
+        name, origin = table.text(schema.Code.CUSTOM_NAME) or "CUSTOM", "custom"
     else:
         name, origin = schema.operator_names().get(code, f"BUILTIN_{code}"), "builtin"
     kind = OPERATORS.get(name)
@@ -59,48 +51,48 @@ def read_code(table: Table) -> tuple[str, Any]:
 
 class Reader:
     def __init__(self, root: Table) -> None:
-        version = root.scalar(ModelSlot.VERSION, "I")
+        version = root.scalar(schema.Model.VERSION, "I")
         if version != schema.VERSION:
             raise Error(f"its schema version is {version}, and armrun reads {schema.VERSION}")
         self.root = root
-        self.codes = [read_code(table) for table in root.tables(ModelSlot.CODES)]
-        self.tensors = TensorReader(root.tables(ModelSlot.BUFFERS))
+        self.codes = [read_code(table) for table in root.tables(schema.Model.CODES)]
+        self.tensors = TensorReader(root.tables(schema.Model.BUFFERS))
         self.graphs: list[Graph] = []
 
     def model(self, name: str) -> Model:
-        root, tables = self.root, self.root.tables(ModelSlot.GRAPHS)
+        root, tables = self.root, self.root.tables(schema.Model.GRAPHS)
         if not tables:
             raise Damaged("it has no graph")
-        count = sum(table.span(GraphSlot.LAYERS, 4)[1] for table in tables)
+        count = sum(table.span(schema.Graph.LAYERS, 4)[1] for table in tables)
         if count > limits.MAX_LAYERS:
             raise Error(f"it has {count} layers, past the limit of {limits.MAX_LAYERS}")
         # They all exist before any is read, because a layer may call a later one.
         for index, table in enumerate(tables):
-            self.graphs.append(Graph(table.text(GraphSlot.NAME) or f"graph_{index}", [], [], []))
+            self.graphs.append(Graph(table.text(schema.Graph.NAME) or f"graph_{index}", [], [], []))
         tensors = [self.graph(graph, table) for graph, table in zip(self.graphs, tables)]
         check_nesting(self.graphs)
 
         model = Model(name, self.graphs, content=root.document.content)
-        model.description = root.text(ModelSlot.DESCRIPTION)
-        for table in root.tables(ModelSlot.SIGNATURES):
-            model.signatures[table.text(SignatureSlot.KEY)] = self.signature(table, tensors)
-        for table in root.tables(ModelSlot.METADATA):
-            data = self.tensors.buffer(table.scalar(EntrySlot.INDEX, "I"))
+        model.description = root.text(schema.Model.DESCRIPTION)
+        for table in root.tables(schema.Model.SIGNATURES):
+            model.signatures[table.text(schema.Signature.KEY)] = self.signature(table, tensors)
+        for table in root.tables(schema.Model.METADATA):
+            data = self.tensors.buffer(table.scalar(schema.Entry.INDEX, "I"))
             root.document.spend(data.size)
-            model.metadata[table.text(EntrySlot.NAME)] = data.tobytes()
+            model.metadata[table.text(schema.Entry.NAME)] = data.tobytes()
         return model
 
     def graph(self, graph: Graph, table: Table) -> list[Tensor]:
         """Fills the graph, and returns its tensors by index."""
-        tensors = graph.tensors = self.tensors.read_all(table.tables(GraphSlot.TENSORS))
-        graph.inputs = pick_tensors(tensors, table, GraphSlot.INPUTS)
-        graph.outputs = pick_tensors(tensors, table, GraphSlot.OUTPUTS)
+        tensors = graph.tensors = self.tensors.read_all(table.tables(schema.Graph.TENSORS))
+        graph.inputs = pick_tensors(tensors, table, schema.Graph.INPUTS)
+        graph.outputs = pick_tensors(tensors, table, schema.Graph.OUTPUTS)
         written: set[Tensor] = set()
         for tensor in graph.inputs:
             tensor.data = None  # what the caller gives replaces any stored value
             self.mark_written(tensor, written)
-        for index, each in enumerate(table.tables(GraphSlot.LAYERS)):
-            name, kind = pick(self.codes, each.scalar(LayerSlot.CODE, "I"), "operator code")
+        for index, each in enumerate(table.tables(schema.Graph.LAYERS)):
+            name, kind = pick(self.codes, each.scalar(schema.Layer.CODE, "I"), "operator code")
             try:
                 layer = self.layer(each, name, kind, tensors)
                 for tensor in layer.given_inputs:
@@ -129,9 +121,9 @@ class Reader:
         written.add(tensor)
 
     def layer(self, table: Table, name: str, kind: Any, tensors: list[Tensor]) -> Layer:
-        indices = table.numbers(LayerSlot.INPUTS)
+        indices = table.numbers(schema.Layer.INPUTS)
         inputs = [None if index == -1 else pick(tensors, index, "tensor") for index in indices]
-        outputs = pick_tensors(tensors, table, LayerSlot.OUTPUTS)
+        outputs = pick_tensors(tensors, table, schema.Layer.OUTPUTS)
         lacking = self.tensors.lacking
         lacks = [lacking[tensor] for tensor in inputs + outputs if tensor in lacking]
         if kind is None:
@@ -142,18 +134,18 @@ class Reader:
             operator = read_custom(kind, table)
         else:
             operator = kind(**read_options(kind, table, self.graphs))
-        intermediates = pick_tensors(tensors, table, LayerSlot.INTERMEDIATES)
+        intermediates = pick_tensors(tensors, table, schema.Layer.INTERMEDIATES)
         label = outputs[0].name if outputs else name.lower()
         return Layer(label, operator, inputs, outputs, intermediates)
 
     def signature(self, table: Table, tensors: list[list[Tensor]]) -> Signature:
-        index = table.scalar(SignatureSlot.GRAPH, "I")
+        index = table.scalar(schema.Signature.GRAPH, "I")
         graph = pick(self.graphs, index, "subgraph")
 
         def named(slot: int, ends: list[Tensor]) -> dict[str, Tensor]:
             find = functools.partial(pick, tensors[index], noun="tensor")
             found = {
-                entry.text(EntrySlot.NAME): find(entry.scalar(EntrySlot.INDEX, "I"))
+                entry.text(schema.Entry.NAME): find(entry.scalar(schema.Entry.INDEX, "I"))
                 for entry in table.tables(slot)
             }
             table.document.spend(len(ends))
@@ -161,8 +153,8 @@ class Reader:
                 raise Damaged("a signature names a tensor that is no input or output")
             return found
 
-        inputs = named(SignatureSlot.INPUTS, graph.inputs)
-        return Signature(graph, inputs, named(SignatureSlot.OUTPUTS, graph.outputs))
+        inputs = named(schema.Signature.INPUTS, graph.inputs)
+        return Signature(graph, inputs, named(schema.Signature.OUTPUTS, graph.outputs))
 
 
 def pick_tensors(tensors: list[Tensor], table: Table, slot: int) -> list[Tensor]:
@@ -170,12 +162,12 @@ def pick_tensors(tensors: list[Tensor], table: Table, slot: int) -> list[Tensor]
 
 
 def read_custom(kind: Any, table: Table) -> Any:
-    offset = table.scalar(LayerSlot.CUSTOM_OFFSET, "Q")
+    offset = table.scalar(schema.Layer.CUSTOM_OFFSET, "Q")
     if offset > 1:
-        data = table.document.view(offset, table.scalar(LayerSlot.CUSTOM_SIZE, "Q")).tobytes()
+        data = table.document.view(offset, table.scalar(schema.Layer.CUSTOM_SIZE, "Q")).tobytes()
         table.document.spend(len(data))
     else:
-        data = table.raw(LayerSlot.CUSTOM)
+        data = table.raw(schema.Layer.CUSTOM)
     try:
         return kind.from_custom(data)
     except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError, struct.error):

@@ -28,56 +28,56 @@ TYPES = (
 )
 
 
-class ModelSlot:
+class Model:
     VERSION, CODES, GRAPHS, DESCRIPTION, BUFFERS, _, METADATA, SIGNATURES = range(8)
 
 
-class CodeSlot:
+class Code:
     OLD_CODE, CUSTOM_NAME, VERSION, CODE = range(4)
 
 
-class GraphSlot:
+class Graph:
     TENSORS, INPUTS, OUTPUTS, LAYERS, NAME = range(5)
 
 
-class TensorSlot:
+class Tensor:
     SHAPE, TYPE, BUFFER, NAME, QUANTIZATION, IS_VARIABLE, SPARSITY, SIGNATURE, HAS_RANK = range(9)
     OTHER_FILE = 10
 
 
-class LayerSlot:
+class Layer:
     CODE, INPUTS, OUTPUTS, OPTIONS_TYPE, OPTIONS, CUSTOM = range(6)
     INTERMEDIATES, CUSTOM_OFFSET, CUSTOM_SIZE, OPTIONS_2_TYPE, OPTIONS_2 = range(8, 13)
 
 
-class BufferSlot:
+class Buffer:
     DATA, OFFSET, SIZE = range(3)
 
 
-class QuantizationSlot:
+class Quantization:
     SCALES, ZERO_POINTS, DETAILS_TYPE, DETAILS, AXIS = range(2, 7)
 
 
 BLOCKWISE = 2  # the type of details that has these slots
 
 
-class BlockSlot:
+class Block:
     SCALES, ZERO_POINTS, SIZE, SHAPE = range(4)
 
 
-class SparsitySlot:
+class Sparsity:
     ORDER, BLOCK_MAP, LEVELS = range(3)
 
 
-class LevelSlot:
+class Level:
     IS_SPARSE, SIZE, SEGMENTS_TYPE, SEGMENTS, INDICES_TYPE, INDICES = range(6)
 
 
-class SignatureSlot:
+class Signature:
     INPUTS, OUTPUTS, KEY, _, GRAPH = range(5)
 
 
-class EntrySlot:
+class Entry:
     """A signature's tensor, or a metadata buffer."""
 
     NAME, INDEX = range(2)
@@ -128,8 +128,8 @@ def operator_names() -> dict[int, str]:
 def options_place(table: str) -> tuple[int, int, int]:
     """The slots of a layer that hold this table's type and the table, and its type's code."""
     if table in codes("BuiltinOptions"):
-        return LayerSlot.OPTIONS_TYPE, LayerSlot.OPTIONS, codes("BuiltinOptions")[table]
-    return LayerSlot.OPTIONS_2_TYPE, LayerSlot.OPTIONS_2, codes("BuiltinOptions2")[table]
+        return Layer.OPTIONS_TYPE, Layer.OPTIONS, codes("BuiltinOptions")[table]
+    return Layer.OPTIONS_2_TYPE, Layer.OPTIONS_2, codes("BuiltinOptions2")[table]
 
 
 @functools.cache

@@ -8,16 +8,7 @@ import numpy as np
 from armrun import limits
 from armrun.errors import Error, located, require
 from armrun.formats.flat import Damaged, Table
-from armrun.formats.tflite.schema import (
-    BLOCKWISE,
-    TYPES,
-    BlockSlot,
-    BufferSlot,
-    LevelSlot,
-    QuantizationSlot,
-    SparsitySlot,
-    TensorSlot,
-)
+from armrun.formats.tflite import schema
 from armrun.graph import (
     SUB_BYTE,
     Array,
@@ -32,11 +23,11 @@ from armrun.graph import (
 
 OPAQUE = np.dtype("V1")  # stands for every type that armrun cannot compute with
 HELD_AS = {"int4": "i1", "int2": "i1", "uint4": "u1", "bfloat16": "f4", "resource": "i4"}
-LACKING = ("string", "variant", *TYPES[TYPES.index("float8_e4m3fn") :])
+LACKING = ("string", "variant", *schema.TYPES[schema.TYPES.index("float8_e4m3fn") :])
 NARROW_BITS = {"int4": 4, "int2": 2, "uint4": 4, "bfloat16": 16}
-DTYPES = {name: np.dtype(HELD_AS.get(name, name)) for name in TYPES if name not in LACKING}
+DTYPES = {name: np.dtype(HELD_AS.get(name, name)) for name in schema.TYPES if name not in LACKING}
 ZERO_POINT_RANGES = {"int8": (-128, 127), "uint8": (0, 255), "int16": (-32768, 32767)}
-KNOWN_DETAILS = (0, BLOCKWISE)
+KNOWN_DETAILS = (0, schema.BLOCKWISE)
 INDEX_CODES = {1: "i", 2: "H", 3: "B"}
 
 
@@ -55,27 +46,29 @@ class TensorReader:
                 raise Damaged(f"there is no buffer {index}")
             return np.empty(0, np.uint8)
         table = self.buffers[index]
-        offset = table.scalar(BufferSlot.OFFSET, "Q")
+        offset = table.scalar(schema.Buffer.OFFSET, "Q")
         if offset > 1:
-            return table.document.view(offset, table.scalar(BufferSlot.SIZE, "Q"))
-        return table.view(BufferSlot.DATA)
+            return table.document.view(offset, table.scalar(schema.Buffer.SIZE, "Q"))
+        return table.view(schema.Buffer.DATA)
 
     def read_all(self, tables: list[Table]) -> list[Tensor]:
         """A graph's tensors. Block scales are tensors too, and may come after their weights."""
         tensors = [self.read(table, index) for index, table in enumerate(tables)]
         for tensor, table in zip(tensors, tables):
-            found = table.table(TensorSlot.QUANTIZATION)
-            if found and found.scalar(QuantizationSlot.DETAILS_TYPE, "B") == BLOCKWISE:
+            found = table.table(schema.Tensor.QUANTIZATION)
+            if found and found.scalar(schema.Quantization.DETAILS_TYPE, "B") == schema.BLOCKWISE:
                 with located(f"tensor {tensor.name!r}"):
                     self.read_blocks(tensor, found, tensors)
         return tensors
 
     def read_blocks(self, tensor: Tensor, quantization: Table, tensors: list[Tensor]) -> None:
-        if not (details := quantization.table(QuantizationSlot.DETAILS)):
+        if not (details := quantization.table(schema.Quantization.DETAILS)):
             raise Damaged("its block quantization is missing")
-        index, size = (details.scalar(slot, "i") for slot in (BlockSlot.SCALES, BlockSlot.SIZE))
-        block = details.numbers(BlockSlot.SHAPE) or (1, size)
-        if details.scalar(BlockSlot.ZERO_POINTS, "i") >= 0:
+        index, size = (
+            details.scalar(slot, "i") for slot in (schema.Block.SCALES, schema.Block.SIZE)
+        )
+        block = details.numbers(schema.Block.SHAPE) or (1, size)
+        if details.scalar(schema.Block.ZERO_POINTS, "i") >= 0:
             self.lacking[tensor] = "block-quantized tensors with zero points"
         elif tensor.dtype != np.int8:
             self.lacking[tensor] = f"block-quantized {tensor.type_name} tensors"
@@ -98,10 +91,10 @@ class TensorReader:
         tensor.quantization = replace(Quantization.of(1), block_scales=values)
 
     def read(self, table: Table, index: int) -> Tensor:
-        code = table.scalar(TensorSlot.TYPE, "B")
-        stored = TYPES[code] if code < len(TYPES) else f"type {code}"
-        shape = () if stored == "resource" else table.numbers(TensorSlot.SHAPE)
-        name = table.text(TensorSlot.NAME) or f"tensor_{index}"
+        code = table.scalar(schema.Tensor.TYPE, "B")
+        stored = schema.TYPES[code] if code < len(schema.TYPES) else f"type {code}"
+        shape = () if stored == "resource" else table.numbers(schema.Tensor.SHAPE)
+        name = table.text(schema.Tensor.NAME) or f"tensor_{index}"
         kind = Packed if stored in SUB_BYTE else Tensor
         tensor = kind(name, shape, DTYPES.get(stored, OPAQUE), index=index)
         tensor.sub_byte = stored if stored in SUB_BYTE else None
@@ -113,7 +106,7 @@ class TensorReader:
         return tensor
 
     def fill(self, tensor: Tensor, table: Table, stored: str) -> None:
-        signature = table.numbers(TensorSlot.SIGNATURE)
+        signature = table.numbers(schema.Tensor.SIGNATURE)
         if -1 in tensor.shape:  # some exporters put the signature in the shape's place
             signature = tensor.shape
             tensor.shape = tuple(1 if size == -1 else size for size in signature)
@@ -122,20 +115,20 @@ class TensorReader:
             tensor.shape_signature = tuple(
                 -1 if free == -1 else size for free, size in zip(signature, tensor.shape)
             )
-        tensor.is_variable = table.scalar(TensorSlot.IS_VARIABLE, "?", False)
-        quantization = table.table(TensorSlot.QUANTIZATION)
+        tensor.is_variable = table.scalar(schema.Tensor.IS_VARIABLE, "?", False)
+        quantization = table.table(schema.Tensor.QUANTIZATION)
         if tensor.dtype == OPAQUE:
             self.lacking[tensor] = f"{stored} tensors"
         elif (
             quantization
-            and quantization.scalar(QuantizationSlot.DETAILS_TYPE, "B") not in KNOWN_DETAILS
+            and quantization.scalar(schema.Quantization.DETAILS_TYPE, "B") not in KNOWN_DETAILS
         ):
             self.lacking[tensor] = "tensors with custom or multi-axis quantization"
-        elif table.scalar(TensorSlot.OTHER_FILE, "I"):
+        elif table.scalar(schema.Tensor.OTHER_FILE, "I"):
             self.lacking[tensor] = "weights in another file"
         else:
-            raw = self.buffer(table.scalar(TensorSlot.BUFFER, "I"))
-            sparsity = table.table(TensorSlot.SPARSITY)
+            raw = self.buffer(table.scalar(schema.Tensor.BUFFER, "I"))
+            sparsity = table.table(schema.Tensor.SPARSITY)
             if isinstance(tensor, Packed) and raw.size and not (sparsity or tensor.is_variable):
                 tensor.stored = first_bytes(raw, tensor.bits, tensor.size)
             elif raw.size or sparsity:
@@ -176,18 +169,18 @@ def decode(raw: Array, stored: str, dtype: DType, count: int) -> Array:
 
 
 def read_quantization(table: Table, tensor: Tensor) -> Quantization | None:
-    scales = table.array(QuantizationSlot.SCALES, "f")
+    scales = table.array(schema.Quantization.SCALES, "f")
     has_values = tensor.is_constant or tensor.data is not None
     if not scales.size or (scales.size == 1 and scales[0] == 0 and not has_values):
         return None
-    zero_points = table.array(QuantizationSlot.ZERO_POINTS, "q").view(np.int64)
+    zero_points = table.array(schema.Quantization.ZERO_POINTS, "q").view(np.int64)
     if zero_points.size != scales.size:
         if zero_points.size > 1:
             raise Error(f"it has {scales.size} scales and {zero_points.size} zero points")
         zero_points = np.full(scales.size, zero_points.sum())
     # Old converters gave a depthwise layer's bias the axis of its weights.
     has_axis = scales.size > 1 and tensor.rank > 1
-    axis = table.scalar(QuantizationSlot.AXIS, "i") if has_axis else 0
+    axis = table.scalar(schema.Quantization.AXIS, "i") if has_axis else 0
     quantization = Quantization(scales, zero_points, axis)
     check_quantization(quantization, tensor)
     return quantization
@@ -211,9 +204,9 @@ def extremes(values: Array) -> tuple[float, float]:
 
 def sparse_places(sparsity: Table, shape: Shape, most_values: int) -> Array:
     """Where each stored value goes in the flattened dense tensor."""
-    order = sparsity.numbers(SparsitySlot.ORDER)
-    block_map = sparsity.numbers(SparsitySlot.BLOCK_MAP)
-    levels = sparsity.tables(SparsitySlot.LEVELS)
+    order = sparsity.numbers(schema.Sparsity.ORDER)
+    block_map = sparsity.numbers(schema.Sparsity.BLOCK_MAP)
+    levels = sparsity.tables(schema.Sparsity.LEVELS)
     count = len(shape) + len(block_map)
     if len(levels) != count or sorted(order) != list(range(count)):
         raise Damaged("its sparse levels do not match its shape")
@@ -221,7 +214,7 @@ def sparse_places(sparsity: Table, shape: Shape, most_values: int) -> Array:
     # A block is one more axis, which takes the low part of another's index.
     sizes, strides = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     for place, axis in enumerate(block_map, len(shape)):
-        block = levels[order.index(place)].scalar(LevelSlot.SIZE, "i")
+        block = levels[order.index(place)].scalar(schema.Level.SIZE, "i")
         if not 0 <= axis < len(shape) or block < 1 or sizes[axis] % block:
             raise Damaged("its sparse blocks do not divide its shape")
         sizes.append(block)
@@ -231,13 +224,13 @@ def sparse_places(sparsity: Table, shape: Shape, most_values: int) -> Array:
 
     places = np.zeros(1, np.int64)
     for level, axis in zip(levels, order):
-        if level.scalar(LevelSlot.IS_SPARSE, "b"):
+        if level.scalar(schema.Level.IS_SPARSE, "b"):
             counts, indices = sparse_level(level, places.size, sizes[axis])
             places = np.repeat(places, counts) + indices * strides[axis]
             continue
         # Each position is backed by a stored value or by a later level's segment.
         too_many = places.size * sizes[axis] > max(most_values, level.document.size)
-        if too_many or level.scalar(LevelSlot.SIZE, "i") != sizes[axis]:
+        if too_many or level.scalar(schema.Level.SIZE, "i") != sizes[axis]:
             raise Damaged("its sparse levels do not match its shape")
         places = np.add.outer(places, np.arange(sizes[axis]) * strides[axis]).ravel()
     return places
@@ -252,8 +245,8 @@ def sparse_level(level: Table, positions: int, size: int) -> tuple[Array, Array]
             raise Damaged("its sparse indices are missing")
         return table.array(0, code).astype(np.int64)
 
-    segments = vector(LevelSlot.SEGMENTS_TYPE, LevelSlot.SEGMENTS)
-    indices = vector(LevelSlot.INDICES_TYPE, LevelSlot.INDICES)
+    segments = vector(schema.Level.SEGMENTS_TYPE, schema.Level.SEGMENTS)
+    indices = vector(schema.Level.INDICES_TYPE, schema.Level.INDICES)
     counts = np.diff(segments)
     is_whole = segments.size == positions + 1 and segments[0] == 0 and segments[-1] == indices.size
     if not is_whole or np.any(counts < 0) or np.any((indices < 0) | (indices >= size)):

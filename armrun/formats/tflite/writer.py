@@ -12,18 +12,6 @@ from armrun.formats import flat
 from armrun.formats.flat import Tree
 from armrun.formats.tflite import schema
 from armrun.formats.tflite.options import write_options
-from armrun.formats.tflite.schema import (
-    BlockSlot,
-    BufferSlot,
-    CodeSlot,
-    EntrySlot,
-    GraphSlot,
-    LayerSlot,
-    ModelSlot,
-    QuantizationSlot,
-    SignatureSlot,
-    TensorSlot,
-)
 from armrun.formats.topology import tensors_of
 from armrun.graph import Array, Graph, Layer, Model, Quantization, Signature, Tensor, with_subgraphs
 from armrun.ops.unknown import Unknown
@@ -47,18 +35,18 @@ def describe(model: Model) -> Tree:
         for name, data in model.metadata.items()
     ]
     return {
-        ModelSlot.VERSION: np.uint32(schema.VERSION),
-        ModelSlot.CODES: [describe_code(name, origin) for name, origin in writer.codes],
-        ModelSlot.GRAPHS: graphs,
-        ModelSlot.DESCRIPTION: model.description or None,
-        ModelSlot.BUFFERS: writer.buffers,
-        ModelSlot.METADATA: metadata or None,
-        ModelSlot.SIGNATURES: [writer.signature(*each) for each in model.signatures.items()],
+        schema.Model.VERSION: np.uint32(schema.VERSION),
+        schema.Model.CODES: [describe_code(name, origin) for name, origin in writer.codes],
+        schema.Model.GRAPHS: graphs,
+        schema.Model.DESCRIPTION: model.description or None,
+        schema.Model.BUFFERS: writer.buffers,
+        schema.Model.METADATA: metadata or None,
+        schema.Model.SIGNATURES: [writer.signature(*each) for each in model.signatures.items()],
     }
 
 
 def entry(name: str, index: int) -> Tree:
-    return {EntrySlot.NAME: name, EntrySlot.INDEX: np.uint32(index)}
+    return {schema.Entry.NAME: name, schema.Entry.INDEX: np.uint32(index)}
 
 
 def stored_data(tensor: Tensor) -> Array:
@@ -71,10 +59,10 @@ def stored_data(tensor: Tensor) -> Array:
 def describe_code(name: str, origin: str) -> Tree:
     code = schema.CUSTOM_CODE if origin == "custom" else schema.codes("BuiltinOperator")[name]
     return {
-        CodeSlot.OLD_CODE: np.int8(min(code, schema.LAST_OLD_CODE)),
-        CodeSlot.CUSTOM_NAME: name if origin == "custom" else None,
-        CodeSlot.VERSION: np.int32(FIRST_VERSIONS.get(name, 1)),
-        CodeSlot.CODE: np.int32(code),
+        schema.Code.OLD_CODE: np.int8(min(code, schema.LAST_OLD_CODE)),
+        schema.Code.CUSTOM_NAME: name if origin == "custom" else None,
+        schema.Code.VERSION: np.int32(FIRST_VERSIONS.get(name, 1)),
+        schema.Code.CODE: np.int32(code),
     }
 
 
@@ -92,7 +80,7 @@ class Writer:
     def buffer(self, data: Array) -> int:
         self.data_bytes += data.nbytes
         require(self.data_bytes <= MAX_DATA_BYTES, "its weights are past the limit of 2000 MiB")
-        self.buffers.append({BufferSlot.DATA: data.ravel().view(np.uint8)})
+        self.buffers.append({schema.Buffer.DATA: data.ravel().view(np.uint8)})
         return len(self.buffers) - 1
 
     def indices(self, graph: Graph, tensors: Iterable[Tensor | None]) -> Array:
@@ -111,11 +99,11 @@ class Writer:
         }
         places = self.tensors[graph] = {t: at for at, t in enumerate([*tensors, *scales.values()])}
         return {
-            GraphSlot.LAYERS: [self.layer(graph, layer) for layer in layers],
-            GraphSlot.TENSORS: [self.tensor(t, places[scales.get(t, t)]) for t in places],
-            GraphSlot.INPUTS: self.indices(graph, graph.inputs),
-            GraphSlot.OUTPUTS: self.indices(graph, graph.outputs),
-            GraphSlot.NAME: graph.name,
+            schema.Graph.LAYERS: [self.layer(graph, layer) for layer in layers],
+            schema.Graph.TENSORS: [self.tensor(t, places[scales.get(t, t)]) for t in places],
+            schema.Graph.INPUTS: self.indices(graph, graph.inputs),
+            schema.Graph.OUTPUTS: self.indices(graph, graph.outputs),
+            schema.Graph.NAME: graph.name,
         }
 
     def tensor(self, tensor: Tensor, scales_index: int) -> Tree:
@@ -123,30 +111,30 @@ class Writer:
         if stored not in schema.TYPES:
             raise Error(f"tensor {tensor.name!r} has a type that armrun cannot write")
         table: Tree = {
-            TensorSlot.SHAPE: np.array(tensor.shape, np.int32),
-            TensorSlot.TYPE: np.int8(schema.TYPES.index(stored)),
-            TensorSlot.NAME: tensor.name,
-            TensorSlot.IS_VARIABLE: np.bool_(tensor.is_variable),
-            TensorSlot.HAS_RANK: np.True_,
+            schema.Tensor.SHAPE: np.array(tensor.shape, np.int32),
+            schema.Tensor.TYPE: np.int8(schema.TYPES.index(stored)),
+            schema.Tensor.NAME: tensor.name,
+            schema.Tensor.IS_VARIABLE: np.bool_(tensor.is_variable),
+            schema.Tensor.HAS_RANK: np.True_,
         }
         if tensor.is_constant or tensor.data is not None:
-            table[TensorSlot.BUFFER] = np.uint32(self.buffer(stored_data(tensor)))
+            table[schema.Tensor.BUFFER] = np.uint32(self.buffer(stored_data(tensor)))
         if tensor.shape_signature:
-            table[TensorSlot.SIGNATURE] = np.array(tensor.shape_signature, np.int32)
+            table[schema.Tensor.SIGNATURE] = np.array(tensor.shape_signature, np.int32)
         if tensor.block_size:
-            table[TensorSlot.QUANTIZATION] = {
-                QuantizationSlot.DETAILS_TYPE: np.uint8(schema.BLOCKWISE),
-                QuantizationSlot.DETAILS: {
-                    BlockSlot.SCALES: np.int32(scales_index),
-                    BlockSlot.ZERO_POINTS: np.int32(-1),
-                    BlockSlot.SIZE: np.int32(tensor.block_size),
+            table[schema.Tensor.QUANTIZATION] = {
+                schema.Quantization.DETAILS_TYPE: np.uint8(schema.BLOCKWISE),
+                schema.Quantization.DETAILS: {
+                    schema.Block.SCALES: np.int32(scales_index),
+                    schema.Block.ZERO_POINTS: np.int32(-1),
+                    schema.Block.SIZE: np.int32(tensor.block_size),
                 },
             }
         elif quantization := tensor.quantization:
-            table[TensorSlot.QUANTIZATION] = {
-                QuantizationSlot.SCALES: np.asarray(quantization.scales, np.float32),
-                QuantizationSlot.ZERO_POINTS: np.asarray(quantization.zero_points, np.int64),
-                QuantizationSlot.AXIS: np.int32(quantization.axis),
+            table[schema.Tensor.QUANTIZATION] = {
+                schema.Quantization.SCALES: np.asarray(quantization.scales, np.float32),
+                schema.Quantization.ZERO_POINTS: np.asarray(quantization.zero_points, np.int64),
+                schema.Quantization.AXIS: np.int32(quantization.axis),
             }
         return table
 
@@ -154,24 +142,24 @@ class Writer:
         operator = layer.operator
         with located(f"{layer} {layer.name!r}"):
             if operator.origin == "custom":
-                table = {LayerSlot.CUSTOM: np.frombuffer(operator.to_custom(), np.uint8)}
+                table = {schema.Layer.CUSTOM: np.frombuffer(operator.to_custom(), np.uint8)}
             else:
                 table = write_options(operator, self.graphs)
         code = self.codes.setdefault((operator.name, operator.origin), len(self.codes))
         return table | {
-            LayerSlot.CODE: np.uint32(code),
-            LayerSlot.INPUTS: self.indices(graph, layer.inputs),
-            LayerSlot.OUTPUTS: self.indices(graph, layer.outputs),
-            LayerSlot.INTERMEDIATES: self.indices(graph, layer.intermediates),
+            schema.Layer.CODE: np.uint32(code),
+            schema.Layer.INPUTS: self.indices(graph, layer.inputs),
+            schema.Layer.OUTPUTS: self.indices(graph, layer.outputs),
+            schema.Layer.INTERMEDIATES: self.indices(graph, layer.intermediates),
         }
 
     def signature(self, key: str, signature: Signature) -> Tree:
         indices = self.tensors[signature.graph]
         return {
-            SignatureSlot.INPUTS: [entry(n, indices[t]) for n, t in signature.inputs.items()],
-            SignatureSlot.OUTPUTS: [entry(n, indices[t]) for n, t in signature.outputs.items()],
-            SignatureSlot.KEY: key,
-            SignatureSlot.GRAPH: np.uint32(self.graphs[signature.graph]),
+            schema.Signature.INPUTS: [entry(n, indices[t]) for n, t in signature.inputs.items()],
+            schema.Signature.OUTPUTS: [entry(n, indices[t]) for n, t in signature.outputs.items()],
+            schema.Signature.KEY: key,
+            schema.Signature.GRAPH: np.uint32(self.graphs[signature.graph]),
         }
 
 

@@ -11,18 +11,7 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Geometry
-from armrun.ir.values import (
-    FLOAT32,
-    INT8,
-    INT16,
-    INT32,
-    INT64,
-    UINT8,
-    Value,
-    View,
-    apply,
-    table,
-)
+from armrun.ir.values import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Value, View, apply, table
 from armrun.ops.base import Operator, activation_option, check_type, operator
 from armrun.ops.checks import check_scale
 from armrun.quant import fixed_point, requantize, rounding

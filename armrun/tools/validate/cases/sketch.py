@@ -168,8 +168,7 @@ def graph_case(operator: str, title: str, draw: Callable[[Sketch], Any], **marks
 def case(name: str, /, *operands: Any, title: str = "", **options: Any) -> Case:
     """A case of one layer. Takes what `Sketch.layer` takes, and `tolerance` and `oracle`."""
     marks = {key: options.pop(key) for key in ("tolerance", "oracle") if key in options}
-    shown = [each if isinstance(each, Operand) else const(each) for each in operands[:3]]
-    words = [str(each) for each in shown]
+    words = [str(const(each)) for each in operands[:3] if not title]
     words += [f"{key}={value}" for key, value in options.items() if key != "intermediates"]
     title = title or " ".join(word.removesuffix("[]") or word for word in words)
     return graph_case(name, title, lambda g: g.layer(name, *operands, **options), **marks)

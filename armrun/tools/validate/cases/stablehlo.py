@@ -7,23 +7,9 @@ import numpy as np
 
 from armrun.graph import Tensor
 
-from . import (
-    Case,
-    Operand,
-    Sketch,
-    boolean,
-    case,
-    const,
-    f16,
-    f32,
-    given,
-    graph_case,
-    i8,
-    i32,
-    i64,
-    u8,
-)
+from . import Operand, boolean, const, f16, f32, given, i8, i32, i64, u8
 from .control import subgraph
+from .sketch import Case, Sketch, case, graph_case
 
 
 def whole(dtype: str, *shape: int) -> Operand:
