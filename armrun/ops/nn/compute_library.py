@@ -221,7 +221,7 @@ class BatchNormalization(Operator):
     input_names = ("x", "mean", "variance", "beta", "gamma")
     required_inputs = frozenset(input_names[:3])
 
-    def parameters(self, x: Tensor) -> dict[str, Parameter]:  # type: ignore[override]
+    def parameters(self, x: Tensor) -> dict[str, Parameter]:
         roles = {"mean": "bias", "variance": "gain", "beta": "bias", "gamma": "gain"}
         return {name: Parameter(x.shape[-1:], role=role) for name, role in roles.items()}
 
@@ -290,7 +290,7 @@ class LocallyConnected(Operator):
 
     stride: tuple[int, int] = (1, 1)
 
-    def parameters(  # type: ignore[override]
+    def parameters(
         self, x: Tensor, *, filters: int, kernel: tuple[int, int] = (1, 1)
     ) -> dict[str, Parameter]:
         taps = (*per_axis(kernel, 2, "kernel"), check_floats(x, 4)[3])

@@ -285,7 +285,7 @@ class HogDetector(PointDetector, HogDescriptor):
     score_type = FLOAT32
     rule = property(lambda self: (self.threshold, False, 0, self.stride))
 
-    def parameters(self, x: Tensor) -> dict[str, Parameter]:  # type: ignore[override]
+    def parameters(self, x: Tensor) -> dict[str, Parameter]:
         size = math.prod(self.blocks(self.window))
         fits = size and not any((side - self.block) % self.stride for side in self.window)
         require(fits, f"its window {list(self.window)} must be a block and whole strides")
