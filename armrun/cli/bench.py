@@ -283,7 +283,7 @@ def _take_result(
         heading = [machine_text(benchmark.machines[-1]), ""] if is_first else []
         show(*heading, *result_tables(result, max_rows))
     for timing in [result.timing, *result.versus]:
-        if warning := timing.latency.warning:
+        for warning in timing.warnings:
             notice(f"Warning: {result.model} on {timing_text(timing)}: {warning}")
 
 

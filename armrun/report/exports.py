@@ -18,10 +18,10 @@ TRACED_INFERENCES = 5
 
 
 def layers_csv(benchmark: Benchmark) -> str:
-    columns = [field.name for field in dataclasses.fields(LayerTime)]
+    columns = [field.name for field in dataclasses.fields(LayerTime) if field.name != "block"]
     output = io.StringIO()
     about = ["model", "threads", *["host"] * bool(benchmark.hosts)]
-    writer = csv.DictWriter(output, [*about, *columns, "share"])
+    writer = csv.DictWriter(output, [*about, *columns, "share", "block"])
     writer.writeheader()
     for result in benchmark.results:
         profile = result.profile

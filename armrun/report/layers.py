@@ -9,11 +9,16 @@ from typing import Any
 from armrun.backends.cpu.peak import Peak
 from armrun.report.console import console, styled, table
 from armrun.report.text import bytes_text, count_text, plural, printable, shape_text
+from armrun.tools.bench.blocks import path_of
 from armrun.tools.bench.results import LayerTime, Profile
 
 MAX_ROWS = 80
 WIDE_COLUMNS = 170  # what a table with one line for each layer needs
 HOT_SHARE = 0.10
+
+
+class BlockTime(LayerTime):
+    """The row that heads a block's layers, with their sums."""
 
 
 def time_text(time_ms: float) -> str:
@@ -33,6 +38,8 @@ def kernel_text(row: LayerTime) -> str:
     if row.kernel:
         main, *others = row.kernel.split(" + ")
         return main.removesuffix(f" {row.level}") + f" +{len(others)}" * bool(others)
+    if isinstance(row, BlockTime):
+        return ""
     return "no work" if row.merged_into is None else f"merged into {row.merged_into}"
 
 
@@ -65,12 +72,29 @@ def by_operator(profile: Profile) -> list[tuple[str, int, float, int]]:
     return sorted(totals, key=lambda total: -total[2])
 
 
+def by_block(profile: Profile) -> list[list[LayerTime]]:
+    """Each block's row of sums, and then its layers. A layer outside any block stands alone."""
+    groups: dict[object, list[LayerTime]] = defaultdict(list)
+    for at, row in enumerate(profile.layers):
+        groups[row.block or at].append(row)
+    return [[_sums(rows), *rows] if rows[0].block else rows for rows in groups.values()]
+
+
+def _sums(rows: list[LayerTime]) -> LayerTime:
+    first, size = rows[0], plural(len(rows), "layer")
+    result = BlockTime(first.index, first.block, size, first.inputs, rows[-1].outputs, "")
+    for name in ("time_ms", "multiply_adds", "bytes_moved"):
+        setattr(result, name, sum(getattr(row, name) for row in rows))
+    return result
+
+
 def layer_tables(profile: Profile, max_rows: int = MAX_ROWS) -> list[Any]:
     """The parts to `show`. Past `max_rows`, the quickest layers share one row."""
     slowest = sorted(profile.layers, key=lambda row: -row.time_ms)
     hidden = slowest[max_rows:] if max_rows else []
     hidden_ids = set(map(id, hidden))
-    rows = [row for row in profile.layers if id(row) not in hidden_ids]
+    groups = ([row for row in own if id(row) not in hidden_ids] for own in by_block(profile))
+    rows = [row for own in groups if own and not isinstance(own[-1], BlockTime) for row in own]
     sums = [("overhead", profile.overhead_ms), ("total", profile.total_ms)]
     if hidden:
         sums.insert(0, (plural(len(hidden), "other layer"), sum(row.time_ms for row in hidden)))
@@ -86,14 +110,14 @@ def _cells(row: LayerTime, total_ms: float, name_width: int) -> dict[str, Any]:
     share = row.time_ms / total_ms
     cells: dict[str, Any] = {
         "#": "" if row.index is None else row.index,
-        "name": short_name(row.name, name_width),
-        "operator": row.operator,
+        "name": "  " * bool(row.block) + short_name(row.name, name_width, row.block),
+        "operator": "  " * bool(row.block) + row.operator,
         "input": shapes_text(row.inputs),
         "output": shapes_text(row.outputs),
         "backend": runner_text(row),
         "kernel": kernel_text(row),
     }
-    if row.kernel:
+    if row.kernel or isinstance(row, BlockTime):
         cells |= {
             "time": time_text(row.time_ms),
             "share": styled(f"{share:.1%}", "bold red" if share >= HOT_SHARE else ""),
@@ -102,13 +126,22 @@ def _cells(row: LayerTime, total_ms: float, name_width: int) -> dict[str, Any]:
             "of limit": "" if row.of_limit is None else f"{row.of_limit:.0%}",
             "bound": row.bound or "",
         }
+    if isinstance(row, BlockTime):
+        cells |= {"#": ""} | {key: styled(cells[key], "bold") for key in ("name", "time")}
     return cells
 
 
-def short_name(name: str, width: int) -> str:
-    """Converters join the names of fused layers with ";", and paths differ at their ends."""
-    name = printable(name.partition(";")[0] or name)
-    return name if len(name) <= width else "…" + name[1 - width :]
+def short_name(name: str, width: int, block: str = "") -> str:
+    """Within its block, if that is given. Else a cut keeps the block's number and the end."""
+    parts = [*map(printable, path_of(name))]
+    name = "/".join(parts).removeprefix(f"{block}/")
+    if len(name) <= width:
+        return name
+    numbered = [part for part in (parts[:-1][1:] + parts[:-1][:1]) if part[-1:].isdigit()]
+    if numbered and not block and numbered[0] not in name[1 - width :]:
+        head = numbered[0][-(width // 2) :]
+        return f"{head}…{name[len(head) + 1 - width :]}"
+    return "…" + name[1 - width :]
 
 
 def _wide_table(
@@ -134,8 +167,10 @@ def _narrow_table(
     for row in rows:
         cells = _cells(row, total_ms, max((width - 46) // 2, 12))
         cells |= {"input": shapes_text(row.inputs, 1), "output": shapes_text(row.outputs, 1)}
+        if isinstance(row, BlockTime):
+            cells["operator"], cells["name"] = cells["name"], cells["operator"]
         lines.append([cells.get(key, "") for key in upper])
-        if row.kernel:
+        if "time" in cells:
             lines.append([styled(cells.get(key, ""), "dim") for key in lower])
     for name, time_ms in sums:
         lines.append(["", name, "", "", "", time_text(time_ms), ""])

@@ -9,6 +9,8 @@ from typing import Any
 
 from armrun.report.benchmark import machine_text, ratio_text, timing_text, title_text
 from armrun.report.layers import (
+    BlockTime,
+    by_block,
     by_operator,
     kernel_text,
     peak_text,
@@ -20,7 +22,7 @@ from armrun.report.layers import (
 from armrun.report.plots import distribution, roofline, text, timeline
 from armrun.report.text import bytes_text, count_text
 from armrun.tools.bench.layer_times import Recording
-from armrun.tools.bench.results import Benchmark, Profile, Result
+from armrun.tools.bench.results import Benchmark, LayerTime, Profile, Result
 
 COLOURS = 8  # c0 to c7 in the style sheet; the last is for all the quickest operators
 
@@ -35,7 +37,7 @@ def html_page(benchmark: Benchmark, recordings: Sequence[Recording]) -> str:
 
 
 def _section(result: Result, recording: Recording) -> str:
-    profile, warning = result.profile, result.timing.latency.warning
+    profile = result.profile
     ranked = by_operator(profile)
     styles = {name: f"c{min(i, COLOURS - 1)}" for i, (name, *_) in enumerate(ranked)}
     legend = " ".join(
@@ -48,7 +50,7 @@ def _section(result: Result, recording: Recording) -> str:
 <section>
 <h2>{text(title_text(result))}</h2>
 {_latency_table(result)}
-{f'<p class="warning">Warning: {warning}.</p>' if warning else ""}
+{"".join(f'<p class="warning">Warning: {each}.</p>' for each in result.timing.warnings)}
 <h3>Timeline</h3>
 {timeline(profile, recording.typical, styles)}
 <p>{legend}</p>
@@ -57,7 +59,7 @@ def _section(result: Result, recording: Recording) -> str:
 <div><h3>Roofline</h3>{roofline(profile, styles)}</div>
 </div>
 <h3>Layers</h3>
-<p>Click a heading to sort. {limits}</p>
+<p>Click a heading to sort, or a block to unfold it. {limits}</p>
 {_layer_table(profile, styles)}
 </section>"""
 
@@ -71,16 +73,16 @@ def _number(value: float | None, to_text: Callable[[Any], str] = str) -> str:
     return f'<td class="number" data-value="{-1 if value is None else value}">{shown}</td>'
 
 
-def _table(name: str, headings: str, rows: list[list[str]], footer: str = "") -> str:
-    """A heading that starts with ">" has numbers under it."""
+def _table(name: str, headings: str, groups: Sequence[list[list[str]]], footer: str = "") -> str:
+    """A heading that starts with ">" has numbers under it. A group folds into its first row."""
     head = "".join(
         f'<th class="{"number" * (heading[0] == ">")}"><button>{heading.lstrip(">")}</button></th>'
         for heading in headings.split(",")
     )
-    body = "\n".join(f"<tr>{''.join(row)}</tr>" for row in rows)
+    bodies = ("".join(f"<tr>{''.join(row)}</tr>\n" for row in rows) for rows in groups)
     return (
         f'<div class="scroll"><table class="{name}"><thead><tr>{head}</tr></thead>'
-        f"<tbody>{body}</tbody><tfoot>{footer}</tfoot></table></div>"
+        f"<tbody>{'</tbody><tbody>'.join(bodies)}</tbody><tfoot>{footer}</tfoot></table></div>"
     )
 
 
@@ -94,7 +96,7 @@ def _latency_table(result: Result) -> str:
         row += [_number(latency.spread, "{:.1%}".format), _number(timing.memory_bytes, bytes_text)]
         if result.versus:
             row.append(_cell("" if timing is result.timing else ratio_text(result.speedup(timing))))
-        rows.append(row)
+        rows.append([row])
     headings = "backend,>median,>mean,>p90,>p99,>first run,>load,>spread,>peak memory"
     return _table("latency", headings + ",speed-up over it (95%)" * bool(result.versus), rows)
 
@@ -104,25 +106,28 @@ def _layer_table(profile: Profile, styles: dict[str, str]) -> str:
         share = None if time_ms is None else time_ms / profile.total_ms
         return _number(time_ms, time_text) + _number(share, "{:.1%}".format)
 
-    rows = [
-        [
+    def cells(row: LayerTime) -> list[str]:
+        is_block, name = isinstance(row, BlockTime), short_name(row.name, 28, row.block)
+        button = f'<button aria-expanded="false" title="{text(row.name)}">{text(name)}</button>'
+        style = "" if is_block else f"key {styles[row.operator]}"
+        return [
             _number(row.index),
-            _cell(short_name(row.name, 24), row.name),
-            f'<td class="key {styles[row.operator]}">{text(row.operator)}</td>',
+            f"<td>{button}</td>" if is_block else _cell(name, row.name),
+            f'<td class="{style}">{text(row.operator)}</td>',
             _cell(shapes_text(row.outputs), f"from {shapes_text(row.inputs)}"),
             _cell(runner_text(row)),
             _cell(short_name(kernel_text(row), 28), row.kernel),
-            times(row.time_ms if row.kernel else None),
+            times(row.time_ms if row.kernel or is_block else None),
             _number(row.multiply_adds or None, count_text),
             _number(row.bytes_moved or None, bytes_text),
             _number(row.of_limit, "{:.0%}".format),
             _cell(row.bound or ""),
         ]
-        for row in profile.layers
-    ]
+
+    groups = [[*map(cells, rows)] for rows in by_block(profile)]
     footer = "".join(
         f'<tr><td></td><td colspan="5">{name}</td>{times(time_ms)}</tr>'
         for name, time_ms in (("overhead", profile.overhead_ms), ("total", profile.total_ms))
     )
     headings = ">#,name,operator,output,backend,kernel,>time,>share,>MACs,>moved,>of limit,bound"
-    return _table("layers", headings, rows, footer)
+    return _table("layers", headings, groups, footer)

@@ -20,6 +20,7 @@ Rounds = Sequence[Sequence[float]]
 NOISY_SPREAD = 0.10
 NOISY_TAIL = 1.5
 DRIFT = 0.05
+UNDISTURBED = 1.25
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,16 @@ class Latency:
     drift: float  # the last third of the rounds over the first third, minus 1
 
     @property
-    def warning(self) -> str | None:
-        if abs(self.drift) > DRIFT:
-            return f"the latency drifted by {self.drift:+.0%} during the run"
+    def warnings(self) -> list[str]:
+        found = []
         if self.spread > NOISY_SPREAD or self.mean_ms > NOISY_TAIL * self.median_ms:
-            return (
+            found.append(
                 f"the run was noisy, with a spread of {self.spread:.0%} "
                 f"and a mean {self.mean_ms / self.median_ms:.2f} times the median"
             )
-        return None
+        if abs(self.drift) > DRIFT:
+            found.append(f"the latency drifted by {self.drift:+.0%} during the run")
+        return found
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,11 @@ def histogram(rounds: Rounds, bins: int) -> tuple[Array, Array]:
     low, p90, p99 = np.percentile(samples, [0, 90, 99])
     high = max(min(p99, p90 + 2 * (p90 - low)), low * 1.001)
     return np.histogram(np.minimum(samples, high), bins, (low, high))
+
+
+def undisturbed(times: Array) -> float:
+    """The median of the times near the least. Preemption only adds, so one clean run is enough."""
+    return float(np.median(times[times <= UNDISTURBED * times.min()]))
 
 
 def log_medians(rounds: Rounds) -> Array:

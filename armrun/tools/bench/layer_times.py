@@ -6,8 +6,8 @@ import math
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import groupby, takewhile
 
@@ -20,9 +20,13 @@ from armrun.graph import Array, Layer
 from armrun.network import Network
 from armrun.planner.runner import Bound
 from armrun.profiler import Span
+from armrun.tools.bench.blocks import find_blocks
+from armrun.tools.bench.latency import undisturbed
 from armrun.tools.bench.results import LayerTime, Profile
 
 SECONDS = 0.3
+# A slow model goes on, as each layer needs a run that nothing interrupts.
+MIN_RUNS, MAX_SECONDS = 15, 3.0
 MAX_RUNS = 40
 MAX_EVENTS = 200_000
 
@@ -81,30 +85,70 @@ def clock_shares(spans: Sequence[tuple[int, int]]) -> Array:
     return earned[ends] - earned[starts]
 
 
-def profile_network(
-    network: Network, arrays: Sequence[Array], bound: Bound | None = None
-) -> tuple[Profile, Recording]:
-    """Runs a network for a moment, which moves its state on. `bound` is a language model's pass."""
-    plain = partial(network.run, *arrays), lambda: network.profile(*arrays)[1]
-    runs, unprofiled_ns = _record(*(bound or plain))
-    plan = network.plan([array.shape for array in arrays])
+@dataclass
+class Subject:
+    """What to profile, and what was seen of it. `bound` is a language model's pass."""
+
+    network: Network
+    arrays: Sequence[Array]
+    bound: Bound | None = None
+    runs: list[tuple[int, list[Event]]] = field(default_factory=list)  # with their starts
+    profiled_ns: list[int] = field(default_factory=list)
+    plain_ns: list[int] = field(default_factory=list)  # of a plain run before the first ones
+
+    def record(self, with_plain: bool) -> None:
+        plain = partial(self.network.run, *self.arrays)
+        run, profile = self.bound or (plain, lambda: self.network.profile(*self.arrays)[1])
+        if with_plain:
+            run()
+            before_ns = time.perf_counter_ns()
+            run()
+            self.plain_ns.append(time.perf_counter_ns() - before_ns)
+        start_ns = time.perf_counter_ns()
+        events = profile()
+        self.profiled_ns.append(time.perf_counter_ns() - start_ns)
+        self.runs.append((start_ns, sorted(events, key=lambda event: event.start_ns)))
+
+
+def profile_network(network: Network, arrays: Sequence[Array]) -> tuple[Profile, Recording]:
+    return profile_in_turns([Subject(network, arrays)])[0]
+
+
+def profile_in_turns(subjects: Sequence[Subject]) -> list[tuple[Profile, Recording]]:
+    """Runs each for a moment, which moves its state on. In turns, they meet the same machine."""
+    start, seconds = time.perf_counter(), 0.0
+    for count in range(1, MAX_RUNS + 1):
+        for subject in subjects:
+            subject.record(with_plain=seconds < SECONDS)
+        seconds = (time.perf_counter() - start) / len(subjects)
+        is_full = sum(len(events) for _, events in subjects[0].runs) >= MAX_EVENTS
+        if is_full or seconds >= (MAX_SECONDS if count < MIN_RUNS else SECONDS):
+            break
+    return [*map(_profile, subjects)]
+
+
+def _profile(subject: Subject) -> tuple[Profile, Recording]:
+    network, runs = subject.network, subject.runs
+    plan = network.plan([array.shape for array in subject.arrays])
     rows = _rows(plan.graph.layers, [events for _, events in runs])
     positions = {key: position for position, key in enumerate(rows)}
     inferences = [_inference(start_ns, events, positions) for start_ns, events in runs]
 
-    # Means add up where medians do not, and the middle half is as safe from interruptions.
-    ordered = sorted(inferences, key=lambda inference: inference.steps_ns)
-    middle = ordered[len(ordered) // 4 : len(ordered) - len(ordered) // 4]
     layers = list(rows.values())
-    for window in (window for inference in middle for window in inference.windows):
-        layers[window.row].time_ms += window.share_ns / len(middle) / 1e6
+    blocks = find_blocks([row.name for row in layers], [row.operator for row in layers])
+    for row, time_ns, block in zip(layers, _times_ns(inferences, len(layers)), blocks):
+        row.time_ms, row.block = time_ns / 1e6, block
+    gaps_ns = [each.steps_ns - sum(w.share_ns for w in each.windows) for each in inferences]
     # A profiled call spends long on collecting events, so a plain one shows what a call costs.
-    call_ns = np.median([ns - each.steps_ns for ns, each in zip(unprofiled_ns, inferences)])
-    total_ms = float(np.mean([each.steps_ns for each in middle]) + max(call_ns, 0)) / 1e6
-    overhead_ms = max(total_ms - sum(row.time_ms for row in layers), 0.0)
+    # Preemption can make that seem any size, but it is never more than a profiled call's.
+    steps_ns = np.array([each.steps_ns for each in inferences])
+    plain_ns = min(subject.plain_ns) - steps_ns[: len(subject.plain_ns)].min()
+    call_ns = float(np.clip(plain_ns, 0, max(min(subject.profiled_ns - steps_ns), 0)))
+    overhead_ms = (undisturbed(np.maximum(gaps_ns, 0)) + call_ns) / 1e6
+    total_ms = sum(row.time_ms for row in layers) + overhead_ms
 
     native = [row for row in layers if row.backend == "neon" and row.time_ms]
-    streamed_bytes = plan.memory.weights_bytes if bound else 0
+    streamed_bytes = plan.memory.weights_bytes if subject.bound else 0
     cpu = next((backend for backend in network.backends if backend.name == "neon"), None)
     peak = _peak(network.options, streamed_bytes, cpu.precision) if cpu and native else None
     if peak:
@@ -116,25 +160,18 @@ def profile_network(
     return Profile(len(runs), total_ms, overhead_ms, layers, peak), Recording(inferences)
 
 
-def _record(
-    run: Callable[[], object], profile: Callable[[], list[Event]]
-) -> tuple[list[tuple[int, list[Event]]], list[int]]:
-    """Each profiled run's start and events, and the latency of a plain run just before it."""
-    runs: list[tuple[int, list[Event]]] = []
-    unprofiled_ns, count = [], 0
-    deadline = time.perf_counter() + SECONDS
-    while not runs or (
-        time.perf_counter() < deadline and len(runs) < MAX_RUNS and count < MAX_EVENTS
-    ):
-        run()
-        before_ns = time.perf_counter_ns()
-        run()
-        start_ns = time.perf_counter_ns()
-        events = profile()
-        unprofiled_ns.append(start_ns - before_ns)
-        runs.append((start_ns, sorted(events, key=lambda event: event.start_ns)))
-        count += len(events)
-    return runs, unprofiled_ns
+def _times_ns(inferences: list[Inference], rows: int) -> list[float]:
+    """Each row's undisturbed work on all threads, times the part of it that the clock sees.
+
+    On a busy machine the threads that take part change from run to run, and the work does not.
+    """
+    work, shares = np.zeros((2, rows, len(inferences)))
+    for run, inference in enumerate(inferences):
+        for window in inference.windows:
+            work[window.row, run] += window.span[1] - window.span[0]
+            shares[window.row, run] += window.share_ns
+    parts = np.mean(shares / np.maximum(work, 1), axis=1).tolist()
+    return [undisturbed(own) * part for own, part in zip(work, parts)]
 
 
 def _step_key(step: StepInfo) -> Hashable:

@@ -27,6 +27,7 @@ VERSION = 1
 MAX_FILE_BYTES = 256 << 20
 MAX_NUMBER = 1e20
 MIN_SAMPLE_MS = 1e-9
+MIN_CPU_SHARE = 0.9
 
 
 @dataclass
@@ -71,6 +72,7 @@ class LayerTime:
     merged_into: int | None = None
     bound: str | None = None  # "compute" or "memory"
     of_limit: float | None = None  # the least time that the bound allows, over the time taken
+    block: str = ""  # of a big model
 
 
 @dataclass
@@ -96,10 +98,18 @@ class Timing:
     memory_bytes: int | None  # the peak that loading and running add to a process
     rounds_ms: list[list[float]]
     anonymous_bytes: int | None = None  # what they leave that the system cannot reclaim
+    cpu_share: float | None = None  # of the time that the threads were ready, how much they ran
 
     @cached_property
     def latency(self) -> Latency:
         return summarise(self.rounds_ms)
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.cpu_share is None or self.cpu_share >= MIN_CPU_SHARE:
+            return self.latency.warnings
+        busy = f"the machine is busy: the process got only {self.cpu_share:.0%} of its cores"
+        return [busy, *self.latency.warnings]
 
 
 @dataclass

@@ -15,7 +15,7 @@ from armrun.language.model import LanguageModel
 from armrun.network import Network
 from armrun.tools.bench.benchmark import MIN_ROUNDS, ROUNDS, Schedule, Setup, timing_of
 from armrun.tools.bench.footprint import measure_footprint
-from armrun.tools.bench.layer_times import Recording, profile_network
+from armrun.tools.bench.layer_times import Recording, Subject, profile_in_turns
 from armrun.tools.bench.results import Result
 
 TOKENS = 128
@@ -52,7 +52,8 @@ def measure_tokens(
             rounds = [[part.ravel().tolist() for part in own] for own in parts]
             timing, *versus = map(timing_of, networks, footprints, rounds)
             each.feed(prompt[: each.inputs["tokens"].size], position)
-            profile, recording = profile_network(each.network, [*each.inputs.values()], each.bound)
+            subject = Subject(each.network, [*each.inputs.values()], each.bound)
+            ((profile, recording),) = profile_in_turns([subject])
             stated = setup.options | each.network.options.arithmetic
             stated |= {"signature": each.network.signature, "prefill": prefill, "decode": decode}
             ran = f"{model.name} {phase}", digest, [[1, tokens]], each.network.options.threads
