@@ -14,9 +14,11 @@ import click
 
 from armrun.backends import check_used, parse_names
 from armrun.backends.topology import Topology
+from armrun.cli import unused
 from armrun.cli.common import BAD_INPUT, FILE_NAME, OutputPath, options
+from armrun.cli.compare import conclude, verdict_options
 from armrun.cli.hosts import Outcome, run_on, serve
-from armrun.cli.unused import note_backend_options, note_model_options, note_unused
+from armrun.cli.reading import reading_options
 from armrun.data.files import write_text
 from armrun.errors import Error, require
 from armrun.limits import MAX_THREADS
@@ -37,6 +39,7 @@ from armrun.report.page import html_page
 from armrun.report.placement import placement_notes
 from armrun.report.text import notice, plural, print_json
 from armrun.tools.bench.benchmark import Schedule, Setup, find_models, measure
+from armrun.tools.bench.comparison import compare_turns
 from armrun.tools.bench.layer_times import Recording
 from armrun.tools.bench.machine import conditions, describe, pin, start_benchmark
 from armrun.tools.bench.remote import check_host
@@ -44,6 +47,7 @@ from armrun.tools.bench.results import Benchmark, Machine, Result, to_document
 
 SUITE = ("mobilenet_v2", "mobilenet_v2_int8", "resnet18", "keyword_spotter_int8")
 SECONDS_FOR_ONE, SECONDS_FOR_EACH = 2.0, 1.0
+GATE_SECONDS = 30.0
 ROWS_FOR_EACH = 5
 MAX_RUNS = 1_000_000
 MAX_SECONDS = 3600
@@ -99,12 +103,20 @@ def _file_option(name: str, description: str) -> Any:
 )
 @click.option("--serve", "is_board", is_flag=True, hidden=True)
 @click.option("--vs", metavar="BACKEND", multiple=True, help="Race another backend. Repeatable.")
+@click.option(
+    "--baseline",
+    metavar="MODEL",
+    type=FILE_NAME,
+    help="Time this older model in turns with MODEL, and answer as `compare` does.",
+)
+@verdict_options
+@reading_options
 @click.option("--runs", type=click.IntRange(1, MAX_RUNS), help="Time this many inferences.")
 @click.option(
     "--seconds",
     type=click.FloatRange(0, MAX_SECONDS, min_open=True),
     help="Time each backend for this long; with --runs, until both are reached.  "
-    "[default: 2, or 1 for several models]",
+    "[default: 2, or 1 for several models; at most 30 with --baseline]",
 )
 @click.option(
     "--warmup",
@@ -128,6 +140,10 @@ def command(
     models: tuple[str, ...],
     backend: str,
     vs: tuple[str, ...],
+    baseline: str | None,
+    max_regression: float,
+    named: tuple[str, ...],
+    reading: Any,
     threads: list[int],
     cpus: list[int],
     hosts: tuple[str, ...],
@@ -151,6 +167,7 @@ def command(
     \b
     Examples:
       armrun bench model.tflite --vs litert
+      armrun bench new.tflite --baseline old.tflite --max-regression 5%
       armrun bench model.tflite --threads 1,2,4 --cpus 4-7
       armrun bench model.tflite --host pi@raspberrypi --host rock5b
       armrun bench model.tflite --json --html report.html > result.json
@@ -161,17 +178,27 @@ def command(
     for host in hosts:
         check_host(host)
     require(hosts or remote_armrun is None, "--remote-armrun needs --host")
-    files = {name: others.pop(name) for name in ("csv", "trace", "armnn_json", "html")}
+    require(not (hosts and named), "-i does not work with --host; copy the file, and run it there")
+    files = {name: others.pop(name) for name in ("csv", "trace", "armnn_json", "html", "markdown")}
     tokens = others.pop("prefill"), others.pop("decode")
     paths = find_models(models or SUITE)
+    is_gate = baseline is not None
+    for name, flag in unused.typed_options().items():
+        require(is_gate or name not in ("max_regression", "markdown"), f"{flag} needs --baseline")
+        is_refused = is_gate and name in ("vs", "runs", "layers", "prefill", "decode", "armnn_json")
+        require(not is_refused, f"{flag} does not work with --baseline")
+    if baseline is not None:
+        paths += find_models([baseline])
+        require(len(paths) == 2, "--baseline compares two models: give one MODEL and one baseline")
     is_single = len(paths) == 1 and len(threads) <= 1 and len(hosts) <= 1
-    _check_files(files, paths, is_single)
+    _check_files(files, [*paths, *(Path(each.rpartition("=")[2]) for each in named)], is_single)
     require(not math.isnan(seconds or 0), "--seconds is not a number")
     check_used([backend, *vs], others["isa"], others["device"])
-    note_backend_options([backend, *vs])
-    note_unused("layers", as_json, "--json has every layer")
+    unused.note_backend_options([backend, *vs])
+    unused.note_unused("layers", as_json, "--json has every layer")
     if runs is None and seconds is None:
-        seconds = SECONDS_FOR_ONE if len(paths) == 1 else SECONDS_FOR_EACH
+        usual = SECONDS_FOR_ONE if len(paths) == 1 else SECONDS_FOR_EACH
+        seconds = GATE_SECONDS if is_gate else usual
     if layers is None:
         layers = MAX_ROWS if is_single else ROWS_FOR_EACH
     setup = Setup(
@@ -180,9 +207,11 @@ def command(
         others | {"fuse": not no_fuse, "winograd": not no_winograd},
         shapes,
         seed,
-        Schedule(runs or 0, seconds or 0.0, warmup),
+        Schedule(runs or 0, seconds or 0.0, warmup, max_regression if is_gate else None),
         *tokens,
         cpus,
+        named,
+        vars(reading),
     )
 
     boards = [run_on(host, remote_armrun or "armrun", paths, setup) for host in hosts]
@@ -194,13 +223,17 @@ def command(
             if isinstance(outcome, Machine):
                 _take_machine(benchmark, outcome, as_json)
             elif isinstance(outcome, tuple):
-                _take_result(benchmark, recordings, *outcome, None if as_json else layers)
-            elif len(paths) == 1 and len(hosts) <= 1 and not benchmark.results:
+                max_rows = None if as_json or is_gate else layers
+                _take_result(benchmark, recordings, *outcome, max_rows, is_gate)
+            elif len(paths) == 1 + is_gate and len(hosts) <= 1 and not benchmark.results:
                 raise outcome
             else:
                 notice(f"Error: {outcome}")
                 errors.append(outcome)
-        if benchmark.results and as_json:
+        if is_gate:
+            require(not errors, "there is no verdict, as not everything could be timed")
+            conclude(compare_turns(benchmark.results, max_regression), files["markdown"], as_json)
+        elif benchmark.results and as_json:
             print_json(to_document(benchmark))
         elif benchmark.results and len(hosts) > 1:
             show(*hosts_table(benchmark.machines, benchmark.results))
@@ -231,11 +264,12 @@ def _check_files(files: dict[str, Path | None], models: list[Path], is_single: b
 def _run_here(paths: Sequence[Path], setup: Setup) -> Iterator[Outcome]:
     said = set()
 
-    def notify(network: Network) -> None:
+    def notify(network: Network, *notes: str) -> None:
         if network.model.name not in said:
             said.add(network.model.name)
-            note_model_options(network.model.name, network.graph, setup.backends[0])
-        for line in placement_notes(network)[1:]:  # the tables and the JSON name the backend
+            unused.note_model_options(network.model.name, network.graph, setup.backends[0])
+            unused.note_input_options(network.graph, bool(setup.files))
+        for line in [*notes, *placement_notes(network)[1:]]:  # the results name the backend
             if line not in said:
                 said.add(line)
                 notice(line)
@@ -248,9 +282,9 @@ def _run_here(paths: Sequence[Path], setup: Setup) -> Iterator[Outcome]:
             "so armrun may start fewer and a comparison may be unfair"
         )
     yield (machine := describe())
-    for path in paths:
+    for group in zip(paths) if setup.schedule.max_regression is None else [paths]:
         try:
-            yield from measure(path, setup, notify)
+            yield from measure(group, setup, notify)
         except Error as error:
             yield error
     yield replace(machine, after=conditions())
@@ -274,6 +308,7 @@ def _take_result(
     result: Result,
     recording: Recording,
     max_rows: int | None,
+    is_gate: bool,
 ) -> None:
     """Shows it too, unless `max_rows` is None."""
     is_first = all(each.host != result.host for each in benchmark.results)
@@ -282,8 +317,10 @@ def _take_result(
     if max_rows is not None:
         heading = [machine_text(benchmark.machines[-1]), ""] if is_first else []
         show(*heading, *result_tables(result, max_rows))
-    for timing in [result.timing, *result.versus]:
-        for warning in timing.warnings:
+    for warning in result.warnings:
+        notice(f"Warning: the machine was busy while {result.model} ran: {warning}")
+    for timing in [] if is_gate else [result.timing, *result.versus]:  # its interval has the noise
+        for warning in timing.latency.warnings:
             notice(f"Warning: {result.model} on {timing_text(timing)}: {warning}")
 
 
@@ -296,6 +333,6 @@ def _write_files(
         "armnn_json": lambda: armnn_json(benchmark.results[-1], recordings[-1]),
         "html": lambda: html_page(benchmark, recordings),
     }
-    for name, path in files.items():
-        if path:
-            write_text(path, contents[name]())
+    for name, content in contents.items():
+        if path := files[name]:
+            write_text(path, content())

@@ -7,11 +7,13 @@ from typing import Any
 
 import click
 
-from armrun.cli.common import CHECK_FAILED, options
-from armrun.report.comparison import comparison_tables
+from armrun.cli.common import CHECK_FAILED, OutputPath, options
+from armrun.data.files import write_text
+from armrun.errors import require
+from armrun.report.comparison import comparison_markdown, comparison_tables
 from armrun.report.console import show
 from armrun.report.text import print_json
-from armrun.tools.bench.comparison import compare
+from armrun.tools.bench.comparison import Comparison, compare
 from armrun.tools.bench.results import read_benchmark
 
 UNCLEAR = 3
@@ -26,19 +28,27 @@ def _parse_percentage(_ctx: Any, _param: Any, text: str) -> float:
     return float((match[1] or "0").replace(",", ".")) / 100
 
 
+def verdict_options(command: Any) -> Any:
+    limit = click.option(
+        "--max-regression",
+        metavar="PERCENT",
+        default="5%",
+        show_default=True,
+        callback=_parse_percentage,
+        help="How much slower the new model may be.",
+    )
+    about = "Write the comparison's summary for a pull request."
+    return limit(click.option("--markdown", type=OutputPath(), metavar="FILE", help=about)(command))
+
+
 @click.command("compare")
 @click.argument("old", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("new", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option(
-    "--max-regression",
-    metavar="PERCENT",
-    default="5%",
-    show_default=True,
-    callback=_parse_percentage,
-    help="How much slower NEW may be.",
-)
+@verdict_options
 @options("json")
-def command(old: Path, new: Path, max_regression: float, as_json: bool) -> None:
+def command(
+    old: Path, new: Path, max_regression: float, markdown: Path | None, as_json: bool
+) -> None:
     """Say whether it got slower, and in which layers.
 
     OLD and NEW come from `armrun bench --json`. The exit status is 0 if no model is slower by more
@@ -49,7 +59,14 @@ def command(old: Path, new: Path, max_regression: float, as_json: bool) -> None:
       armrun bench model.tflite --json > new.json
       armrun compare old.json new.json --max-regression 5%
     """
-    comparison = compare(read_benchmark(old), read_benchmark(new), max_regression)
+    is_input = markdown and markdown.resolve() in (old.resolve(), new.resolve())
+    require(not is_input, f"{markdown} is named twice, and would be overwritten")
+    conclude(compare(read_benchmark(old), read_benchmark(new), max_regression), markdown, as_json)
+
+
+def conclude(comparison: Comparison, markdown: Path | None, as_json: bool) -> None:
+    if markdown:
+        write_text(markdown, comparison_markdown(comparison))
     if as_json:
         print_json(dataclasses.asdict(comparison))
     else:

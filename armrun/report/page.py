@@ -37,7 +37,7 @@ def html_page(benchmark: Benchmark, recordings: Sequence[Recording]) -> str:
 
 
 def _section(result: Result, recording: Recording) -> str:
-    profile = result.profile
+    profile, warnings = result.profile, result.warnings + result.timing.latency.warnings
     ranked = by_operator(profile)
     styles = {name: f"c{min(i, COLOURS - 1)}" for i, (name, *_) in enumerate(ranked)}
     legend = " ".join(
@@ -50,7 +50,7 @@ def _section(result: Result, recording: Recording) -> str:
 <section>
 <h2>{text(title_text(result))}</h2>
 {_latency_table(result)}
-{"".join(f'<p class="warning">Warning: {each}.</p>' for each in result.timing.warnings)}
+{"".join(f'<p class="warning">Warning: {each}.</p>' for each in warnings)}
 <h3>Timeline</h3>
 {timeline(profile, recording.typical, styles)}
 <p>{legend}</p>

@@ -1,4 +1,4 @@
-"""Times a model on one or more backends, which take turns."""
+"""Times a model on one or more backends, or beside its baseline, in turns."""
 
 from __future__ import annotations
 
@@ -7,14 +7,13 @@ import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from armrun import formats
 from armrun.backends import PEERS
-from armrun.data.random import aliases, random_inputs
 from armrun.errors import located, require
 from armrun.formats import foreign, tflite
 from armrun.formats.sources import SUFFIXES, find
@@ -22,9 +21,12 @@ from armrun.graph import Array, Model, Shape
 from armrun.language.decoder import is_runnable
 from armrun.network import Network
 from armrun.profiler import Profiler, scope
+from armrun.tools.bench.comparison import gate_ratio, verdict_of
 from armrun.tools.bench.footprint import Footprint, measure_footprint
-from armrun.tools.bench.layer_times import Recording, profile_network
+from armrun.tools.bench.layer_times import Recording, Subject, profile_in_turns
+from armrun.tools.bench.machine import scheduled_ns, watch_cpu_share
 from armrun.tools.bench.results import Result, Timing
+from armrun.tools.infer.feeding import Feed, Feeder, Reading
 
 ROUNDS = 10
 MIN_ROUNDS = 3
@@ -33,6 +35,9 @@ MAX_SAMPLES = 5000  # kept from a run by the clock; more are thinned evenly
 WARMUP_SECONDS = 0.2
 # Another backend's idle workers spin for a while, and newly woken ones can share a core.
 SETTLE_SECONDS = 0.2
+GATE_TURN_SECONDS = 0.01
+GATE_SAMPLES = 20  # kept from a turn
+GATE_FIRST_LOOK = 16  # rounds; each later look comes after half as many again
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,10 @@ class Schedule:
     runs: int = 0
     seconds: float = 0.0
     warmup: int | None = None  # runs; by default, as many as fit in WARMUP_SECONDS
+    max_regression: float | None = None  # of a gate, which stops before `seconds` once it knows
+
+    def warm_up(self, run: Callable[[], object]) -> list[int]:
+        return _repeat(run, *((1, WARMUP_SECONDS) if self.warmup is None else (self.warmup, 0.0)))
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,8 @@ class Setup:
     prefill: int | None = None  # tokens, for a language model
     decode: int | None = None
     cpus: Sequence[int] = ()  # to keep to
+    files: Sequence[str] = ()  # of inputs, as -i names them
+    reading: dict[str, Any] = field(default_factory=dict)  # for `Reading`
 
     def entrants(self, options: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
         """In exact mode LiteRT runs its reference kernels, which would flatter any rival.
@@ -87,40 +98,58 @@ def find_models(sources: Sequence[str]) -> list[Path]:
 
 
 def measure(
-    path: Path, setup: Setup, notify: Callable[[Network], None]
+    paths: Sequence[Path], setup: Setup, notify: Callable[..., None]
 ) -> Iterator[tuple[Result, Recording]]:
-    """A result for each thread count. `notify` sees each network before it is timed."""
+    """For each thread count, the result of one model, and then of its baseline if there is one.
+
+    `notify` sees each network before it is timed, with any notes on its input.
+    """
     with Profiler() as reading, scope("read"):
-        model = formats.read_model(path)
-    if setup.prefill or setup.decode or (is_runnable(model) and not setup.options["signature"]):
+        models = [*map(formats.read_model, paths)]
+    has_tokens = any(map(is_runnable, models)) and not setup.options["signature"]
+    if setup.prefill or setup.decode or has_tokens:
         from armrun.tools.bench.tokens import measure_tokens  # which builds on this file
 
-        yield from measure_tokens(path, model, setup, notify)
+        require(not setup.files, "a language model is timed on random tokens, and takes no -i")
+        require(len(paths) == 1, "--baseline needs short turns: pick a pass, as --signature decode")
+        yield from measure_tokens(paths[0], models[0], setup, notify)
         return
-    digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    arrays = _inputs(model, setup)
-    shapes = [list(array.shape) for array in arrays]
-    for wanted_threads in setup.threads:
-        options: dict[str, Any] = setup.options | {"threads": wanted_threads, "shapes": shapes}
-        entrants = setup.entrants(options)
-        with Profiler() as loading, scope("load"):
-            ours = Network(model, setup.backends[0], **options)
-        networks = [ours, *(Network(model, backend, **own) for backend, own in entrants[1:])]
-        for network in networks:
-            network.run(*arrays)
-            notify(network)
-        footprints = _footprints(path, model, entrants, arrays)
-
-        threads = ours.options.threads
-        runners = [partial(network.run, *arrays) for network in networks]
-        settle_seconds = SETTLE_SECONDS if threads > 1 and len(runners) > 1 else 0.0
-        rounds = race(runners, setup.schedule, settle_seconds)
-        timing, *versus = map(timing_of, networks, footprints, rounds)
+    feeds = [_feed(model, setup) for model in models]
+    digests = [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths]
+    for wanted in setup.threads:
+        entries = [_Entry(*each, setup, wanted, notify) for each in zip(paths, models, feeds)]
+        runners = [partial(net.run, *each.arrays) for each in entries for net in each.networks]
+        is_threaded = entries[0].networks[0].options.threads > 1
+        settle_seconds = SETTLE_SECONDS if is_threaded and len(runners) > 1 else 0.0
+        watch, contest = watch_cpu_share(), race if len(paths) == 1 else gate
+        rounds, cpu_share = iter(contest(runners, setup.schedule, settle_seconds)), watch()
         _repeat(runners[0], 0, settle_seconds)
-        profile, recording = profile_network(ours, arrays)
-        recording.scopes = [*reading.walk(), *loading.walk()]
-        used = setup.options | ours.options.arithmetic  # a compiled file has its own
-        yield Result(model.name, digest, shapes, threads, used, timing, versus, profile), recording
+        profiles = profile_in_turns([Subject(each.networks[0], each.arrays) for each in entries])
+        for model, digest, each, (profile, recording) in zip(models, digests, entries, profiles):
+            timing, *versus = map(timing_of, each.networks, each.footprints, rounds)
+            recording.scopes = [*reading.walk(), *each.loading.walk()]
+            options = each.networks[0].options
+            used = setup.options | options.arithmetic  # a compiled file has its own
+            used |= {"files": list(setup.files)} if setup.files else {}
+            ran = model.name, digest, each.shapes, options.threads, used
+            yield Result(*ran, timing, versus, profile, cpu_share=cpu_share), recording
+
+
+class _Entry:
+    """A model, loaded and run once on each backend."""
+
+    def __init__(
+        self, path: Path, model: Model, feed: Feed, setup: Setup, threads: int | None, notify: Any
+    ) -> None:
+        self.arrays, self.shapes = feed.arrays, [list(array.shape) for array in feed.arrays]
+        entrants = setup.entrants(setup.options | {"threads": threads, "shapes": self.shapes})
+        with Profiler() as self.loading, scope("load"):
+            self.networks = [Network(model, setup.backends[0], **entrants[0][1])]
+        self.networks += [Network(model, backend, **own) for backend, own in entrants[1:]]
+        for network in self.networks:
+            network.run(*self.arrays)
+            notify(network, *(feed.notes if feed.files else ()))
+        self.footprints = _footprints(path, model, entrants, self.arrays)
 
 
 def _footprints(
@@ -146,12 +175,13 @@ def _footprints(
             return [measure_footprint(paths[name], name, own, arrays) for name, own in entrants]
 
 
-def _inputs(model: Model, setup: Setup) -> list[Array]:
+def _feed(model: Model, setup: Setup) -> Feed:
     with located(model.name):
         graph = model.entry_point(setup.options["signature"])[0]
-        own_names = {alias: tensor.name for alias, tensor in aliases(model, graph).items()}
-        shapes = {own_names.get(name, name): shape for name, shape in setup.shapes.items()}
-        return random_inputs(graph, setup.seed, shapes)
+        feeder = Feeder(model, graph, setup.shapes, Reading(**setup.reading), setup.seed)
+        files, *others = feeder.plan(setup.files)
+        require(not others, "one input is timed: give -i a file for each of the model's inputs")
+        return feeder.read(files)
 
 
 def timing_of(network: Network, footprint: Footprint, rounds_ms: list[list[float]]) -> Timing:
@@ -163,8 +193,7 @@ def race(
     runners: Sequence[Callable[[], object]], schedule: Schedule, settle_seconds: float
 ) -> list[list[list[float]]]:
     """Each runner's latencies in milliseconds, by round. The order flips from round to round."""
-    warmup = (1, WARMUP_SECONDS) if schedule.warmup is None else (schedule.warmup, 0.0)
-    slowest_ns = max(min(_repeat(run, *warmup), default=0) for run in runners)
+    slowest_ns = max(min(schedule.warm_up(run), default=0) for run in runners)
     count = max(ROUNDS, math.ceil(schedule.seconds / MAX_TURN_SECONDS))
     if schedule.runs:
         count = min(count, schedule.runs)
@@ -178,20 +207,53 @@ def race(
             if len(runners) > 1:
                 _repeat(run, 1, settle_seconds)
             samples_ns = _repeat(run, max(runs, 1), schedule.seconds / count)
-            thinned = samples_ns[:: max(len(samples_ns) // kept, 1)]
-            rounds_ms.append([max(sample_ns, 1) / 1e6 for sample_ns in thinned])
+            rounds_ms.append(_thinned_ms(samples_ns, kept))
     return rounds
 
 
-def _repeat(run: Callable[[], object], runs: int, seconds: float) -> list[int]:
-    """Latencies in nanoseconds, until both the count and the time are reached."""
+def gate(
+    runners: Sequence[Callable[[], object]], schedule: Schedule, settle_seconds: float
+) -> list[list[list[float]]]:
+    """As `race`, for a model and its baseline, until the interval decides or the time is up."""
+    assert schedule.max_regression is not None
+    for run in runners:
+        schedule.warm_up(run)
+    new: list[list[float]] = []
+    old: list[list[float]] = []
+    deadline, look = time.perf_counter() + 2 * schedule.seconds, GATE_FIRST_LOOK
+    while len(new) < MIN_ROUNDS or time.perf_counter() < deadline:
+        for run, rounds_ms in list(zip(runners, (new, old)))[:: -1 if len(new) % 2 else 1]:
+            _repeat(run, 1, min(settle_seconds, GATE_TURN_SECONDS))
+            samples_ns = _repeat(run, 1, GATE_TURN_SECONDS, less_waits=True)
+            rounds_ms.append(_thinned_ms(samples_ns, GATE_SAMPLES))
+        if len(new) == look:
+            if verdict_of(gate_ratio(new, old), schedule.max_regression) != "unclear":
+                break
+            look += look // 2
+    return [new, old]
+
+
+def _thinned_ms(samples_ns: list[int], kept: int) -> list[float]:
+    return [max(ns, 1) / 1e6 for ns in samples_ns[:: max(len(samples_ns) // kept, 1)]]
+
+
+def _repeat(
+    run: Callable[[], object], runs: int, seconds: float, less_waits: bool = False
+) -> list[int]:
+    """Latencies in nanoseconds, until both the count and the time are reached.
+
+    `less_waits` leaves out the time in which other processes had this thread's core.
+    """
     clock = time.perf_counter_ns
     samples_ns: list[int] = []
     now_ns = clock()
     deadline_ns = now_ns + seconds * 1e9
     while len(samples_ns) < runs or now_ns < deadline_ns:
+        before_ns = less_waits and scheduled_ns()[1]
         start_ns = clock()
         run()
         now_ns = clock()
-        samples_ns.append(now_ns - start_ns)
+        waited_ns = less_waits and scheduled_ns()[1] - before_ns
+        # A longer wait fell beside the inference.
+        samples_ns.append(now_ns - start_ns - waited_ns * (waited_ns < now_ns - start_ns))
     return samples_ns

@@ -1,4 +1,4 @@
-"""Did it get slower between two stored benchmarks, and in which layers?"""
+"""Did it get slower, and in which layers? For two stored benchmarks, or models that took turns."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from armrun.errors import require
-from armrun.tools.bench.latency import Ratio, log_medians, student_t
+from armrun.tools.bench.latency import Ratio, Rounds, log_medians, standard_error, student_t
 from armrun.tools.bench.results import Benchmark, LayerTime, Result, Timing
 
 Item = TypeVar("Item")
@@ -23,6 +23,8 @@ PROCESS_DEVIATION = 0.01
 # Stands in for the deviation of a run that is too short to show its own.
 UNKNOWN_DEVIATION = 0.25
 MIN_ROUNDS = 3
+# A gate looks at its interval again and again. Pocock's bound for ten looks keeps the whole at 95%.
+REPEATED_LOOKS = 1.3
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Change:
     verdict: str  # "pass", "regression" or "unclear"
     differences: dict[str, tuple[str, str]]
     layers: list[LayerChange]  # those that moved furthest in the model's direction come first
+    host: str | None
 
 
 @dataclass(frozen=True)
@@ -75,11 +78,14 @@ def compare(old: Benchmark, new: Benchmark, max_regression: float) -> Comparison
     pairs, only_old, only_new = _pair(old.results, new.results, keys)
     require(pairs, "the two files have no model in common")
     is_same_cpu = len({machine.cpu for machine in old.machines + new.machines}) == 1
-    changes = [_change(before, after, max_regression, is_same_cpu) for before, after in pairs]
-    verdicts = {change.verdict for change in changes}
+    changes = []
+    for before, after in pairs:
+        pace = _change_of_pace(before, after) if is_same_cpu else 0.0
+        ratio = unpaired_ratio(after.timing, before.timing, pace)
+        changes.append(_change(before, after, ratio, max_regression))
     return Comparison(
         max_regression,
-        next(verdict for verdict in ("regression", "unclear", "pass") if verdict in verdicts),
+        _worst(changes),
         _differences(
             *({"armrun": x.armrun, **vars(x.machine), "before": 0, "after": 0} for x in (old, new))
         ),
@@ -87,6 +93,32 @@ def compare(old: Benchmark, new: Benchmark, max_regression: float) -> Comparison
         [f"{result.model} (threads: {result.threads})" for result in only_old],
         [f"{result.model} (threads: {result.threads})" for result in only_new],
     )
+
+
+def compare_turns(results: Sequence[Result], max_regression: float) -> Comparison:
+    """Each result is followed by its baseline's."""
+    changes = [
+        _change(old, new, gate_ratio(new.timing.rounds_ms, old.timing.rounds_ms), max_regression)
+        for new, old in zip(results[::2], results[1::2])
+    ]
+    return Comparison(max_regression, _worst(changes), {}, changes, [], [])
+
+
+def _worst(changes: list[Change]) -> str:
+    return max((change.verdict for change in changes), key=["pass", "unclear", "regression"].index)
+
+
+def verdict_of(ratio: Ratio, max_regression: float) -> str:
+    assert ratio.low is not None and ratio.high is not None
+    limit = 1 + max_regression
+    return "regression" if ratio.low > limit else "pass" if ratio.high <= limit else "unclear"
+
+
+def gate_ratio(new: Rounds, old: Rounds) -> Ratio:
+    """For rounds that took turns. No number of them averages out where each model's memory lies."""
+    logs = log_medians(new) - log_medians(old)
+    error = REPEATED_LOOKS * student_t(len(logs) - 1) * standard_error(logs)
+    return Ratio.from_log(logs.mean(), math.hypot(error, 2 * PROCESS_DEVIATION))
 
 
 def unpaired_ratio(new: Timing, old: Timing, change_of_pace: float) -> Ratio:
@@ -119,12 +151,7 @@ def _change_of_pace(old: Result, new: Result) -> float:
     return max((abs(math.log(a / b)) for a, b in rates if a > 0 and b > 0), default=0.0)
 
 
-def _change(old: Result, new: Result, max_regression: float, is_same_cpu: bool) -> Change:
-    pace = _change_of_pace(old, new) if is_same_cpu else 0.0
-    ratio = unpaired_ratio(new.timing, old.timing, pace)
-    assert ratio.low is not None and ratio.high is not None
-    limit = 1 + max_regression
-    verdict = "regression" if ratio.low > limit else "pass" if ratio.high <= limit else "unclear"
+def _change(old: Result, new: Result, ratio: Ratio, max_regression: float) -> Change:
     layers = _layer_changes(old, new)
     layers.sort(key=lambda layer: layer.change_ms, reverse=ratio.value >= 1)
     return Change(
@@ -133,9 +160,10 @@ def _change(old: Result, new: Result, max_regression: float, is_same_cpu: bool) 
         old.timing.latency.median_ms,
         new.timing.latency.median_ms,
         ratio,
-        verdict,
+        verdict_of(ratio, max_regression),
         _differences(_setup(old), _setup(new)),
         layers,
+        new.host,
     )
 
 

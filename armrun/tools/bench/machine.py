@@ -3,8 +3,11 @@
 import os
 import platform
 import re
+from collections.abc import Callable
 from datetime import datetime, timezone
 from pathlib import Path
+
+import numpy as np
 
 from armrun import __version__
 from armrun.backends.cpu.target import features
@@ -61,6 +64,23 @@ def conditions() -> Conditions:
 def _thousandths(path: str | Path) -> float | None:
     text = system_text(path)
     return int(text) / 1000 if text.lstrip("-").isdecimal() else None
+
+
+def scheduled_ns(thread: str = "proc/thread-self") -> list[int]:
+    """How long a thread has run, and how long it has waited for a core. Only Linux tells."""
+    return [*map(int, system_text(f"{thread}/schedstat").split()[:2])] or [0, 0]
+
+
+def watch_cpu_share() -> Callable[[], float | None]:
+    """Gives a function for `Result.cpu_share` from now on."""
+    threads = [*map(str, Path("/proc/self/task").glob("*"))]
+    before = np.array([*map(scheduled_ns, threads)])
+
+    def share() -> float | None:
+        spent_ns = np.maximum([*map(scheduled_ns, threads)] - before, 0)  # one may have ended
+        return float(spent_ns[:, 0].sum() / spent_ns.sum()) if spent_ns.any() else None
+
+    return share
 
 
 def usable_cpus() -> list[int]:

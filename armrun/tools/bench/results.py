@@ -98,18 +98,10 @@ class Timing:
     memory_bytes: int | None  # the peak that loading and running add to a process
     rounds_ms: list[list[float]]
     anonymous_bytes: int | None = None  # what they leave that the system cannot reclaim
-    cpu_share: float | None = None  # of the time that the threads were ready, how much they ran
 
     @cached_property
     def latency(self) -> Latency:
         return summarise(self.rounds_ms)
-
-    @property
-    def warnings(self) -> list[str]:
-        if self.cpu_share is None or self.cpu_share >= MIN_CPU_SHARE:
-            return self.latency.warnings
-        busy = f"the machine is busy: the process got only {self.cpu_share:.0%} of its cores"
-        return [busy, *self.latency.warnings]
 
 
 @dataclass
@@ -125,6 +117,12 @@ class Result:
     phase: str | None = None  # of a language model: "prefill" or "decode"
     tokens: int = 0  # that one sample reads: the prompt up to the first new token, or one
     host: str | None = None
+    cpu_share: float | None = None  # how much its threads ran, of the time that they were ready to
+
+    @property
+    def warnings(self) -> list[str]:
+        is_busy = self.cpu_share is not None and self.cpu_share < MIN_CPU_SHARE
+        return [f"the process got only {self.cpu_share:.0%} of its cores"] if is_busy else []
 
     def tokens_per_s(self, timing: Timing) -> float:
         return self.tokens * 1e3 / float(np.median([*map(np.mean, timing.rounds_ms)]))

@@ -16,6 +16,7 @@ from armrun.network import Network
 from armrun.tools.bench.benchmark import MIN_ROUNDS, ROUNDS, Schedule, Setup, timing_of
 from armrun.tools.bench.footprint import measure_footprint
 from armrun.tools.bench.layer_times import Recording, Subject, profile_in_turns
+from armrun.tools.bench.machine import watch_cpu_share
 from armrun.tools.bench.results import Result
 
 TOKENS = 128
@@ -42,7 +43,8 @@ def measure_tokens(
             notify(network)
         with located(model.name):
             footprints = [measure_footprint(path, *each, [], prompt) for each in entrants]
-        times_ms = _race(models, prompt, decode, setup.schedule)
+        watch = watch_cpu_share()
+        times_ms, cpu_share = _race(models, prompt, decode, setup.schedule), watch()
         decoder = models[0]._decoder
         for phase, tokens, columns, (each, position, _) in (
             ("prefill", prefill, np.s_[:1], decoder.parts(prefill)[0]),
@@ -57,7 +59,8 @@ def measure_tokens(
             stated = setup.options | each.network.options.arithmetic
             stated |= {"signature": each.network.signature, "prefill": prefill, "decode": decode}
             ran = f"{model.name} {phase}", digest, [[1, tokens]], each.network.options.threads
-            yield Result(*ran, stated, timing, versus, profile, phase, tokens), recording
+            timed = timing, versus, profile, phase, tokens
+            yield Result(*ran, stated, *timed, cpu_share=cpu_share), recording
 
 
 def _race(models: list[LanguageModel], prompt: list[int], count: int, schedule: Schedule) -> Array:
