@@ -24,9 +24,11 @@ from armrun.profiler import Profiler, scope
 from armrun.tools.bench.comparison import gate_ratio, verdict_of
 from armrun.tools.bench.footprint import Footprint, measure_footprint
 from armrun.tools.bench.layer_times import Recording, Subject, profile_in_turns
-from armrun.tools.bench.machine import scheduled_ns, watch_cpu_share
+from armrun.tools.bench.machine import watch_cpu_share
 from armrun.tools.bench.results import Result, Timing
 from armrun.tools.infer.feeding import Feed, Feeder, Reading
+
+Clock = Callable[[], int]
 
 ROUNDS = 10
 MIN_ROUNDS = 3
@@ -121,8 +123,12 @@ def measure(
         runners = [partial(net.run, *each.arrays) for each in entries for net in each.networks]
         is_threaded = entries[0].networks[0].options.threads > 1
         settle_seconds = SETTLE_SECONDS if is_threaded and len(runners) > 1 else 0.0
-        watch, contest = watch_cpu_share(), race if len(paths) == 1 else gate
-        rounds, cpu_share = iter(contest(runners, setup.schedule, settle_seconds)), watch()
+        watch = watch_cpu_share()
+        if len(paths) == 1:
+            rounds = iter(race(runners, setup.schedule, settle_seconds))
+        else:
+            rounds = iter(gate(runners, setup, settle_seconds))
+        cpu_share = watch()
         _repeat(runners[0], 0, settle_seconds)
         profiles = profile_in_turns([Subject(each.networks[0], each.arrays) for each in entries])
         for model, digest, each, (profile, recording) in zip(models, digests, entries, profiles):
@@ -212,10 +218,14 @@ def race(
 
 
 def gate(
-    runners: Sequence[Callable[[], object]], schedule: Schedule, settle_seconds: float
+    runners: Sequence[Callable[[], object]], setup: Setup, settle_seconds: float
 ) -> list[list[list[float]]]:
     """As `race`, for a model and its baseline, until the interval decides or the time is up."""
+    schedule = setup.schedule
     assert schedule.max_regression is not None
+    # Unless it waits for a GPU, the calling thread is busy from start to end. So its CPU time is
+    # the latency, less the time in which other processes had its core.
+    clock = time.perf_counter_ns if "opencl" in setup.backends[0] else time.thread_time_ns
     for run in runners:
         schedule.warm_up(run)
     new: list[list[float]] = []
@@ -224,8 +234,7 @@ def gate(
     while len(new) < MIN_ROUNDS or time.perf_counter() < deadline:
         for run, rounds_ms in list(zip(runners, (new, old)))[:: -1 if len(new) % 2 else 1]:
             _repeat(run, 1, min(settle_seconds, GATE_TURN_SECONDS))
-            samples_ns = _repeat(run, 1, GATE_TURN_SECONDS, less_waits=True)
-            rounds_ms.append(_thinned_ms(samples_ns, GATE_SAMPLES))
+            rounds_ms.append(_thinned_ms(_repeat(run, 1, GATE_TURN_SECONDS, clock), GATE_SAMPLES))
         if len(new) == look:
             if verdict_of(gate_ratio(new, old), schedule.max_regression) != "unclear":
                 break
@@ -238,22 +247,15 @@ def _thinned_ms(samples_ns: list[int], kept: int) -> list[float]:
 
 
 def _repeat(
-    run: Callable[[], object], runs: int, seconds: float, less_waits: bool = False
+    run: Callable[[], object], runs: int, seconds: float, clock: Clock = time.perf_counter_ns
 ) -> list[int]:
-    """Latencies in nanoseconds, until both the count and the time are reached.
-
-    `less_waits` leaves out the time in which other processes had this thread's core.
-    """
-    clock = time.perf_counter_ns
+    """Latencies in nanoseconds, until both the count and the time are reached."""
     samples_ns: list[int] = []
     now_ns = clock()
     deadline_ns = now_ns + seconds * 1e9
     while len(samples_ns) < runs or now_ns < deadline_ns:
-        before_ns = less_waits and scheduled_ns()[1]
         start_ns = clock()
         run()
         now_ns = clock()
-        waited_ns = less_waits and scheduled_ns()[1] - before_ns
-        # A longer wait fell beside the inference.
-        samples_ns.append(now_ns - start_ns - waited_ns * (waited_ns < now_ns - start_ns))
+        samples_ns.append(now_ns - start_ns)
     return samples_ns

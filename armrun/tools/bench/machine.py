@@ -13,6 +13,7 @@ from armrun import __version__
 from armrun.backends.cpu.target import features
 from armrun.backends.topology import CPU, Topology, system_path, system_text
 from armrun.errors import require
+from armrun.graph import Array
 from armrun.tools.bench.results import Benchmark, Conditions, Machine
 
 FIRMWARE = ("under-voltage", "a capped clock", "throttling", "the soft temperature limit")
@@ -66,20 +67,18 @@ def _thousandths(path: str | Path) -> float | None:
     return int(text) / 1000 if text.lstrip("-").isdecimal() else None
 
 
-def scheduled_ns(thread: str = "proc/thread-self") -> list[int]:
-    """How long a thread has run, and how long it has waited for a core. Only Linux tells."""
-    return [*map(int, system_text(f"{thread}/schedstat").split()[:2])] or [0, 0]
-
-
 def watch_cpu_share() -> Callable[[], float | None]:
-    """Gives a function for `Result.cpu_share` from now on."""
-    threads = [*map(str, Path("/proc/self/task").glob("*"))]
-    before = np.array([*map(scheduled_ns, threads)])
+    """Gives a function for `Result.cpu_share` from now on. Only Linux tells."""
+    files = list(Path("/proc/self/task").glob("*/schedstat"))  # nanoseconds running, and waiting
+
+    def read() -> Array:
+        return np.array([system_text(file).split()[:2] or [0, 0] for file in files], np.int64)
 
     def share() -> float | None:
-        spent_ns = np.maximum([*map(scheduled_ns, threads)] - before, 0)  # one may have ended
+        spent_ns = np.maximum(read() - before, 0)  # a thread may have ended
         return float(spent_ns[:, 0].sum() / spent_ns.sum()) if spent_ns.any() else None
 
+    before = read()
     return share
 
 
