@@ -103,7 +103,7 @@ def run_command(line):
     elif words[0] == "validate" and all(word[0] == "-" for word in words[1:2]):
         words += ["--operator", "SQUARE"]
     result = CliRunner().invoke(main, words, catch_exceptions=False)
-    statuses = (0, 1, 3) if words[0] == "compare" else (0,)  # its verdict follows the clock
+    statuses = (0, 1, 3) if {"compare", "--baseline"} & {*words} else (0,)  # it follows the clock
     assert result.exit_code in statuses, f"{line}\n{result.stderr}"
     assert result.stdout and "has no effect" not in result.stderr, f"{line}\n{result.stderr}"
     if rest[:1] == [">"]:

@@ -5,8 +5,10 @@ import json
 import os
 import shutil
 import subprocess
+from collections import Counter
 from dataclasses import asdict
 from html.parser import HTMLParser
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +22,7 @@ from armrun.cli import bench, main
 from armrun.network import Network
 from armrun.report.console import show
 from armrun.report.layers import layer_tables, time_text
-from armrun.tools.bench import benchmark, layer_times
+from armrun.tools.bench import benchmark, layer_times, machine
 from armrun.tools.bench.footprint import Footprint, measure_footprint
 from armrun.tools.bench.latency import paired_ratio, summarise
 from armrun.tools.bench.results import LayerTime, Profile, read_benchmark
@@ -128,28 +130,48 @@ def test_page_is_self_contained_and_keeps_names_as_text(folder):
     assert not any({"src", "href"} & set(attributes) for _, attributes in tags)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_page_sorts_in_a_browser(folder, tmp_path):
-    clicks = """<script>
-    const table = document.querySelector(".layers"), orders = [];
-    for (const name of ["time", "time", "#", "#"]) {
+def in_browser(html, script, tmp_path):
+    """What `script` pushes to `seen`."""
+    start = """const table = document.querySelector(".layers"), seen = [];
+    const click = (name) =>
       [...table.querySelectorAll("button")].find((each) => each.textContent === name).click();
-      orders.push([...table.tBodies[0].rows].map((row) => +row.cells[0].textContent));
-    }
-    document.body.textContent = `ORDERS${JSON.stringify(orders)}ORDERS`;
-    </script>"""
+    const rows = () => [...table.querySelectorAll("tbody tr")].filter((row) => row.offsetHeight);"""
+    end = "document.body.textContent = `SEEN${JSON.stringify(seen)}SEEN`;"
     page = tmp_path / "page.html"
-    page.write_text((folder / "html").read_text("utf-8") + clicks, "utf-8")
+    page.write_text(f"{html.read_text('utf-8')}<script>{start}{script}{end}</script>", "utf-8")
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
     flags += " --disable-background-networking --disable-component-update"
     flags += " --no-sandbox" * (os.geteuid() == 0)
     offline = "--host-resolver-rules=MAP * ~NOTFOUND"
     command = ["chromium", *flags.split(), offline, f"--user-data-dir={tmp_path}", page.as_uri()]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=300).stdout
+    return json.loads(shown.split("SEEN")[1])
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_page_folds_blocks_in_a_browser(quick, tmp_path):
+    assert run("mobilenet_v2", *QUICK, "--html", tmp_path / "html").exit_code == 0
+    script = """for (const name of ["residual_1", "#", "residual_1"]) {
+      click(name);
+      seen.push(rows().map((row) => row.cells[1].textContent));
+    }"""
+    unfolded, backwards, folded = in_browser(tmp_path / "html", script, tmp_path)
+    inner = ["main/expand", "main/depthwise", "main/project", "add"]
+    assert unfolded[3:10] == ["bottleneck_1", "residual_1", *inner, "bottleneck_2"]
+    assert backwards[-10:-3] == ["bottleneck_2", "residual_1", *inner[::-1], "bottleneck_1"]
+    assert folded == [name for name in backwards if name not in inner] and len(folded) == 18
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_page_sorts_in_a_browser(folder, tmp_path):
+    script = """for (const name of ["time", "time", "#", "#"]) {
+      click(name);
+      seen.push(rows().map((row) => +row.cells[0].textContent));
+    }"""
     layers = read_benchmark(folder / "json").results[0].profile.layers
     quickest = [row.index for row in sorted(layers, key=lambda row: row.time_ms)]
     expected = [quickest[::-1], quickest, [3, 2, 1, 0], [0, 1, 2, 3]]
-    assert json.loads(shown.split("ORDERS")[1]) == expected
+    assert in_browser(folder / "html", script, tmp_path) == expected
 
 
 def test_tables_fit_and_keep_names_as_text(model, quick):
@@ -242,6 +264,10 @@ def test_cpus_pins_and_sets_the_default_threads(model, quick):
         ("--seconds nan", "not a number"),
         ("--device 0 --vs ref", "add --backend opencl"),
         ("--runs 0", "--runs"),
+        ("-i absent.npy", "no such file"),
+        ("-i a.npy -i b.npy", "one input is timed"),
+        ("-i a.npy --csv a.npy", "named twice"),
+        ("--normalize 0..1", "none is given"),
         ("--vs litret", "did you mean litert"),
         ("--shape image=1x8x8x3", "must have shape"),
     ],
@@ -322,9 +348,66 @@ def test_a_loop_inside_a_layer_counts_every_pass(tmp_path):
 def test_latency_figures_and_warnings():
     figures = asdict(summarise([list(range(1, 102))]))
     assert [figures[f"{name}_ms"] for name in ("median", "mean", "p90", "p99")] == [51, 51, 91, 100]
-    assert summarise([[1.0, 1.01]] * 9).warning is None
-    assert "drifted by +20%" in summarise([[1.0]] * 5 + [[1.2]] * 4).warning
-    assert "noisy" in summarise([[1.0, 1.5]] * 9).warning
+    assert not summarise([[1.0, 1.01]] * 9).warnings
+    (drift,) = summarise([[1.0]] * 5 + [[1.08]] * 4).warnings
+    (noise,) = summarise([[1.0, 1.5]] * 9).warnings
+    both = summarise([[1.0, 1.5]] * 5 + [[2.0, 3.0]] * 4).warnings
+    assert "drifted by +8%" in drift and "noisy" in noise
+    assert "noisy" in both[0] and "drifted" in both[1]
+
+
+@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="needs Linux")
+@pytest.mark.parametrize(("waited", "warning"), [(1, None), (300, "got only 25% of its cores")])
+def test_a_process_that_waited_for_its_cores_is_warned(model, quick, monkeypatch, waited, warning):
+    reads, real = Counter(), machine.system_text
+
+    def text(path):
+        reads[path] += 1
+        is_ours = str(path).endswith("schedstat")
+        return f"{100 * reads[path]} {waited * reads[path]} 7" if is_ours else real(path)
+
+    monkeypatch.setattr(machine, "system_text", text)
+    done = run(model, *QUICK, "--json")
+    assert json.loads(done.stdout)["results"][0]["cpu_share"] == pytest.approx(100 / (100 + waited))
+    assert warning in done.stderr if warning else "busy" not in done.stderr
+
+
+def test_preemption_of_most_runs_moves_no_layer(model, monkeypatch):
+    network = Network(formats.read_model(model), "ref", threads=1)
+    steps = [StepInfo(layer, "kernel", backend="ref") for layer in network.plan().graph.layers]
+    generator = np.random.default_rng(0)
+
+    def profile(*_):
+        ends = np.cumsum([0, *(10**9 + (generator.random(4) < 0.7) * 9 * 10**9)]).tolist()
+        return [], [Event(step, 0, *span) for step, span in zip(steps, pairwise(ends))]
+
+    monkeypatch.setattr(Network, "profile", profile)
+    found, _ = layer_times.profile_network(network, [np.zeros((1, 32, 32, 3), np.float32)])
+    assert [row.time_ms for row in found.layers] == pytest.approx([1000] * 4)
+    assert found.total_ms == pytest.approx(4000)
+
+
+def test_a_real_input_is_what_is_timed(model, quick, monkeypatch, tmp_path):
+    np.save(tmp_path / "x.npy", np.full((2, 32, 32, 3), 7, np.float32))
+    seen, real = set(), Network.observe
+    monkeypatch.setattr(Network, "run", lambda network, x: network.observe([x], None))
+    monkeypatch.setattr(
+        Network, "observe", lambda net, xs, record: seen.add(xs[0].sum()) or real(net, xs, record)
+    )
+    done = run(model, *QUICK, "-i", f"image={tmp_path}/x.npy", "--seed", 1, "--json")
+    (result,) = json.loads(done.stdout)["results"]
+    assert seen == {7 * 2 * 32 * 32 * 3} and result["inputs"] == [[2, 32, 32, 3]]
+    assert "x.npy" in result["options"]["files"][0] and "--seed has no effect" in done.stderr
+
+
+@pytest.mark.parametrize("kind", ["f32", "q8", "q4_block32"])
+def test_a_lookup_moves_its_rows_and_not_its_table(shared, kind):
+    model = formats.read_model(shared / f"language/tiny_llama_{kind}_ekv32.tflite")
+    network = Network(model, "neon", threads=1, signature="decode")
+    arrays = [np.zeros(tensor.shape, tensor.dtype) for tensor in network.inputs]
+    profile, _ = layer_times.profile_network(network, arrays)
+    (row,) = [row for row in profile.layers if row.operator == "EMBEDDING_LOOKUP"]
+    assert 0 < row.bytes_moved <= 4 * 4 * np.prod(row.outputs[0])
 
 
 def test_paired_interval_covers_the_truth_under_a_wandering_machine():

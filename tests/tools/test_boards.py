@@ -131,6 +131,17 @@ def test_a_network_takes_its_files_along_and_the_result_is_stored(board):
     assert stored.machine.host == "pi" and stored.machine.after
 
 
+def test_a_gate_runs_on_each_board_and_an_input_file_is_refused(board):
+    Path("net.yaml").write_text(NETWORK)
+    words = ["--baseline", "pooling", "--max-regression", "900000%", "--seconds", "0.1", "--json"]
+    done = bench("net.yaml", "--host", "pi", "--host", "rock", "--threads", "1", *words)
+    changes = json.loads(done.stdout)["changes"]
+    assert [each["host"] for each in changes] == ["pi", "rock"]
+    assert changes[0]["differences"]["model"] == ["pooling", "net"]
+    done = bench("net.yaml", "--host", "pi", "-i", "x.npy")
+    assert done.exit_code == 2 and "-i does not work with --host" in done.stderr
+
+
 def test_the_boards_own_errors_arrive(board):
     done = bench("pooling", "--host", "pi", "--cpus", "8000", *QUICK)
     assert done.exit_code == 2 and "pi: --cpus: there is no CPU 8000" in done.stderr

@@ -28,8 +28,6 @@ from armrun.tools.bench.machine import watch_cpu_share
 from armrun.tools.bench.results import Result, Timing
 from armrun.tools.infer.feeding import Feed, Feeder, Reading
 
-Clock = Callable[[], int]
-
 ROUNDS = 10
 MIN_ROUNDS = 3
 MAX_TURN_SECONDS = 0.5
@@ -247,9 +245,10 @@ def _thinned_ms(samples_ns: list[int], kept: int) -> list[float]:
 
 
 def _repeat(
-    run: Callable[[], object], runs: int, seconds: float, clock: Clock = time.perf_counter_ns
+    run: Callable[[], object], runs: int, seconds: float, clock: Callable[[], int] | None = None
 ) -> list[int]:
     """Latencies in nanoseconds, until both the count and the time are reached."""
+    clock = clock or time.perf_counter_ns
     samples_ns: list[int] = []
     now_ns = clock()
     deadline_ns = now_ns + seconds * 1e9
