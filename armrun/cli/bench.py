@@ -107,7 +107,7 @@ def _file_option(name: str, description: str) -> Any:
     "--baseline",
     metavar="MODEL",
     type=FILE_NAME,
-    help="Time this older model in turns with MODEL, and answer as `compare` does.",
+    help="Time this older model in turns with MODEL, on one thread by default, as a gate.",
 )
 @verdict_options
 @reading_options
@@ -203,7 +203,7 @@ def command(
         layers = MAX_ROWS if is_single else ROWS_FOR_EACH
     setup = Setup(
         [",".join(parse_names(names)) for names in (backend, *vs)],
-        threads or [None],
+        threads or [1 if is_gate else None],  # a shared machine starves the others unevenly
         others | {"fuse": not no_fuse, "winograd": not no_winograd},
         shapes,
         seed,
