@@ -72,7 +72,7 @@ def watch_cpu_share() -> Callable[[], float | None]:
     files = list(Path("/proc/self/task").glob("*/schedstat"))  # nanoseconds running, and waiting
 
     def read() -> Array:
-        return np.array([system_text(file).split()[:2] or [0, 0] for file in files], np.int64)
+        return np.array([(system_text(file) or "0 0").split()[:2] for file in files], np.int64)
 
     def share() -> float | None:
         spent_ns = np.maximum(read() - before, 0)  # a thread may have ended

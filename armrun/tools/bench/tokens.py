@@ -59,8 +59,8 @@ def measure_tokens(
             stated = setup.options | each.network.options.arithmetic
             stated |= {"signature": each.network.signature, "prefill": prefill, "decode": decode}
             ran = f"{model.name} {phase}", digest, [[1, tokens]], each.network.options.threads
-            timed = timing, versus, profile, phase, tokens
-            yield Result(*ran, stated, *timed, cpu_share=cpu_share), recording
+            result = Result(*ran, stated, timing, versus, profile, phase, tokens, None, cpu_share)
+            yield result, recording
 
 
 def _race(models: list[LanguageModel], prompt: list[int], count: int, schedule: Schedule) -> Array:
