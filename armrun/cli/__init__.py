@@ -20,6 +20,7 @@ COMMANDS = (
     "generate",
     "bench",
     "validate",
+    "evaluate",
     "inspect",
     "compare",
     "convert",

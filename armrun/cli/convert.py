@@ -1,23 +1,32 @@
-"""`armrun convert`: a YAML network or an ONNX model to `.tflite`, or a model to YAML."""
+"""`armrun convert`: a model to `.tflite` or to YAML, quantized if that is asked for."""
 
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 import click
+import numpy as np
 
 from armrun import formats
 from armrun.cli.common import FILE_NAME, OutputPath, options
+from armrun.cli.reading import OPTIONS, reading_options
 from armrun.cli.unused import note_unused
 from armrun.data.arrays import write_archive
 from armrun.data.files import replace
 from armrun.data.random import input_shapes
 from armrun.errors import Error, located, require
 from armrun.formats import metadata, tflite
+from armrun.formats.quantizer import quantize
 from armrun.formats.sources import is_yaml
 from armrun.formats.yaml import writer
-from armrun.graph import Model, Shape
+from armrun.graph import Array, Layer, Model, Shape
 from armrun.planner.arguments import complete_shapes
+from armrun.report.console import progress
 from armrun.report.text import bytes_text, notice, printable
+from armrun.tools.infer.feeding import Feeder, Reading
 
 
 @click.command("convert")
@@ -26,18 +35,43 @@ from armrun.report.text import bytes_text, notice, printable
 @click.option(
     "--force", is_flag=True, help="Replace a .npz file that has the name of TO's weights."
 )
+@click.option(
+    "--quantize",
+    "dtype",
+    type=click.Choice(("int8", "uint8"), case_sensitive=False),
+    help="Quantize a float model, calibrated on -i. Inputs and outputs stay float.",
+)
+@click.option(
+    "--keep-float",
+    metavar="NAME",
+    multiple=True,
+    help="Leave these layers in float: a name, a pattern such as 'head/*', or an operator.",
+)
+@partial(reading_options, chosen=OPTIONS[:-1])
 @options("shape")
-def command(source: str, target: Path, force: bool, shapes: dict[str, Shape]) -> None:
-    """Convert a YAML network or an ONNX model to .tflite, or a model to YAML.
+def command(
+    source: str,
+    target: Path,
+    force: bool,
+    dtype: str | None,
+    keep_float: tuple[str, ...],
+    named: tuple[str, ...],
+    reading: Reading,
+    shapes: dict[str, Shape],
+) -> None:
+    """Convert a model to .tflite or to YAML, and quantize it if asked.
 
     TO's suffix chooses the format. YAML comes with a .npz file of weights beside it.
 
     \b
     Examples:
-      armrun convert mobilenet_v2_int8 mobilenet.tflite
       armrun convert model.onnx model.tflite --shape batch=1
+      armrun convert model.onnx int8.tflite --quantize int8 -i photos
       armrun convert model.tflite network.yaml
     """
+    require(named or not dtype, "--quantize needs real inputs to calibrate on: add -i FOLDER")
+    is_plain = not (named or keep_float) and reading == Reading()
+    require(dtype or is_plain, "-i, --keep-float and the options for reading need --quantize int8")
     if not is_yaml(target) and target.suffix.lower() != ".tflite":
         raise Error(f"{target}: its name must end in .tflite or .yaml")
     if target.exists() and Path(source).exists() and target.samefile(source):
@@ -49,11 +83,17 @@ def command(source: str, target: Path, force: bool, shapes: dict[str, Shape]) ->
         sizes = complete_shapes(model.graphs[0].inputs, input_shapes(model.graphs[0], shapes))
         if model.format == "onnx" and any(x.shape_signature for x in model.graphs[0].inputs):
             notice(f"{source}: its inputs are fixed at {', '.join(str(list(x)) for x in sizes)}")
-        model = formats.as_plain(model, sizes)
+        described, model = model, formats.as_plain(model, sizes)
+        if dtype:
+            fixed = {tensor.name: size for tensor, size in zip(model.graphs[0].inputs, sizes)}
+            feeder = Feeder(described, described.graphs[0], fixed, reading, 0)
+            model = quantized(model, calibration(feeder, named), dtype, keep_float)
         written = (
-            write_yaml(model, target, force) if is_yaml(target) else write_tflite(model, target)
+            write_yaml(model, target, force)
+            if is_yaml(target)
+            else write_tflite(model, target, described)
         )
-    if metadata.KEY in model.metadata and (is_yaml(target) or not model.compiled):
+    if is_yaml(target) and (metadata.KEY in model.metadata or metadata.export(described)):
         notice(f"{source}: its labels and other metadata are left out of {target}")
     if model.bundle:
         notice(f"{source}: its tokenizer, chat template and stop tokens are left out of {target}")
@@ -61,11 +101,45 @@ def command(source: str, target: Path, force: bool, shapes: dict[str, Shape]) ->
         click.echo(f"wrote {printable(path)} ({bytes_text(path.stat().st_size)})")
 
 
-def write_tflite(model: Model, target: Path) -> list[Path]:
-    # Metadata names tensors by number and files in an archive, and neither is carried over.
-    # But a compiled file gives back the very file that it was made from.
-    bare = Model(model.name, model.graphs, model.signatures, {}, model.description)
-    content = model.content if model.compiled and model.content else tflite.write(bare)
+def calibration(feeder: Feeder, named: Sequence[str]) -> Iterator[list[Array]]:
+    runs = feeder.plan(named)
+    for files in progress(runs, "calibrating"):
+        feed = feeder.read(files)
+        for note in feed.notes if files is runs[0] else ():
+            notice(note)
+        yield feed.arrays
+
+
+def quantized(
+    model: Model, samples: Iterable[list[Array]], dtype: str, names: Sequence[str]
+) -> Model:
+    graph, kept = model.graphs[0], set[Layer]()
+    is_quantized = any(x.is_quantized for layer in graph.layers for x in layer.given_inputs)
+    require(not is_quantized, "it is quantized already; give its float form")
+    require(len(model.signatures) < 2, "it has several signatures, and --quantize takes one")
+    for name in names:
+        found = {x for x in graph.layers if name in (x.name, x.kind) or fnmatchcase(x.name, name)}
+        require(found, f"--keep-float {name!r} matches no layer; `armrun inspect` lists them")
+        kept |= found
+    quantize(model, samples, np.dtype(dtype), True, kept)
+    floats = [
+        x
+        for x in graph.layers
+        if x.kind != "DEQUANTIZE" and any(y.dtype.kind == "f" for y in x.outputs)
+    ]
+    if floats:
+        kinds = ", ".join(dict.fromkeys(layer.kind for layer in floats))
+        notice(f"{len(floats)} of {len(graph.layers)} layers stay in float: {kinds}")
+    return dataclasses.replace(model, compiled=None)
+
+
+def write_tflite(model: Model, target: Path, described: Model) -> list[Path]:
+    # Other metadata names tensors by number. A compiled file gives back the very file that it was
+    # made from.
+    stated = {key: value for key, value in model.metadata.items() if key == metadata.KEY}
+    bare = Model(model.name, model.graphs, model.signatures, stated, model.description)
+    is_whole = model.compiled and model.content
+    content = model.content if is_whole else metadata.with_packed(tflite.write(bare), described)
     with replace(target) as file:
         file.write(content)
     return [target]

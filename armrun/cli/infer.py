@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from armrun.cli.common import BAD_INPUT, FILE_NAME, OutputPath, open_network, options
-from armrun.cli.reading import reading_options
+from armrun.cli.reading import LABELS, reading_options
 from armrun.cli.saving import Destinations
 from armrun.cli.unused import note_input_options, note_unused
 from armrun.errors import Error, require
@@ -31,11 +31,7 @@ FORMAT_VERSION = 1
 @click.argument("model", type=FILE_NAME)
 @click.argument("inputs", nargs=-1, metavar="[INPUT]...", type=FILE_NAME)
 @reading_options
-@click.option(
-    "--labels",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="The classes' names, if the model does not hold them.",
-)
+@LABELS
 @click.option("--top", type=click.IntRange(1), metavar="N", help="Results to show.  [default: 5]")
 @click.option(
     "--threshold",
@@ -150,7 +146,7 @@ class Session:
             self.tracer.reset()
         self.say(feed.notes)
         outputs = self.infer(feed)
-        answers = self.explainer.explain(feed.arrays, outputs)
+        answers = self.explainer.explain(feed.arrays, outputs, feed.window)
         notes = self.explainer.notes + self.look_inside(feed, is_finite(outputs), to.layers)
         self.say(placement_notes(self.network) + notes)
         document: dict[str, Any] = {"files": list(map(str, feed.files))}
@@ -175,7 +171,7 @@ class Session:
             if not self.as_json:
                 show(*parts, *[""] * bool(title))
         finally:  # a closed pipe loses no file
-            self.say(to.save(answers, feed.picture))
+            self.say(to.save(answers, feed.picture, feed.window))
         return document
 
     def infer(self, feed: Feed) -> list[Any]:

@@ -1,6 +1,8 @@
 """The options that say how to read input files."""
 
 import functools
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -8,6 +10,11 @@ import click
 from armrun.cli.common import FILE_NAME
 from armrun.tools.infer.feeding import Reading
 
+LABELS = click.option(
+    "--labels",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The classes' names, if the model does not hold them.",
+)
 OPTIONS = (
     click.option(
         "-i",
@@ -24,6 +31,11 @@ OPTIONS = (
         help="What pixels become: a range such as 0..1, imagenet, none, or MEAN/DEVIATION.",
     ),
     click.option(
+        "--fit",
+        type=click.Choice(("stretch", "crop", "letterbox"), case_sensitive=False),
+        help="How a picture gets the input's shape.  [default: stretch, but not for YOLO]",
+    ),
+    click.option(
         "--rate", type=click.IntRange(1, 10**6), metavar="HZ", help="The model's sample rate."
     ),
     click.option(
@@ -33,14 +45,16 @@ OPTIONS = (
 )
 
 
-def reading_options(function: Any) -> Any:
+def reading_options(function: Any, chosen: Sequence[Any] = OPTIONS) -> Any:
     """Adds the options. They arrive as `named` and `reading`."""
 
     @functools.wraps(function)
     def command(**given: Any) -> None:
-        reading = Reading(**{name: given.pop(name) for name in vars(Reading())})
+        reading = Reading(
+            **{name: given.pop(name, usual) for name, usual in vars(Reading()).items()}
+        )
         function(reading=reading, **given)
 
-    for option in reversed(OPTIONS):
+    for option in reversed(chosen):
         command = option(command)
     return command

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from armrun.data import arrays
 from armrun.data.files import file_name
+from armrun.data.shapes import Window
 from armrun.errors import Error, require
 from armrun.graph import Tensor
 from armrun.tools.infer.answers import Answer
@@ -48,7 +49,7 @@ class Destinations:
         output, draw = (p and p.with_stem(f"{p.stem}-{tag}") for p in (self.output, self.draw))
         return Destinations(output, draw, self.layers and self.layers / tag)
 
-    def save(self, answers: Sequence[Answer], picture: Path | None) -> list[str]:
+    def save(self, answers: Sequence[Answer], picture: Path | None, window: Window) -> list[str]:
         """Writes -o and --draw, and says what it wrote."""
         notes = []
         if self.output and self.output.suffix.lower() in arrays.SUFFIXES:
@@ -65,13 +66,16 @@ class Destinations:
             from armrun.data.pictures import open_picture, write_picture
             from armrun.report.drawing import draw
 
-            write_picture(self.draw, draw(open_picture(picture)[0], answers))
+            write_picture(self.draw, draw(open_picture(picture)[0], answers, window))
             notes.append(f"wrote {self.draw}")
         elif self.draw:
-            is_picture = any(answer.kind == "picture" for answer in answers)
-            require(
-                is_picture, "--draw needs a picture as input, and classes, boxes, points or a mask"
-            )
+            if not any(answer.kind == "picture" for answer in answers):
+                require(picture, "--draw needs a picture as input")
+                shapes = ", ".join(str(list(answer.array.shape)) for answer in answers)
+                raise Error(
+                    f"--draw has nothing to paint: armrun cannot decode outputs of {shapes} "
+                    "as classes, boxes, points or a mask; -o saves their values"
+                )
             notes += _write_pictures(self.draw, answers)
         return notes
 

@@ -24,6 +24,12 @@ def read_text(path: Path, limit_bytes: int) -> str:
         raise Error(f"it is not UTF-8 text (at byte {error.start}); save it as UTF-8") from None
 
 
+def files_under(folder: Path) -> list[Path]:
+    """In order of name, with subfolders and without what is hidden."""
+    found = (path for path in folder.rglob("[!.]*") if not path.is_dir())
+    return sorted(path for path in found if "/." not in f"/{path.relative_to(folder)}")
+
+
 def check_writable(path: Path) -> None:
     if path.is_dir():
         raise Error(f"cannot write {path}: it is a folder; name a file")

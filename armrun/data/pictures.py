@@ -6,20 +6,23 @@ import importlib
 import math
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from armrun.data.files import replace
-from armrun.data.shapes import Layout, layout_of
+from armrun.data.shapes import Layout, Window, layout_of
 from armrun.data.values import Target, real_range, store, to_real
 from armrun.errors import Error, require
 from armrun.graph import Array, Tensor
 from armrun.limits import MAX_PIXELS, check_shape
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+FITS = {"stretch": "resized", "crop": "cropped and resized", "letterbox": "letterboxed"}
+LETTERBOX_GREY = 114  # what YOLO is trained with
 HEIC_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow checks each frame's size before it decodes
 
@@ -30,6 +33,7 @@ class Normalization:
 
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+    source: str = field(default=" from the metadata", compare=False)  # if the model decides it
 
     @staticmethod
     def spanning(low: float, high: float) -> Normalization:
@@ -44,8 +48,10 @@ class Normalization:
             if ".." in text:
                 result = Normalization.spanning(*map(float, text.split("..")))
             else:
-                parts = re.split("/" if "/" in text else ",", text)
-                result = Normalization(*(tuple(map(float, part.split(","))) for part in parts))
+                mean, spread = re.split("/" if "/" in text else ",", text)
+                result = Normalization(
+                    tuple(map(float, mean.split(","))), tuple(map(float, spread.split(",")))
+                )
             if all(result.deviation) and math.isfinite(sum(result.mean + result.deviation)):
                 return result
         except (ValueError, TypeError, ZeroDivisionError):
@@ -152,45 +158,75 @@ def upright_size(path: Path) -> tuple[int, int]:
 
 
 def read_picture(
-    path: Path, target: Target, given: Normalization | None, stated: Normalization | None
-) -> tuple[Array, list[str]]:
-    """The input array, and what was done to make it. `stated` is from the model's metadata."""
+    path: Path,
+    target: Target,
+    given: Normalization | None,
+    stated: Normalization | None,
+    fit: str = "stretch",
+    usual_size: tuple[int, int] = (0, 0),
+) -> tuple[Array, list[str], Window]:
+    """The input array, what was done to make it, and where it lies.
+
+    `stated` and `usual_size`, for an input of any size, are from the model's metadata.
+    """
     picture, notes = open_picture(path)
     tensor, layout = target.tensor, layout_of(target.shape)
     if layout is None or tensor.dtype.kind not in "iuf":
         raise Error(f"it is a picture, but {target}, which is not one picture")
-    width = picture.width if layout.width < 0 else layout.width
-    height = picture.height if layout.height < 0 else layout.height
+    width = usual_size[0] or picture.width if layout.width < 0 else layout.width
+    height = usual_size[1] or picture.height if layout.height < 0 else layout.height
     require(width and height, f"it is a picture, but {target}, which is empty")
     check_shape((height, width, layout.channels), tensor.dtype.itemsize)
-    pixels, changes = _pixels(picture, (width, height), layout.channels)
+    if picture.size != (width, height):
+        notes.append(f"{FITS[fit]} from {picture.width}x{picture.height} to {width}x{height}")
+    picture, margins, window = _fitted(picture, np.array((width, height)), fit)
+    pixels, changes = _pixels(picture, layout.channels)
     notes += changes
+    if margins.any():
+        pixels = np.pad(pixels, [*margins[::-1], (0, 0)], constant_values=LETTERBOX_GREY)
 
     normalization = given or stated or assume_normalization(tensor, layout)
     counts = {len(normalization.mean), len(normalization.deviation)}
     require(counts <= {1, layout.channels}, f"{normalization} does not fit: {target}")
-    source = "" if given else " from the metadata" if stated else " (assumed; see --normalize)"
+    source = "" if given else stated.source if stated else " (assumed; see --normalize)"
     notes.append(f"scaled to {normalization}{source}")
-    real = (pixels - np.array(normalization.mean)) / np.array(normalization.deviation)
+    stored, changes = _stored(pixels, tensor, normalization)
     if layout.channels_first:
-        real = real.transpose(2, 0, 1)
+        stored = np.ascontiguousarray(stored.transpose(2, 0, 1))
     is_bare = len(target.shape) < 4 and target.shape[-2:] == (layout.height, layout.width)
-    sizes = (height, width) if is_bare and not layout.channels_first else real.shape
+    sizes = (height, width) if is_bare and not layout.channels_first else stored.shape
     shape = (1,) * (len(target.shape) - len(sizes)) + sizes
-    stored, changes = store(tensor, real)
-    return stored.reshape(shape), notes + changes
+    return stored.reshape(shape), notes + changes, window
 
 
-def _pixels(picture: Image.Image, size: tuple[int, int], channels: int) -> tuple[Array, list[str]]:
-    notes = []
-    if picture.size != size:
-        notes.append(f"resized from {picture.width}x{picture.height} to {size[0]}x{size[1]}")
-        picture = picture.resize(size, Image.Resampling.BILINEAR)
+def _stored(pixels: Array, tensor: Tensor, by: Normalization) -> tuple[Array, list[str]]:
+    """Bytes go through a table, unless a notice must count those that are clipped."""
+    table, notes = store(tensor, (np.arange(256)[:, None] - np.array(by.mean)) / by.deviation)
+    if pixels.dtype != np.uint8 or any("clipped" in note for note in notes):
+        return store(tensor, (pixels - np.array(by.mean)) / by.deviation)
+    starts = np.arange(table.shape[1], dtype=np.int16) * 256
+    return table.T.take(pixels + np.tile(starts, (pixels.shape[1], 1))), notes
+
+
+def _fitted(picture: Image.Image, size: Array, fit: str) -> tuple[Image.Image, Array, Window]:
+    """Also gives the margins that it still lacks, before and after, along x and y."""
+    ratios = size / picture.size
+    shares = ratios.max() / ratios if fit == "crop" else np.ones(2)  # of the input, that it spans
+    inner = np.rint(ratios.min() * np.array(picture.size)).clip(1) if fit == "letterbox" else size
+    before, cut = (size - inner) // 2, (1 - 1 / shares) / 2
+    box: Any = tuple((np.stack([cut, 1 - cut]) * picture.size).flat)
+    picture = picture.resize(inner.astype(int).tolist(), Image.Resampling.BILINEAR, box)
+    window = Window(tuple(cut - before / inner), tuple(size / inner / shares))
+    return picture, np.stack([before, size - inner - before], 1).astype(int), window
+
+
+def _pixels(picture: Image.Image, channels: int) -> tuple[Array, list[str]]:
+    notes: list[str] = []
     if picture.mode == "F" and channels < 4:
         return np.repeat(np.asarray(picture)[..., None], channels, axis=2), notes
     if picture.mode == "RGBA" and channels < 4:
         notes.append("laid on white")
-        picture = Image.alpha_composite(Image.new("RGBA", size, "white"), picture)
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
     if channels == 1 and picture.mode != "L":
         notes.append("made grey")
     return np.atleast_3d(np.asarray(picture.convert(MODES[channels]))), notes

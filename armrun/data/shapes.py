@@ -24,6 +24,18 @@ class Layout:
         return array.reshape(self.height, self.width, self.channels)
 
 
+@dataclass(frozen=True)
+class Window:
+    """Where a model's input lies on the picture that it was made from, in fractions of that."""
+
+    corner: tuple[float, float] = (0.0, 0.0)
+    size: tuple[float, float] = (1.0, 1.0)
+
+    def on_picture(self, places: Array) -> Array:
+        """Takes x and y, along the last axis, from fractions of the input."""
+        return places * self.size + self.corner
+
+
 def layout_of(shape: Shape) -> Layout | None:
     """None if the shape is not that of one picture. A size of -1 is free."""
     has_batch = len(shape) > 2 and shape[0] in (1, -1)

@@ -1,11 +1,14 @@
 """TFLite metadata: how to prepare a model's inputs, and the labels of its outputs.
 
 It is a second FlatBuffer inside the model. The files that it names are in a zip archive at the
-model's end.
+model's end. Ultralytics puts a file of its own there, and the same keys in an ONNX file.
 """
 
 import io
+import json
+from ast import literal_eval
 from dataclasses import dataclass, field
+from typing import Any
 
 from armrun.errors import Error, located, require
 from armrun.formats.flat import Document, Table
@@ -14,6 +17,8 @@ from armrun.graph import Model
 KEY = "TFLITE_METADATA"
 IDENTIFIER = b"M001"
 MAX_FILE_BYTES = 16 << 20
+EXPORT_FILES = ("metadata.json", "temp_meta.txt")
+EXPORT_KEYS = ("task", "names", "imgsz", "kpt_shape", "end2end", "args")
 
 NORMALIZATION = 1  # a kind of process unit
 IMAGE, BOXES, AUDIO = 2, 3, 4  # kinds of content
@@ -56,6 +61,17 @@ class Metadata:
     outputs: list[TensorMetadata]
     about: dict[str, str] = field(default_factory=dict)  # name, description, version and so on
     label_file: str = ""  # one that belongs to no single output
+
+
+@dataclass
+class Export:
+    """What Ultralytics says of a model."""
+
+    task: str  # detect, pose, segment, classify or obb
+    names: list[str] = field(default_factory=list)  # as numbered lines of a label file
+    size: tuple[int, int] = (0, 0)  # width and height, for an input that leaves them free
+    keypoint_shape: tuple[int, int] = (0, 3)  # how many, and the values of each
+    is_decoded: bool = False  # the head has done its own suppression
 
 
 def read(model: Model) -> Metadata:
@@ -107,25 +123,80 @@ def fill(tensor: TensorMetadata, table: Table) -> None:
             require(usable, "its normalisation needs a mean and a positive deviation")
 
 
-def labels_text(model: Model, output: int = 0) -> str | None:
-    """The packed label file of an output. Without metadata, a sole text file is taken for it."""
+def packed(model: Model) -> dict[str, bytes]:
+    """The files in the archive at a model's end."""
     if not model.content or b"PK\x05\x06" not in bytes(model.content[-(1 << 16) - 22 :]):
-        return None
+        return {}
     import zipfile  # here, because it is slow to import and most models have no archive
     import zlib
 
-    metadata = read(model)
-    name = metadata.outputs[output].label_file or metadata.label_file
     try:
         with zipfile.ZipFile(io.BytesIO(model.content)) as archive:
-            texts = [each for each in archive.namelist() if each.lower().endswith(".txt")]
-            if not name and (KEY in model.metadata or len(texts) != 1):
-                return None
-            with archive.open(name or texts[0]) as file:
-                content = file.read(MAX_FILE_BYTES + 1)
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError) as error:
-        if not name:  # the mark of an archive was a chance pattern in the weights
-            return None
-        raise Error(f"its packed label file {name!r} cannot be read ({error})") from None
-    require(len(content) <= MAX_FILE_BYTES, "its packed label file is past the limit of 16 MiB")
-    return content.decode("utf-8-sig", errors="replace")
+            size_bytes = sum(each.file_size for each in archive.infolist())
+            require(size_bytes <= MAX_FILE_BYTES, "its packed files are past the limit of 16 MiB")
+            return {name: archive.read(name) for name in archive.namelist()}
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError):
+        return {}  # the mark of an archive may be a chance pattern in the weights
+
+
+def with_packed(content: bytes, model: Model) -> bytes:
+    """A .tflite file's content, followed by the archive that says what `model` says of itself."""
+    import zipfile
+
+    files = packed(model)
+    if model.format == "onnx" and (stated := _exported(model)):
+        files[EXPORT_FILES[0]] = json.dumps(stated, default=str).encode()
+    if not files:
+        return content
+    with zipfile.ZipFile(result := io.BytesIO(content), "a") as archive:
+        for name, data in files.items():
+            archive.writestr(zipfile.ZipInfo(name), data)
+    return result.getvalue()
+
+
+def _exported(model: Model) -> Any:
+    """ONNX properties and the older file hold Python literals."""
+    with located("its export metadata"):
+        try:
+            if model.metadata.keys() >= {"task", "names"}:
+                texts = {k: x.decode() for k, x in model.metadata.items() if k in EXPORT_KEYS}
+                return {k: x if k == "task" else literal_eval(x) for k, x in texts.items()}
+            files = packed(model)
+            for name in (name for name in EXPORT_FILES if b"task" in files.get(name, b"")):
+                text = files[name].decode()
+                return json.loads(text) if name.endswith(".json") else literal_eval(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
+            raise Error(f"it cannot be read ({error})") from None
+    return None
+
+
+def export(model: Model) -> Export | None:
+    stated = _exported(model)
+    if not isinstance(stated, dict) or not stated.keys() >= {"task", "names"}:
+        return None
+    try:
+        (height, width), (count, each) = (
+            stated.get("imgsz", (0, 0)),
+            stated.get("kpt_shape", (0, 3)),
+        )
+        require(each in (2, 3) and count >= 0, "its keypoints have an unknown shape")
+        names = [f"{int(index)}: {name}" for index, name in stated["names"].items()]
+        is_decoded = bool(stated.get("end2end") or stated.get("args", {}).get("nms"))
+        return Export(
+            str(stated["task"]), names, (int(width), int(height)), (int(count), each), is_decoded
+        )
+    except (ValueError, TypeError, AttributeError) as error:
+        raise Error(f"its export metadata is damaged ({error})") from None
+
+
+def labels_text(model: Model, output: int = 0) -> str | None:
+    """The packed label file of an output. Without metadata, a sole text file is taken for it."""
+    if stated := export(model):
+        return None if output else "\n".join(stated.names)
+    metadata, files = read(model), packed(model)
+    name = metadata.outputs[output].label_file or metadata.label_file
+    texts = [each for each in files if each.lower().endswith(".txt")]
+    if not files or (not name and (KEY in model.metadata or len(texts) != 1)):
+        return None
+    require(not name or name in files, f"its packed label file {name!r} cannot be read")
+    return files[name or texts[0]].decode("utf-8-sig", errors="replace")

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from armrun.errors import Error, located
 from armrun.formats import quantized
 from armrun.formats.quantized import INT8, INT16, INT32, Range, spanning, stored_as, symmetric
 from armrun.formats.topology import number
-from armrun.graph import Array, DType, Graph, Layer, Quantization, Tensor
+from armrun.graph import Array, DType, Graph, Layer, Model, Quantization, Tensor
 from armrun.ops import OPERATORS
 from armrun.ops.evaluate import infer, run_graph
 
@@ -35,6 +35,29 @@ UINT8_FORMS = {
 INT8_FORMS = {*UINT8_FORMS, LSTM, "BATCH_MATMUL", "SQUARED_DIFFERENCE", "ABS", "ELU", "EXP"}
 
 
+def quantize(
+    model: Model,
+    samples: Iterable[list[Array]],
+    dtype: DType,
+    float_ends: bool,
+    kept: Collection[Layer] = (),
+) -> None:
+    """Changes the model's first graph. The `kept` layers stay in float."""
+    graph = model.graphs[0]
+    for layer in list(graph.layers):  # float16 and sparse weights become plain constants
+        if (
+            layer.kind in ("DEQUANTIZE", "DENSIFY")
+            and (x := layer.input()).is_constant
+            and not x.is_quantized
+        ):
+            layer.output.data = x.values.astype(layer.output.dtype)
+            graph.layers.remove(layer)
+    ends = Quantizer(graph, calibrate(graph, samples), dtype, kept).run(float_ends)
+    for signature in model.signatures.values():
+        for named in (signature.inputs, signature.outputs):
+            named.update({alias: ends.get(tensor, tensor) for alias, tensor in named.items()})
+
+
 def calibrate(graph: Graph, samples: Iterable[list[Array]]) -> dict[Tensor, Range]:
     """The range of each float tensor that the samples reach."""
     number(graph)
@@ -49,6 +72,10 @@ def calibrate(graph: Graph, samples: Iterable[list[Array]]) -> dict[Tensor, Rang
                     ranges[tensor] = joined(quantized.range_of(array), ranges.get(tensor, (0, 0)))
 
     def watch(layer: Layer, inputs: list[Any], outputs: list[Array]) -> None:
+        if (
+            layer.operator.name == "PADV2"
+        ):  # before a max pool, minus infinity means the least value
+            outputs = [np.where(np.isneginf(each), 0, each) for each in outputs]
         note(layer.outputs, outputs)
         note([tensor if tensor and tensor.is_variable else None for tensor in layer.inputs], inputs)
 
@@ -74,8 +101,10 @@ def pair(quantization: Quantization | None) -> Any:
 class Quantizer:
     """A layer whose operator has no 8-bit form stays float, between DEQUANTIZE and QUANTIZE."""
 
-    def __init__(self, graph: Graph, ranges: dict[Tensor, Range], dtype: DType) -> None:
-        self.graph, self.ranges, self.dtype = graph, ranges, dtype
+    def __init__(
+        self, graph: Graph, ranges: dict[Tensor, Range], dtype: DType, kept: Collection[Layer] = ()
+    ) -> None:
+        self.graph, self.ranges, self.dtype, self.kept = graph, ranges, dtype, kept
         self.builder = GraphBuilder(folds=False)
         # For a float tensor, the forms that exist so far. The first is its producer's.
         self.forms: dict[Tensor, list[Tensor]] = {}
@@ -142,7 +171,11 @@ class Quantizer:
         return self.convert("QUANTIZE", forms, self.twin(tensor, wanted or self.measured(tensor)))
 
     def add(self, layer: Layer) -> None:
-        made = self.integer_layer(layer) if self.has_integer_form(layer) else None
+        made = (
+            self.integer_layer(layer)
+            if layer not in self.kept and self.has_integer_form(layer)
+            else None
+        )
         if made is None:
             inputs = [tensor and self.real(tensor) for tensor in layer.inputs]
             made = dataclasses.replace(layer, inputs=inputs)

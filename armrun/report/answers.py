@@ -13,6 +13,8 @@ from armrun.report.text import shape_text
 from armrun.tools.infer.answers import Answer, Found
 
 LISTED_VALUES = 12  # a tensor with more is summarised
+_PAIRED = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+BODY = ["nose", *(f"{side} {part}" for part in _PAIRED for side in ("left", "right"))]  # COCO's
 
 
 def answer_parts(answers: Sequence[Answer], size: tuple[int, int] | None) -> Iterator[Any]:
@@ -33,6 +35,10 @@ def answer_parts(answers: Sequence[Answer], size: tuple[int, int] | None) -> Ite
             yield styled("") + heading + f": {described}{_values_text(answer)}"
         if answer.found:
             yield _found_table(answer, size)
+        for found in (each for each in answer.found if each.keypoints):
+            formats = "", *[".0f" if size else ".3f"] * 2, ".3f"
+            rows = (list(map(format, each.values(), formats)) for each in _keypoints(found, size))
+            yield from ("", table(["keypoint", ">x", ">y", ">score"], rows))
 
 
 def _values_text(answer: Answer) -> str:
@@ -61,7 +67,7 @@ def _found_table(answer: Answer, size: tuple[int, int] | None) -> Any:
     if any(each.label for each in found):
         columns["label"] = [each.label or "" for each in found]
     if answer.kind == "detections":
-        boxes = [_pixels(each, size) if size else each.box or () for each in found]
+        boxes = [each.box_in(size) if size else each.box or () for each in found]
         for name, edges in zip((">left", ">top", ">right", ">bottom"), zip(*boxes)):
             columns[name] = [f"{edge:.0f}" if size else f"{edge:.3f}" for edge in edges]
     return table(list(columns), zip(*columns.values()))
@@ -79,8 +85,13 @@ def _points(answer: Answer, size: tuple[int, int] | None) -> list[dict[str, floa
     return points
 
 
-def _pixels(found: Found, size: tuple[int, int]) -> list[float]:
-    return [min(max(edge, 0), 1) * side for edge, side in zip(found.box or (), size * 2)]
+def _keypoints(found: Found, size: tuple[int, int] | None) -> list[dict[str, Any]]:
+    names = BODY if len(found.keypoints) == len(BODY) else range(len(found.keypoints))
+    width, height = size or (1, 1)
+    return [
+        {"keypoint": name, "x": x * width, "y": y * height, "score": score}
+        for name, (x, y, score) in zip(names, found.keypoints)
+    ]
 
 
 def tensor_document(tensor: Tensor) -> dict[str, Any]:
@@ -101,7 +112,8 @@ def answer_document(answer: Answer, size: tuple[int, int] | None) -> dict[str, A
 
 def _found_document(answer: Answer, found: Found, size: tuple[int, int] | None) -> dict[str, Any]:
     figure = "share" if answer.kind == "mask" else "score"
-    document = {"item": found.item, "class": found.index, "label": found.label, figure: found.score}
+    document: dict[str, Any] = {"item": found.item, "class": found.index, "label": found.label}
+    document[figure] = found.score
     if found.box:
-        return document | {"box": found.box, "box_pixels": _pixels(found, size) if size else None}
-    return document
+        document |= {"box": found.box, "box_pixels": found.box_in(size) if size else None}
+    return document | ({"keypoints": _keypoints(found, size)} if found.keypoints else {})

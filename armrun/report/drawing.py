@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import colorsys
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from armrun.data.shapes import Window
 from armrun.graph import Array
 from armrun.report.text import printable
 from armrun.tools.infer.answers import Answer, Found
@@ -16,6 +18,9 @@ LEAST_SIDE = 320  # a smaller picture is enlarged, so that its captions can be r
 MASK_OPACITY = 140
 LEGEND_ROWS = 8
 CAPTION_CHARACTERS = 40
+LEAST_KEYPOINT_SCORE = 0.2
+# Lines through COCO's 17 keypoints: the face, the arms, and the trunk with the legs.
+LIMBS = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 5), (16, 14, 12, 6), (11, 12))
 Colour = tuple[int, ...]
 
 
@@ -24,14 +29,14 @@ def colour_of(index: int) -> Colour:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(index * 0.618034 % 1, 0.7, 1))
 
 
-def draw(picture: Image.Image, answers: Sequence[Answer]) -> Image.Image:
+def draw(picture: Image.Image, answers: Sequence[Answer], window: Window) -> Image.Image:
     zoom = -(-LEAST_SIDE // max(picture.size))
     canvas = picture.convert("RGB")
     if zoom > 1:
         canvas = canvas.resize((canvas.width * zoom, canvas.height * zoom))
     for answer in answers:
         if answer.mask is not None:
-            _tint(canvas, answer.mask)
+            _tint(canvas, answer.mask, window)
     pen = Pen(canvas)
     legend_top = 0.0
     for answer in answers:
@@ -40,6 +45,7 @@ def draw(picture: Image.Image, answers: Sequence[Answer]) -> Image.Image:
         if answer.kind == "detections":
             for found in reversed(answer.found):  # the best on top
                 pen.box(found)
+                pen.pose(found)
         else:
             for found in answer.found[:LEGEND_ROWS]:
                 is_mask = answer.kind == "mask"
@@ -52,12 +58,15 @@ def draw(picture: Image.Image, answers: Sequence[Answer]) -> Image.Image:
     return canvas
 
 
-def _tint(canvas: Image.Image, mask: Array) -> None:
+def _tint(canvas: Image.Image, mask: Array, window: Window) -> None:
     """Class 0 is the background, and stays as it is."""
     indices, positions = np.unique(mask, return_inverse=True)
     palette = [(*colour_of(index), MASK_OPACITY if index else 0) for index in indices.tolist()]
     overlay = Image.fromarray(np.array(palette, np.uint8)[positions.reshape(mask.shape)])
-    overlay = overlay.resize(canvas.size, Image.Resampling.NEAREST)
+    (left, top), (right, bottom) = (
+        (np.array([[0], [1]]) - window.corner) / window.size * overlay.size
+    )
+    overlay = overlay.transform(canvas.size, Image.Transform.EXTENT, (left, top, right, bottom))
     canvas.paste(overlay, mask=overlay)
 
 
@@ -77,6 +86,13 @@ class Pen:
         colour = colour_of(found.index)
         self.draw.rectangle((left, top, right, bottom), outline=colour, width=self.margin)
         self.caption(left, max(top - self.line_height, 0), found, f"{found.score:.2f}", colour)
+
+    def pose(self, found: Found) -> None:
+        points = np.reshape(found.keypoints, (-1, 3))
+        bones = [pair for limb in LIMBS for pair in pairwise(limb)] if len(points) == 17 else []
+        for ends in (points[[*each]] for each in [*bones, *zip(range(len(points)))]):
+            if ends[:, 2].min() >= LEAST_KEYPOINT_SCORE:
+                self.track(ends[:, :2].clip(0, 1), colour_of(found.index + 2))
 
     def track(self, track: Array, colour: Colour) -> None:
         places = track * (self.width, self.height) - 0.5

@@ -148,7 +148,7 @@ def test_a_table_of_numbers_is_not_drawn_as_a_picture():
     layers = "layers: [{type: reshape, shape: [1, 64, 12]}]"
     Path("table.yaml").write_text(f"inputs: {{x: {{shape: [1, 16, 16, 3]}}}}\n{layers}")
     Image.new("RGB", (8, 8)).save("a.png")
-    assert "--draw needs" in armrun("infer table.yaml a.png --draw b.png", 2).stderr
+    assert "cannot decode" in armrun("infer table.yaml a.png --draw b.png", 2).stderr
 
 
 def test_a_mask_is_summarised_and_drawn():

@@ -29,7 +29,7 @@ def target(shape, dtype="float32", scale=None, zero=0):
 
 def picture_as(path, picture, wanted, normalize=None, **options):
     picture.save(path, **options)
-    return read_picture(path, wanted, normalize and Normalization.parse(normalize), None)
+    return read_picture(path, wanted, normalize and Normalization.parse(normalize), None)[:2]
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
 """The key `quantize`, and the sample inputs that it calibrates on."""
 
+from typing import Any
+
 import numpy as np
 
 from armrun.data.arrays import Archive
 from armrun.data.random import random_inputs
 from armrun.errors import Error, require
-from armrun.formats.quantizer import Quantizer, calibrate
+from armrun.formats.quantizer import quantize
 from armrun.formats.yaml import keys
 from armrun.formats.yaml.document import Mapping
 from armrun.formats.yaml.tensors import cast
@@ -29,17 +31,12 @@ def quantize_as_asked(model: Model, network: Mapping, seed: int) -> None:
     graph = model.graphs[0]
     with network.at("quantize"):
         if name := keys.get(spec, "inputs", str, ""):
-            ranges = calibrate(
-                graph, given_samples(Archive(spec.path.parent / name), graph)[:count]
-            )
+            samples: Any = given_samples(Archive(spec.path.parent / name), graph)[:count]
         else:
             size = sum(tensor.size for tensor in graph.inputs)
             count = count or min(SEEDED_VALUES // (size + 1) + 1, MOST_SEEDED)
-            ranges = calibrate(graph, (random_inputs(graph, seed + 1 + n) for n in range(count)))
-        ends = Quantizer(graph, ranges, dtype).run(keys.get(spec, "float_io", bool, False))
-    for signature in model.signatures.values():
-        for named in (signature.inputs, signature.outputs):
-            named.update({alias: ends.get(tensor, tensor) for alias, tensor in named.items()})
+            samples = (random_inputs(graph, seed + 1 + n) for n in range(count))
+        quantize(model, samples, dtype, keys.get(spec, "float_io", bool, False))
 
 
 def given_samples(archive: Archive, graph: Graph) -> list[list[Array]]:

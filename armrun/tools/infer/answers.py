@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from armrun.data.labels import Labels, fit_labels, read_label_lines
-from armrun.data.shapes import Layout, layout_of
+from armrun.data.shapes import Layout, Window, layout_of
 from armrun.data.values import to_real
 from armrun.errors import Error, located
 from armrun.formats import metadata
 from armrun.graph import Array, Graph, Layer, Model, Tensor
+from armrun.tools.infer import detectors
 
 DETECTOR = "TFLite_Detection_PostProcess"
 DEFAULT_TOP = 5
@@ -34,6 +36,11 @@ class Found:
     score: float | None  # None where the model gives only the class
     box: tuple[float, ...] | None = None  # left, top, right, bottom, as fractions of the picture
     item: int = 0  # in the batch
+    keypoints: Sequence[Sequence[float]] = ()  # x and y as in `box`, and a score
+
+    def box_in(self, size: tuple[int, int]) -> list[float]:
+        """In pixels, cut to the picture."""
+        return [min(max(edge, 0), 1) * side for edge, side in zip(self.box or (), size * 2)]
 
 
 @dataclass
@@ -42,6 +49,8 @@ class Answer:
     array: Array
     kind: str = "tensor"  # or classes, detections, points, mask, picture, or "part" of another
     found: list[Found] = field(default_factory=list)
+    labels: Labels = field(default_factory=dict)  # of all the classes, if `found` is of such
+    class_count: int | None = None
     mask: Array | None = None  # each pixel's class
     # The x and y of each point, as fractions of the picture, in the frames that it was seen in.
     tracks: dict[int, Array] = field(default_factory=dict)  # by its row
@@ -70,17 +79,22 @@ class Explainer:
         self._makers = {tensor: layer for layer in graph.layers for tensor in layer.outputs}
         self._path = labels
         self._misfits: list[Error] = []
-        self._is_labelled = False
+        self._is_labelled, self._window = False, Window()
+        self._export = detectors.yolo_export(model, graph)
+        self._fitted = cache(self._fit_labels)  # they are the same for every file
         self._trails: dict[tuple[float, ...], Array] = {}  # the last run's tracks, by their ends
         with located(labels):
             self._lines = read_label_lines(labels) if labels else None
 
-    def explain(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Answer]:
+    def explain(
+        self, inputs: Sequence[Array], outputs: Sequence[Array], window: Window
+    ) -> list[Answer]:
         answers = [Answer(tensor, array) for tensor, array in zip(self.graph.outputs, outputs)]
         view = next(filter(None, (layout_of(array.shape) for array in inputs)), None)
-        self.notes, self._misfits, self._is_labelled = [], [], False
+        self.notes, self._window = [], window
         self._find_detections(answers)
         if view:
+            self._find_heads(answers, view)
             self._find_points(answers, inputs, view)
         for answer in answers:
             if answer.kind != "tensor" or not answer.array.size or answer.array.dtype.kind == "c":
@@ -103,22 +117,23 @@ class Explainer:
         return layer if layer and layer.kind in operators else None
 
     def _labels(self, tensor: Tensor, classes: int | None) -> Labels:
+        labels, note = self._fitted(tensor, classes)
+        self._is_labelled |= bool(labels)
+        if note:
+            self.notes.append(f"{self._path or 'labels in the model'}: {note}")
+        return labels
+
+    def _fit_labels(self, tensor: Tensor, classes: int | None) -> tuple[Labels, str | None]:
         """A user's file must fit some output. The model's own labels are only an offer."""
         try:
             lines = self._lines
             if lines is None and self.graph is self.model.graphs[0]:
                 text = metadata.labels_text(self.model, self.graph.outputs.index(tensor))
                 lines = text.splitlines() if text else None
-            if lines is None:
-                return {}
-            labels, note = fit_labels(lines, classes)
+            return ({}, None) if lines is None else fit_labels(lines, classes)
         except Error as error:
             self._misfits.append(error)
-            labels, note = {}, None if self._path else f"they are not used: {error}"
-        self._is_labelled |= bool(labels)
-        if note:
-            self.notes.append(f"{self._path or 'labels in the model'}: {note}")
-        return labels
+            return {}, None if self._path else f"they are not used: {error}"
 
     def _find_detections(self, answers: list[Answer]) -> None:
         by_tensor = {answer.tensor: answer for answer in answers}
@@ -129,14 +144,32 @@ class Explainer:
             for part in parts:
                 part.kind = "part"
             boxes, classes, scores, count = (part.array[0] for part in parts)
-            labels = self._labels(parts[1].tensor, layer.operator.num_classes)
-            best = np.argsort(-scores[: int(count)], kind="stable")[: self.top]
-            parts[0].kind = "detections"
-            self.used |= {"top", "threshold"}
-            for at in best[scores[best] >= self.threshold]:
-                top, left, bottom, right = boxes[at].tolist()
-                index, box = int(classes[at]), (left, top, right, bottom)
-                parts[0].found.append(Found(index, labels.get(index), float(scores[at]), box))
+            best = np.argsort(-scores[: int(count)], kind="stable")
+            best = best[scores[best] >= self.threshold]
+            rows = boxes[best][:, [1, 0, 3, 2]], scores[best], classes[best]
+            found = detectors.Detections(
+                *rows, np.ones((len(best), 0, 3)), layer.operator.num_classes
+            )
+            self._list(parts[0], found, self._labels(parts[1].tensor, found.class_count))
+
+    def _find_heads(self, answers: list[Answer], view: Layout) -> None:
+        for answer in (each for each in answers if each.kind == "tensor" and each.array.size):
+            if self._export:
+                found = detectors.decode_yolo(answer.real, self._export, view, self.threshold)
+            else:
+                found = detectors.decode_movenet(answer.real, self.threshold)
+            if found:
+                labels = self._labels(answer.tensor, found.class_count)
+                self._list(answer, found, labels or ({} if self._export else {0: "person"}))
+
+    def _list(self, answer: Answer, found: detectors.Detections, labels: Labels) -> None:
+        answer.kind, answer.labels, answer.class_count = "detections", labels, found.class_count
+        self.used |= {"top", "threshold"}
+        boxes = self._window.on_picture(found.boxes.reshape(-1, 2, 2)).reshape(-1, 4).tolist()
+        found.keypoints[..., :2] = self._window.on_picture(found.keypoints[..., :2])
+        rows = zip(map(int, found.classes), found.scores.tolist(), boxes, found.keypoints.tolist())
+        for index, score, box, keypoints in list(rows)[: self.top]:
+            answer.found.append(Found(index, labels.get(index), score, tuple(box), 0, keypoints))
 
     def _find_points(self, answers: list[Answer], inputs: Sequence[Array], view: Layout) -> None:
         arrays: dict[Any, Array] = dict(zip(self.graph.inputs, inputs))
@@ -156,9 +189,12 @@ class Explainer:
                     "part" if part.tensor in (count, starts) and not part.listed else part.kind
                 )
             ends = (np.stack([arrays.get(starts, rows), rows], 1)[..., :2] + 0.5) / size
+            ends = self._window.on_picture(ends)
             is_counted = count in arrays and not starts
             for at in range(arrays[count]) if is_counted else np.flatnonzero(rows.any(1)).tolist():
-                before = trails.get(tuple(ends[at, 0]), ends[at, :1]) if starts in arrays else []
+                before: Any = (
+                    trails.get(tuple(ends[at, 0]), ends[at, :1]) if starts in arrays else []
+                )
                 answer.tracks[at] = np.array([*before, ends[at, 1]])[-TRACK_FRAMES:]
             if starts:
                 self._trails |= {tuple(track[-1]): track for track in answer.tracks.values()}
@@ -186,7 +222,7 @@ class Explainer:
         )
         if not (labels or self.top or is_likely):
             return False
-        answer.kind = "classes"
+        answer.kind, answer.labels, answer.class_count = "classes", labels, shape[-1]
         self.used.add("top")
         for item, scores in enumerate(answer.real.reshape(-1, shape[-1])):
             best = np.argsort(-scores, kind="stable")[: self.top or DEFAULT_TOP]

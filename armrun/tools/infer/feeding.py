@@ -2,16 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from armrun.data import arrays
 from armrun.data.arrays import Archive
+from armrun.data.files import files_under
 from armrun.data.random import aliases, find_input, input_shapes, random_inputs
+from armrun.data.shapes import Window
 from armrun.data.values import Target
 from armrun.errors import Error, located, require
 from armrun.formats import metadata
 from armrun.graph import Array, Graph, Model, Shape, with_named_sizes
+from armrun.tools.infer.detectors import yolo_export
 
+WHOLE = Window()
 SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
 Files = dict[tuple[int, ...], Path]  # one run's files, by the positions of the inputs they fill
 
@@ -21,6 +26,7 @@ class Reading:
     """The options that say how to read files."""
 
     normalize: str | None = None
+    fit: str | None = None
     rate: int | None = None
     stride: int | None = None
     quantize: bool = False
@@ -34,6 +40,7 @@ class Feed:
     arrays: list[Array]
     notes: list[str] = field(default_factory=list)  # what was done or assumed
     picture: Path | None = None  # the first of the files that is one
+    window: Window = WHOLE
 
     @property
     def size(self) -> tuple[int, int] | None:
@@ -68,13 +75,13 @@ class Feeder:
             for position, (tensor, shape) in enumerate(zip(graph.inputs, chosen))
         ]
 
-    def plan(self, arguments: Sequence[str]) -> list[Files]:
+    def plan(self, arguments: Sequence[str], more: Sequence[Path] = ()) -> list[Files]:
         """Each run's files. An argument is a file, a folder or NAME=FILE.
 
         Named files serve every run. The others fill the inputs that remain, in order.
         """
         named: Files = {}
-        paths: list[Path] = []
+        paths = list(more)
         for argument in arguments:
             name, equals, file = argument.partition("=")
             if equals and not Path(argument).exists():
@@ -110,7 +117,7 @@ class Feeder:
         return kind_of(path) == "npz"
 
     def _check_options(self, kinds: set[str]) -> None:
-        needs = {"normalize": ["picture"], "rate": ["sound"], "stride": ["raw"]}
+        needs = {"normalize": ["picture"], "fit": ["picture"], "rate": ["sound"], "stride": ["raw"]}
         for option, wanted in (needs | {"quantize": ["npy", "npz", "text"]}).items():
             if getattr(self.reading, option) and kinds.isdisjoint(wanted):
                 raise Error(f"--{option} is for {' or '.join(wanted)} files, and none is given")
@@ -129,24 +136,24 @@ class Feeder:
                 require(path.exists(), "there is no such file")
                 require(path.is_file(), "it is not an ordinary file")
                 try:
-                    values, notes = self._read_file(path, positions)
+                    values, notes = self._read_file(path, positions, feed)
                 except OSError as error:
                     raise Error(error.strerror or str(error)) from None
             filled.update(zip(positions, values))
             if notes:
                 feed.notes.append(f"{path}: {', '.join(notes)}")
-            if kind_of(path) == "picture":
-                feed.picture = feed.picture or path
         feed.arrays = [filled[position] for position in sorted(filled)]
         return feed
 
-    def _read_file(self, path: Path, positions: tuple[int, ...]) -> tuple[list[Array], list[str]]:
+    def _read_file(
+        self, path: Path, positions: tuple[int, ...], feed: Feed
+    ) -> tuple[list[Array], list[str]]:
         kind, reading = kind_of(path), self.reading
         targets = [self.targets[position] for position in positions]
         if kind == "raw":
             return arrays.read_raw(path, targets, reading.stride), []
         if kind in ("picture", "sound"):
-            array, notes = self._read_media(path, positions[0])
+            array, notes = self._read_media(path, positions[0], feed)
             return [array], notes
         if kind == "npz":
             values = Archive(path, "it").pick([self._keys(position) for position in positions])
@@ -162,11 +169,16 @@ class Feeder:
         names = [name for name, each in self.aliases.items() if each is tensor]
         return list(dict.fromkeys([tensor.name, *names, f"arr_{position}", f"in{position}"]))
 
-    def _read_media(self, path: Path, position: int) -> tuple[Array, list[str]]:
-        """The decoders are imported here, because each takes a while."""
-        target, stated = self.targets[position], metadata.TensorMetadata()
+    @cached_property
+    def _stated(self) -> tuple[list[metadata.TensorMetadata], metadata.Export | None]:
+        inputs = [metadata.TensorMetadata()] * len(self.targets)
         if self.graph is self.model.graphs[0]:
-            stated = metadata.read(self.model).inputs[position]
+            inputs = metadata.read(self.model).inputs
+        return inputs, yolo_export(self.model, self.graph)
+
+    def _read_media(self, path: Path, position: int, feed: Feed) -> tuple[Array, list[str]]:
+        """The decoders are imported here, because each takes a while."""
+        target, stated, export = self.targets[position], self._stated[0][position], self._stated[1]
         if kind_of(path) == "sound":
             from armrun.data.sound import read_sound
 
@@ -177,12 +189,19 @@ class Feeder:
         # Metadata describes real values, which the bytes of an unquantized input are not.
         is_real = target.tensor.is_quantized or target.tensor.dtype.kind == "f"
         own = Normalization(stated.mean, stated.std) if stated.mean and is_real else None
-        return read_picture(path, target, given, own)
+        fit, size = "stretch", (0, 0)
+        if export:
+            fit, size = "crop" if export.task == "classify" else "letterbox", export.size
+            own = own or (Normalization((0,), (255,), ", as YOLO takes it") if is_real else None)
+        array, notes, window = read_picture(path, target, given, own, self.reading.fit or fit, size)
+        if not feed.picture:
+            feed.picture, feed.window = path, window
+        return array, notes
 
 
 def _expand(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    files = sorted(each for each in path.iterdir() if not each.is_dir() and each.name[0] != ".")
+    files = files_under(path)
     require(files, f"{path}: the folder has no files")
     return files
