@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from armrun.profiler import Profiler, scope
     from armrun.workload import Operand, Workload
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Error",
     "Interpreter",

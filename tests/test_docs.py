@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx_models
 import pytest
 from bundles import bundle
 from click.testing import CliRunner
@@ -32,6 +33,13 @@ layers:
   - {type: fully_connected, units: 10}
   - {type: softmax}
 """
+CLASSIFIER = """(float[1,3,32,32] x, float[8,3,3,3] W, float[8,10] D) => (float[] y) {
+    a = Conv (x, W)
+    b = MaxPool <kernel_shape = [3,3], pads = [1,1,1,1], strides = [2,2]> (a)
+    c = GlobalAveragePool (b)
+    d = Flatten (c)
+    y = Gemm (d, D)
+}"""
 OTHERS = {
     "stream": """
 inputs: {audio: {shape: [1, 4]}, state: {shape: [1, 4]}}
@@ -69,8 +77,9 @@ def folder(tmp_path, monkeypatch):
     for name, array in (arrays | {"style": np.ones(3, np.float32)}).items():
         np.save(f"{name}.npy", array)
     bundle(Path("model.litertlm"))
-    Path("photos").mkdir()
-    for name in ("photo.jpg", "photos/a.jpg", "photos/b.png"):
+    onnx_models.saved(onnx_models.model(CLASSIFIER), tmp_path, "resnet18.onnx")
+    for name in ("photo.jpg", "photos/class_a/1.jpg", "photos/class_b/2.png"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Image.radial_gradient("L").convert("RGB").save(name)
     Path("frame.nv12").write_bytes(bytes(2048 * 1080 * 3 // 2))
     Path("labels.txt").write_text("".join(f"class {letter}\n" for letter in "abcdefghij"))
