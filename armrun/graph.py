@@ -6,11 +6,19 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from armrun.errors import DataDependent, Error
+
+if TYPE_CHECKING:  # `typing` has it from Python 3.11
+    from typing_extensions import dataclass_transform as dataclass_transform
+else:
+
+    def dataclass_transform(**_: Any) -> Any:
+        return lambda decorated: decorated
+
 
 Shape = tuple[int, ...]
 Array = np.ndarray[Any, np.dtype[Any]]
@@ -52,8 +60,25 @@ class Quantization:
         return Quantization(scales, np.zeros(scales.shape, np.int64) + zero_points, axis)
 
 
+class Shaped:
+    shape: Shape
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
 @dataclass(eq=False, repr=False)
-class Tensor:
+class Tensor(Shaped):
     """An edge of the graph. Tensors compare by identity."""
 
     name: str
@@ -71,18 +96,6 @@ class Tensor:
     @property
     def type_name(self) -> str:
         return "bfloat16" if self.is_bfloat16 else self.sub_byte or self.dtype.name
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
 
     @property
     def is_constant(self) -> bool:

@@ -60,7 +60,7 @@ def _overwritten(flow: Flow) -> set[tuple[Buffer, int]]:
         and (
             len(views) != len(flow.writers[buffer])
             or any(view.walk for view in views)
-            or sum(view.size * view.dtype.itemsize for view in views) != buffer.size_bytes
+            or sum(view.nbytes for view in views) != buffer.size_bytes
         )
     }
 

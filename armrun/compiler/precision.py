@@ -94,7 +94,7 @@ def with_halves(steps: Sequence[p.Step], external: Collection[Buffer]) -> Iterat
             if getattr(step, name).dtype != FLOAT32 or view.dtype == wanted:
                 continue
             distinct = view[tuple(slice(None if stride else 1) for stride in view.strides)]
-            twin = View.whole(Buffer(distinct.size * wanted.itemsize), distinct.shape, wanted)
+            twin = View.new(distinct.shape, wanted)
             key = (view.buffer, view.offset, view.walk, view.shape, view.strides)
             if view.data is not None:
                 with np.errstate(over="ignore"):  # `validate` reports it

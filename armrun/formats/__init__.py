@@ -17,8 +17,6 @@ from armrun.formats.foreign import BUNDLE
 from armrun.formats.sources import check_unchanged, config_names, find, is_yaml, read_bytes
 from armrun.graph import Model, Shape
 
-__all__ = ["config_names", "open_model", "read_model"]
-
 SOURCE_WEIGHTS = "weights.npz"
 
 

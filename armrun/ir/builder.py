@@ -15,6 +15,8 @@ from armrun.ir.image_primitives import ImageEmitter
 from armrun.ir.transformer_primitives import BlockDense, TransformerEmitter
 from armrun.ir.values import FLOAT32, INT8, INT32, UINT8, Value, View, constant
 
+Axes = int | Sequence[int]
+
 
 class Builder(ImageEmitter, TransformerEmitter):
     """The primitives' docstrings state the arithmetic. Shapes here are of any rank."""
@@ -25,10 +27,8 @@ class Builder(ImageEmitter, TransformerEmitter):
         dtype = entries.dtype
         if source.dtype != x.dtype and dtype != self.byte:
             entries = (entries.view(UINT8) ^ 0x80).view(self.byte)
-        result = self.empty(x.shape, entries.dtype)
         table = entries[p.FLIP] if source.dtype == INT8 else entries
-        self.emit(p.Lookup(input=source, table=table, output=result))
-        return self.flipped(result, dtype)
+        return self.flipped(self.make(p.Lookup, source, x.shape, entries.dtype, table=table), dtype)
 
     def blend(self, mix: p.Mix, a: View, b: View) -> View:
         """Adds or multiplies two broadcast 8-bit values of one type."""
@@ -96,10 +96,8 @@ class Builder(ImageEmitter, TransformerEmitter):
             stored, offset = self.byte, flip_offset(dtype, self.byte)
             moved = {name: getattr(stage, name) + offset for name in ("zero_point", "low", "high")}
             fields["requantization"] = replace(stage, **moved)
-        result = self.empty(shape, stored)
-        fields = {"bias": None, "merged": merged, **fields}
-        self.emit(kind(input=view, weights=weights, output=result, geometry=geometry, **fields))
-        return self.flipped(result, dtype)
+        fields = {"weights": weights, "bias": None, "geometry": geometry, "merged": merged} | fields
+        return self.flipped(self.make(kind, view, shape, stored, **fields), dtype)
 
     def unpad(
         self, x: View, geometry: p.Geometry, value: float | None
@@ -134,13 +132,9 @@ class Builder(ImageEmitter, TransformerEmitter):
         key = (view.buffer, view.offset, view.walk, view.shape, symmetric)
         if key in self._quantized:
             return self._quantized[key]
-        values = self.empty(view.shape, self.byte)
         scales, zeros = self.empty(view.shape[:1], FLOAT32), self.empty(view.shape[:1], INT32)
-        self.emit(
-            p.DynamicQuantize(
-                input=view, output=values, scales=scales, zeros=zeros, symmetric=symmetric
-            )
-        )
+        fields = {"scales": scales, "zeros": zeros, "symmetric": symmetric}
+        values = self.make(p.DynamicQuantize, view, view.shape, self.byte, **fields)
         if not view.buffer.is_mutable:
             self._quantized[key] = values, scales, zeros
         return values, scales, zeros
@@ -150,10 +144,7 @@ class Builder(ImageEmitter, TransformerEmitter):
     ) -> View:
         """A `BlockDense` of float32 [rows, depth]. `fields` are the bias and the clamp."""
         values, fields["input_scales"], fields["input_zeros"] = self.dynamic_quantize(x, symmetric)
-        fields |= {
-            "block_scales": block_scales,
-            "weight_scales": np.ones(weights.shape[0], FLOAT32),
-        }
+        fields.update(block_scales=block_scales, weight_scales=np.ones(weights.shape[0], FLOAT32))
         pixels, shape = values[None, :, None], (1, x.shape[0], 1, weights.shape[0])
         result = self._weighted(BlockDense, pixels, weights, p.Geometry(), shape, FLOAT32, fields)
         return result[0, :, 0]
@@ -163,30 +154,19 @@ class Builder(ImageEmitter, TransformerEmitter):
         view = self.store(x)
         dtype, shape = view.dtype, (view.shape[0], *size, view.shape[3])
         if kind == "sum":
-            result = self.empty(shape, view.lane)
-            self.emit(p.Pool(kind=kind, input=self.dense(view), output=result, geometry=geometry))
-            return result
+            view = self.dense(view)
+            return self.make(p.Pool, view, shape, view.lane, kind=kind, geometry=geometry)
         merged: list[Layer] = []
         fill = None
         inside = all(geometry.span(axis, size[axis]) <= view.shape[axis + 1] for axis in (0, 1))
         if inside and geometry.before == (0, 0):
             view, geometry, merged, fill = self.unpad(view, geometry, None)
         view = self.unflipped(self.dense(view))
-        result = self.empty(shape, view.dtype)
-        self.emit(
-            p.Pool(
-                kind=kind, input=view, output=result, geometry=geometry, fill=fill, merged=merged
-            )
-        )
-        return self.flipped(result, dtype)
+        fields = {"kind": kind, "geometry": geometry, "fill": fill, "merged": merged}
+        return self.flipped(self.make(p.Pool, view, shape, view.dtype, **fields), dtype)
 
     def reduce(
-        self,
-        kind: str,
-        x: Value,
-        axes: int | Sequence[int],
-        keepdims: bool = False,
-        scale: float = 1.0,
+        self, kind: str, x: Value, axes: Axes, keepdims: bool = False, scale: float = 1.0
     ) -> Value:
         """One of `Reduce`'s kinds over any axes. The result may be an expression."""
         view = self.store(x)
@@ -203,14 +183,12 @@ class Builder(ImageEmitter, TransformerEmitter):
         before = [axis for axis in kept if not chosen or axis < chosen[-1]]
         after = kept[len(before) :]
         outer, inner = (math.prod(view.shape[axis] for axis in part) for part in (before, after))
-        view = self.dense(
-            self.reshape(view.transpose(before + chosen + after), (outer, count, inner))
-        )
+        ordered = view.transpose(before + chosen + after)
+        view = self.dense(self.reshape(ordered, (outer, count, inner)))
         source = view if kind == "product" else self.unflipped(view)
         extreme = kind in ("max", "min")
         stored = source.dtype if extreme else INT32 if kind.startswith("arg") else source.lane
-        result = self.empty(shape, stored)
-        self.emit(p.Reduce(kind=kind, input=source, output=result, scale=scale))
+        result = self.make(p.Reduce, source, shape, stored, kind=kind, scale=scale)
         if extreme and dtype.kind == "b":
             return result > 0 if not count else result.on(result.buffer, dtype)
         if extreme:
@@ -220,9 +198,7 @@ class Builder(ImageEmitter, TransformerEmitter):
 
     def cumsum(self, x: Value, axis: int) -> View:
         view = self.dense(self.store(x, x.lane))
-        result = self.empty(view.shape, view.dtype)
-        self.emit(p.Scan(input=self._around(view, axis), output=result))
-        return result
+        return self.make(p.Scan, self._around(view, axis), view.shape, view.dtype)
 
     def _around(self, view: View, axis: int) -> View:
         """A dense view as [outer, n, inner]."""
@@ -235,9 +211,7 @@ class Builder(ImageEmitter, TransformerEmitter):
         if beta < 0:  # the kernels avoid overflow by measuring from a row's largest value
             x, beta = -x, -beta
         rows = self._around(self.dense(self.store(x, FLOAT32)), -1)[..., 0]
-        result = self.empty(x.shape, FLOAT32)
-        self.emit(p.Softmax(input=rows, output=result, beta=beta))
-        return result
+        return self.make(p.Softmax, rows, x.shape, FLOAT32, beta=beta)
 
     def _indices(self, indices: Value | Array) -> View:
         """Dense int32 indices. An int64 that does not fit stays out of range."""
@@ -255,34 +229,22 @@ class Builder(ImageEmitter, TransformerEmitter):
         lead, tail = source.shape[:axis], source.shape[axis + 1 :]
         require(picks.shape[:batch_dims] == lead[:batch_dims], "its batch sizes differ")
         batch, outer = math.prod(lead[:batch_dims]), math.prod(lead[batch_dims:])
-        result = self.empty(lead + picks.shape[batch_dims:] + tail, source.dtype)
+        shape = lead + picks.shape[batch_dims:] + tail
         source = self.reshape(source, (batch, outer, source.shape[axis], math.prod(tail)))
         picks = self.reshape(picks, (batch, math.prod(picks.shape[batch_dims:])))
-        self.emit(p.Gather(input=source, indices=picks, output=result))
+        result = self.make(p.Gather, source, shape, source.dtype, indices=picks)
         return self.flipped(result, x.dtype)
 
     def scatter(
-        self,
-        kind: str,
-        target: View,
-        indices: Value | Array,
-        updates: Value,
-        skip_negative: bool = False,
+        self, kind: str, target: View, indices: Value | Array, updates: Value, **fields: Any
     ) -> View:
         """Combines rows into `target`, a dense and mutable [n, inner], in place."""
         assert target.buffer.is_mutable and target.is_dense and target.rank == 2
         assert kind == "set" or target.dtype == target.lane
         picks = self._indices(indices)
         rows = self.reshape(self.store(updates, target.dtype), (picks.size, target.shape[1]))
-        self.emit(
-            p.Scatter(
-                kind=kind,
-                updates=self.dense(rows),
-                indices=picks,
-                output=target,
-                skip_negative=skip_negative,
-            )
-        )
+        rows = self.dense(rows)
+        self.emit(p.Scatter(kind=kind, updates=rows, indices=picks, output=target, **fields))
         return target
 
     def resize(self, x: Value, rows: p.Taps, columns: p.Taps, bits: int = 0) -> View:
@@ -292,14 +254,10 @@ class Builder(ImageEmitter, TransformerEmitter):
         for taps, size in ((rows, x.shape[1]), (columns, x.shape[2])):
             inside = all(((at >= 0) & (at < size)).all() for at in (taps.low, taps.high))
             require(inside, "it samples outside its input")
-        result = self.empty((x.shape[0], len(rows.low), len(columns.low), x.shape[3]), source.dtype)
+        shape = (x.shape[0], len(rows.low), len(columns.low), x.shape[3])
         offset = -flip_offset(x.dtype, source.dtype)
-        self.emit(
-            p.Resize(
-                input=source, output=result, rows=rows, columns=columns, bits=bits, offset=offset
-            )
-        )
-        return self.flipped(result, x.dtype)
+        fields = {"rows": rows, "columns": columns, "bits": bits, "offset": offset}
+        return self.flipped(self.make(p.Resize, source, shape, source.dtype, **fields), x.dtype)
 
     def top_indices(self, x: Value, count: int) -> View:
         """Where the `count` largest are along the last axis."""

@@ -1,6 +1,5 @@
 """The half of the builder that holds the steps, and stores and moves elements."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -54,7 +53,13 @@ class Emitter:
         """A new buffer. It must be `mutable` if it is to be written after it has been read."""
         shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
         check_shape(shape, dtype.itemsize)
-        return View.whole(Buffer(math.prod(shape) * dtype.itemsize, None, mutable), shape, dtype)
+        return View.new(shape, dtype, mutable)
+
+    def make(self, kind: Any, x: View, shape: Sequence[int], dtype: Any, /, **fields: Any) -> View:
+        """Emits a step of this kind from x to a new buffer."""
+        result = self.empty(shape, dtype)
+        self.emit(kind(input=x, output=result, **fields))
+        return result
 
     def assign(self, target: View, value: Any) -> View:
         """Writes a number, a view or an expression to `target`, broadcast to its shape."""
@@ -88,7 +93,7 @@ class Emitter:
         view = self.store(value)
         if view.is_dense:
             return view
-        if view.data is not None and view.size * view.dtype.itemsize <= view.buffer.size_bytes:
+        if view.data is not None and view.nbytes <= view.buffer.size_bytes:
             return constant(view.data)
         return self.copy(view)
 
@@ -176,9 +181,7 @@ class Emitter:
         return view.on(self._after_flip[view.buffer], self.byte)
 
     def _flip(self, view: View, dtype: DType) -> View:
-        result = self.empty(view.shape, dtype)
-        self.emit(p.Lookup(input=view, table=p.FLIP.view(dtype), output=result))
-        return result
+        return self.make(p.Lookup, view, view.shape, dtype, table=p.FLIP.view(dtype))
 
     def _read(self, view: View) -> Value:
         source = self.unflipped(view)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from armrun.graph import Array
 from armrun.ir.emitter import Emitter
-from armrun.ir.primitives import Pair, Step
+from armrun.ir.primitives import Pair, Step, Transform
 from armrun.ir.values import FLOAT32, UINT8, Buffer, Value, View
 
 PLANE_FIELDS = ("first", "second", "third", "fourth")
@@ -18,7 +18,6 @@ MATRIX_BITS = 14
 SAMPLE_BITS = 11  # of a bilinear weight: two of them and a byte fit in int32
 
 
-@dataclass(eq=False, kw_only=True)
 class PackPlanes(Step):
     """Makes pixels of up to four planes, which may have any strides.
 
@@ -51,8 +50,7 @@ class PackPlanes(Step):
         return int(plane.shape[0] < self.size[0]), int(plane.shape[1] < self.size[1])
 
 
-@dataclass(eq=False, kw_only=True)
-class Warp(Step):
+class Warp(Transform):
     """Reads an image at the float32 places `xs` and `ys`, or at `matrix` times (x, y, 1).
 
     A matrix's third row divides the other two. A bilinear place is rounded half to even to
@@ -60,18 +58,15 @@ class Warp(Step):
     unless `replicates`.
     """
 
-    input: View
     xs: View | None = None
     ys: View | None = None
     matrix: View | None = None
-    output: View
     is_bilinear: bool
     replicates: bool
     border_value: int
 
 
-@dataclass(eq=False, kw_only=True)
-class Filter(Step):
+class Filter(Transform):
     """The "sum", "min", "max" or "median" of the window around each pixel, channel by channel.
 
     The window has the shape of `weights`, whose sides are odd; a median's is 3x3 or 5x5. Outside
@@ -81,8 +76,6 @@ class Filter(Step):
     """
 
     kind: str
-    input: View
-    output: View
     weights: Array
     border: int | None
     divisor: int = 1
@@ -90,7 +83,6 @@ class Filter(Step):
     row_step: int = 1
 
 
-@dataclass(eq=False, kw_only=True)
 class Routine(Step):
     """Calls a function of native/kernels/routines.cl for each item, or a serial one of serial.h."""
 
@@ -151,16 +143,12 @@ class ImageEmitter(Emitter):
         return result
 
     def warp(self, x: View, size: Pair, places: dict[str, Value], **fields: Any) -> View:
-        result = self.empty((*size, x.shape[2]), UINT8)
         fields |= {name: self.dense(self.store(each, FLOAT32)) for name, each in places.items()}
-        self.emit(Warp(input=self.dense(x), output=result, **fields))
-        return result
+        return self.make(Warp, self.dense(x), (*size, x.shape[2]), UINT8, **fields)
 
     def filter(self, kind: str, x: View, weights: Array, dtype: Any, **fields: Any) -> View:
-        result = self.empty(x[:: fields.get("row_step", 1)].shape, dtype)
-        weights = np.asarray(weights, np.int32)
-        self.emit(Filter(kind=kind, input=self.dense(x), output=result, weights=weights, **fields))
-        return result
+        shape, weights = x[:: fields.get("row_step", 1)].shape, np.asarray(weights, np.int32)
+        return self.make(Filter, self.dense(x), shape, dtype, kind=kind, weights=weights, **fields)
 
     def routine(self, name: str, output: View, *inputs: Value, **numbers: Any) -> View:
         """Fills `output`, by default with an item for each element, and the first input's sides."""

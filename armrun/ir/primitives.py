@@ -15,18 +15,29 @@ from typing import ClassVar
 
 import numpy as np
 
-from armrun.graph import Array, Graph, Layer, Tensor
+from armrun.graph import Array, Graph, Layer, Tensor, dataclass_transform
 from armrun.ir.values import FLOAT32, INT32, Buffer, Value, View, apply
 
 Pair = tuple[int, int]
 
 
+@dataclass_transform(eq_default=False, kw_only_default=True)
 @dataclass(eq=False, kw_only=True)
 class Step:
+    """Each subclass is a dataclass like this one."""
+
     layer: Layer | None = None  # None for work at the graph's edges
     merged: list[Layer] = field(default_factory=list)  # other layers whose work it does
 
     written: ClassVar[tuple[str, ...]] = ("output",)
+
+    def __init_subclass__(cls) -> None:
+        dataclass(eq=False, kw_only=True)(cls)
+
+    @property
+    def views(self) -> dict[str, View]:
+        """The fields that hold a view."""
+        return {name: view for name, view in vars(self).items() if isinstance(view, View)}
 
     def reads(self) -> list[View]:
         views = []
@@ -49,7 +60,12 @@ class Step:
     @property
     def bytes_moved(self) -> int:
         views = self.reads() + self.writes()
-        return sum(min(view.size * view.dtype.itemsize, view.buffer.size_bytes) for view in views)
+        return sum(min(view.nbytes, view.buffer.size_bytes) for view in views)
+
+
+class Transform(Step):
+    input: View
+    output: View
 
 
 @dataclass(frozen=True)
@@ -120,7 +136,6 @@ class Mix:
         return apply("round_even", product).astype(INT32) + self.bias
 
 
-@dataclass(eq=False, kw_only=True)
 class Weighted(Step):
     """Sums of (input - input_zero) * (weight - weight_zero) over a sliding kernel, plus a bias.
 
@@ -164,7 +179,6 @@ class Weighted(Step):
         return self.join != "add_before" or self.activation in ("silu", "gelu", "gelu_tanh")
 
 
-@dataclass(eq=False, kw_only=True)
 class Conv(Weighted):
     """Weights are [sets, outputs, height, width, inputs per group], with any strides.
 
@@ -180,7 +194,6 @@ class Conv(Weighted):
         return self.output.size * math.prod(self.weights.shape[2:])
 
 
-@dataclass(eq=False, kw_only=True)
 class Depthwise(Weighted):
     """Weights are constant [height, width, channels]. The input is dense and has no scales."""
 
@@ -189,21 +202,17 @@ class Depthwise(Weighted):
         return self.output.size * math.prod(self.geometry.size)
 
 
-@dataclass(eq=False, kw_only=True)
-class Pool(Step):
+class Pool(Transform):
     """The "max" or "sum" under a sliding window. Integer sums are int32.
 
     Padding is left out. A max also takes in `fill`, if given, where its window leaves the image.
     """
 
     kind: str
-    input: View
-    output: View
     geometry: Geometry
     fill: float | None = None
 
 
-@dataclass(eq=False, kw_only=True)
 class Map(Step):
     """Stores an expression. Views have any strides, and a narrower integer keeps the low bits.
 
@@ -216,7 +225,6 @@ class Map(Step):
     shift: View | None = None
 
 
-@dataclass(eq=False, kw_only=True)
 class Blend(Step):
     """A `Mix` of bytes of one type. `b` repeats if it is smaller than `a`."""
 
@@ -226,21 +234,15 @@ class Blend(Step):
     output: View
 
 
-@dataclass(eq=False, kw_only=True)
-class Lookup(Step):
+class Lookup(Transform):
     """Bytes through a table of 256 entries, which is indexed by the input's bits as unsigned."""
 
-    input: View
     table: Array
-    output: View
 
 
-@dataclass(eq=False, kw_only=True)
-class Copy(Step):
+class Copy(Transform):
     """Both views have one shape, one item size and any strides. `shift` is as in `Map`."""
 
-    input: View
-    output: View
     shift: View | None = None
 
     @property
@@ -248,8 +250,7 @@ class Copy(Step):
         return self.input.is_whole and self.output.is_whole
 
 
-@dataclass(eq=False, kw_only=True)
-class Reduce(Step):
+class Reduce(Transform):
     """[outer, n, inner] to [outer, inner]: sum, product, max, min, argmax or argmin.
 
     Sums and products have the input's lane type, and the first of equal extremes gives the int32
@@ -258,43 +259,30 @@ class Reduce(Step):
     """
 
     kind: str
-    input: View
-    output: View
     scale: float = 1.0
 
 
-@dataclass(eq=False, kw_only=True)
-class Scan(Step):
+class Scan(Transform):
     """Inclusive running sums along the middle axis of [outer, n, inner], in a lane type."""
 
-    input: View
-    output: View
 
-
-@dataclass(eq=False, kw_only=True)
-class Softmax(Step):
+class Softmax(Transform):
     """exp(beta * (x - max)) over its sum, for each float32 row of [rows, n]."""
 
-    input: View
-    output: View
     beta: float  # never negative
 
 
-@dataclass(eq=False, kw_only=True)
-class Gather(Step):
+class Gather(Transform):
     """output[b, o, i, :] = input[b, o, indices[b, i], :]. An int32 index out of range fails."""
 
-    input: View
     indices: View
-    output: View
 
     @property
     def bytes_moved(self) -> int:
         """The rows that it reads, and not their table."""
-        return 2 * self.output.size * self.output.dtype.itemsize + 4 * self.indices.size
+        return 2 * self.output.nbytes + 4 * self.indices.size
 
 
-@dataclass(eq=False, kw_only=True)
 class Scatter(Step):
     """Combines updates[i, :] into output[indices[i], :] in order: set, sum, product, max or min.
 
@@ -321,34 +309,26 @@ class Taps:
     weight: Array
 
 
-@dataclass(eq=False, kw_only=True)
-class Resize(Step):
+class Resize(Transform):
     """Bilinear sampling, along x and then along y.
 
     For integers, weights are integers with `bits` fraction bits, and the result is
     rounding_shift(sum + (offset << 2 * bits), 2 * bits) - offset.
     """
 
-    input: View
-    output: View
     rows: Taps
     columns: Taps
     bits: int = 0
     offset: int = 0
 
 
-@dataclass(eq=False, kw_only=True)
-class Sort(Step):
+class Sort(Transform):
     """The int32 indices of the k largest of each row of [rows, n], largest first.
 
     Ties keep their order and NaN sorts last. The input has a lane type.
     """
 
-    input: View
-    output: View
 
-
-@dataclass(eq=False, kw_only=True)
 class Suppress(Step):
     """Greedy box suppression for each row of scores [rows, n], over boxes [n, 4].
 
@@ -368,15 +348,12 @@ class Suppress(Step):
     written = ("output", "kept_scores")
 
 
-@dataclass(eq=False, kw_only=True)
-class DynamicQuantize(Step):
+class DynamicQuantize(Transform):
     """Quantizes each float32 row of [rows, n] to int8 by its own range, as hybrid layers do.
 
     A uint8 output holds those values, and zero points, plus 128.
     """
 
-    input: View
-    output: View
     scales: View
     zeros: View
     symmetric: bool
@@ -384,7 +361,6 @@ class DynamicQuantize(Step):
     written = ("output", "scales", "zeros")
 
 
-@dataclass(eq=False, kw_only=True)
 class Control(Step):
     written = ()
 
@@ -392,12 +368,10 @@ class Control(Step):
         return []
 
 
-@dataclass(eq=False, kw_only=True)
 class Label(Control):
     """Where a jump lands."""
 
 
-@dataclass(eq=False, kw_only=True)
 class Jump(Control):
     """Goes to `target`, unless the one bool in `unless` is true."""
 
@@ -405,7 +379,6 @@ class Jump(Control):
     unless: View | None = None
 
 
-@dataclass(eq=False, kw_only=True)
 class Repeat(Control):
     """Goes back to `target` until the steps since have run `count` times. These do not nest."""
 

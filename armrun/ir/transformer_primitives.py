@@ -1,32 +1,27 @@
 """The primitives of transformers, and their making. Their tensors are float32."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from armrun.graph import Array
 from armrun.ir.emitter import Emitter
-from armrun.ir.primitives import Step, Weighted
+from armrun.ir.primitives import Step, Transform, Weighted
 from armrun.ir.values import FLOAT32, Value, View
 
 HIDDEN_BELOW = 1e6  # how far under its row's largest a mask's value must be to hide a key
 
 
-@dataclass(eq=False, kw_only=True)
-class Norm(Step):
+class Norm(Transform):
     """For each row of [rows, n]: (x - mean) / sqrt(variance + epsilon) * gain + bias.
 
     Unless it is `centred`, the mean is taken as 0, which gives the RMS norm.
     """
 
-    input: View
-    output: View
     epsilon: float
     centred: bool
     gain: Array | None = None  # both are [n]
     bias: Array | None = None
 
 
-@dataclass(eq=False, kw_only=True)
 class Attention(Step):
     """softmax(scale * query . key + mask) . value, without storing the scores.
 
@@ -54,7 +49,6 @@ class Attention(Step):
         return (self.query.size + self.output.size) * self.key.shape[2]
 
 
-@dataclass(eq=False, kw_only=True)
 class BlockDense(Weighted):
     """A hybrid matrix product whose weights have a scale for each block along their depth.
 
@@ -72,20 +66,9 @@ class BlockDense(Weighted):
 
 
 class TransformerEmitter(Emitter):
-    def norm(
-        self,
-        x: Value,
-        epsilon: float,
-        centred: bool,
-        gain: Array | None = None,
-        bias: Array | None = None,
-    ) -> View:
+    def norm(self, x: Value, epsilon: float, **fields: Any) -> View:
         """A `Norm` of [rows, n]."""
-        rows, output = self.dense(x), self.empty(x.shape, FLOAT32)
-        self.emit(
-            Norm(input=rows, output=output, epsilon=epsilon, centred=centred, gain=gain, bias=bias)
-        )
-        return output
+        return self.make(Norm, self.dense(x), x.shape, FLOAT32, epsilon=epsilon, **fields)
 
     def attention(
         self,

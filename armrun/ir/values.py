@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from armrun.errors import Error, Unsupported
-from armrun.graph import Array, DType, Shape
+from armrun.graph import Array, DType, Shape, Shaped
 
 FLOAT32, INT32, INT64 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.int64)
 INT8, UINT8, INT16 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int16)
@@ -71,11 +71,9 @@ def _backward(name: str) -> Callable[[Value, Any], Value]:
     return lambda self, other: apply(name, other, self)
 
 
-class Value:
+class Value(Shaped):
     """A view or an expression. Python's operators make expressions, except for == and !=."""
 
-    shape: Shape
-    dtype: DType
     __array_ufunc__ = None  # so that `array * value` comes here
 
     __add__, __radd__ = _forward("add"), _backward("add")
@@ -93,14 +91,6 @@ class Value:
 
     def __abs__(self) -> Value:
         return apply("abs", self)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
 
     @property
     def lane(self) -> DType:
@@ -192,6 +182,10 @@ class View(Value):
     def whole(buffer: Buffer, shape: Sequence[int], dtype: DType) -> View:
         return View(buffer, dtype, tuple(shape), dense_strides(shape))
 
+    @staticmethod
+    def new(shape: Sequence[int], dtype: DType, mutable: bool = False) -> View:
+        return View.whole(Buffer(math.prod(shape) * dtype.itemsize, None, mutable), shape, dtype)
+
     @property
     def is_dense(self) -> bool:
         expected = 1
@@ -211,7 +205,7 @@ class View(Value):
     @property
     def is_whole(self) -> bool:
         """Whether it is all of its buffer, in order."""
-        fills = self.size * self.dtype.itemsize == self.buffer.size_bytes
+        fills = self.nbytes == self.buffer.size_bytes
         return fills and not self.walk and self.is_dense
 
     @property

@@ -5,7 +5,5 @@ import pkgutil
 
 from armrun.ops.base import OPERATORS, Operator
 
-__all__ = ["OPERATORS", "Operator"]
-
 for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
     importlib.import_module(_module.name)

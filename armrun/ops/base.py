@@ -6,29 +6,12 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    ClassVar,
-    NewType,
-    Protocol,
-    TypeVar,
-    get_args,
-    get_type_hints,
-)
+from typing import Any, ClassVar, NewType, Protocol, TypeVar, get_args, get_type_hints
 
 import numpy as np
 
 from armrun.errors import Error, require
-from armrun.graph import Array, DType, Graph, Layer, Shape, Tensor
-
-if TYPE_CHECKING:
-    from typing_extensions import dataclass_transform
-else:
-
-    def dataclass_transform(**_: Any) -> Any:
-        return lambda function: function
-
+from armrun.graph import Array, DType, Graph, Layer, Shape, Tensor, dataclass_transform
 
 ACTIVATIONS = ("none", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit")
 PADDINGS = ("same", "valid")

@@ -16,7 +16,7 @@ import numpy as np
 
 from armrun import native
 from armrun.backends import default_threads
-from armrun.backends.base import Memory, Options, StepInfo
+from armrun.backends.base import Options, StepInfo
 from armrun.backends.cpu.program import Code, CpuProgram
 from armrun.backends.cpu.store import UNHASHED
 from armrun.backends.cpu.target import Target, isas, precisions
@@ -160,7 +160,7 @@ class Saved:
             steps.append(StepInfo(key and layers.get(tuple(key)), kernel, others, *work))
             steps[-1].backend = backend
         own = [variables[position] for position in details["variables"]]
-        needs = code.memory(self.threads) + Memory(state_bytes=sum(t.nbytes for t in own))
+        needs = code.memory(self.threads, own)
         return CpuProgram(static, steps, needs, variables=own, **self._fields(number))
 
 

@@ -6,7 +6,7 @@ band reads again are moved to the top, so within one task nothing is computed tw
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from armrun import native
 from armrun.arithmetic import ceil_divide, round_up
@@ -20,7 +20,6 @@ BAND_INPUT, BAND_OUTPUT = Buffer(MAX_TENSOR_BYTES), Buffer(MAX_TENSOR_BYTES)
 MIN_BAND_PIXELS = 48  # fewer leave the tiles short
 
 
-@dataclass(eq=False, kw_only=True)
 class Chain(Step):
     """Steps that each feed only the next. To the memory plan they are one."""
 
@@ -38,14 +37,10 @@ class Chain(Step):
         return self.steps[-1].writes()
 
 
-def _nbytes(view: View) -> int:
-    return view.size * view.dtype.itemsize
-
-
 def streams(step: Weighted, cache_bytes: int) -> bool:
     """Whether a step's input and output pass through the cache and do not stay in it."""
     is_banded = step.input.buffer is BAND_INPUT or step.output.buffer is BAND_OUTPUT
-    return not is_banded and _nbytes(step.input) + _nbytes(step.output) > cache_bytes
+    return not is_banded and step.input.nbytes + step.output.nbytes > cache_bytes
 
 
 def rows_read(step: Weighted, rows: range) -> range:
@@ -59,10 +54,10 @@ def rows_read(step: Weighted, rows: range) -> range:
 def _band_height(steps: Sequence[Weighted], cache_bytes: int) -> int:
     """How many of the last step's rows make a band that fits, or 0 if too few would."""
     _, height, width, _ = steps[-1].output.shape
-    room = cache_bytes // 2 - sum(_nbytes(step.weights) for step in steps)
-    per_row, scale, border = _nbytes(steps[-1].output[0, 0]), 1, 0
+    room = cache_bytes // 2 - sum(step.weights.nbytes for step in steps)
+    per_row, scale, border = steps[-1].output[0, 0].nbytes, 1, 0
     for step in reversed(steps):
-        row_bytes = _nbytes(step.input[0, 0])
+        row_bytes = step.input[0, 0].nbytes
         scale *= step.geometry.stride[0]
         per_row += scale * row_bytes
         border += max(step.geometry.extent(0) - step.geometry.stride[0], 0) * row_bytes
@@ -78,8 +73,8 @@ def _feeds(first: Weighted, second: Weighted, uses: Counter[Buffer], cache_bytes
         made.buffer is read.buffer
         and uses[made.buffer] == 2
         and (made.shape, made.is_whole, read.is_whole) == (read.shape, True, True)
-        and _nbytes(first.input) + _nbytes(made) + _nbytes(second.output) > 0.6 * cache_bytes
-        and _nbytes(made) > 0.2 * cache_bytes
+        and first.input.nbytes + made.nbytes + second.output.nbytes > 0.6 * cache_bytes
+        and made.nbytes > 0.2 * cache_bytes
     )
 
 
@@ -93,15 +88,12 @@ def chain(steps: Sequence[Step], external: Collection[Buffer], cache_bytes: int)
             yield from _joined(run, cache_bytes)
             yield step
             run = []
-        elif (
-            run
-            and _feeds(run[-1], step, uses, cache_bytes)
-            and _band_height([*run, step], cache_bytes)
-        ):
-            run.append(step)
-        else:
+            continue
+        is_fed = run and _feeds(run[-1], step, uses, cache_bytes)
+        if not (is_fed and _band_height([*run, step], cache_bytes)):
             yield from _joined(run, cache_bytes)
-            run = [step]
+            run = []
+        run.append(step)
     yield from _joined(run, cache_bytes)
 
 
@@ -135,7 +127,7 @@ def pieces(chain: Chain, launches: dict[Step, Launch], rows: range) -> tuple[lis
             offsets = [image * step.output.shape[1] for step in steps]
             bands.append([range(r.start + at, r.stop + at) for r, at in zip(needed, offsets)])
 
-    row_bytes = [_nbytes(step.output[0, 0]) for step in steps]
+    row_bytes = [step.output[0, 0].nbytes for step in steps]
     starts = [round_up(max(launches[step].scratch_bytes for step in steps), 64)]
     for i in range(len(steps) - 1):
         starts.append(starts[i] + round_up(max(len(b[i]) for b in bands) * row_bytes[i] + 64, 64))

@@ -3,16 +3,8 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from armrun import native, profiler
-from armrun.backends.base import Memory, Options, StepInfo
-from armrun.backends.cpu import (  # noqa: F401
-    bands,
-    blocks,
-    conv,
-    depthwise,
-    tensor_kernels,
-    transformer_kernels,
-    winograd,
-)
+from armrun.backends.base import Options, StepInfo
+from armrun.backends.cpu import bands, conv, transformer_kernels, winograd
 from armrun.backends.cpu.binding import Context, Launch, bind
 from armrun.backends.cpu.program import Code, CpuProgram
 from armrun.backends.cpu.schedule import lay_out
@@ -24,6 +16,9 @@ from armrun.errors import located
 from armrun.ir import primitives as p
 from armrun.ir.values import Buffer
 from armrun.limits import check_memory
+
+# These only register their bindings.
+from . import blocks, depthwise, image_kernels, maps, tensor_kernels  # noqa: F401
 
 CACHED_WEIGHTS_BYTES = 16 << 20  # more than this stay in no cache from one run to the next
 BYTES_PER_CYCLE = 16  # through the second-level cache
@@ -72,9 +67,7 @@ def assemble(
             on_packed(step)
         image = lay_out(lowered.steps, launches, context, target, arena.size_bytes)
     code, numbers = Code(image, context.image.constants), {step: at for at, step in enumerate(work)}
-    needs = code.memory(target.threads) + Memory(
-        state_bytes=sum(tensor.nbytes for tensor in lowered.variables)
-    )
+    needs = code.memory(target.threads, lowered.variables)
     check_memory(needs.total_bytes)
     # The first program brings the model's weights. What a later one adds belongs to its shapes.
     added = [x for key, x in code.constants.items() if known and key not in known]

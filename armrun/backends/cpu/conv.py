@@ -14,7 +14,7 @@ from armrun.backends.cpu.binding import Context, Launch, bind, bind_portable, re
 from armrun.backends.cpu.gemm import GemmFormat, format_of
 from armrun.graph import Array
 from armrun.ir.primitives import Conv, Copy, Geometry, Step
-from armrun.ir.values import FLOAT32, INT8, INT32, Buffer, View
+from armrun.ir.values import FLOAT32, INT8, INT32, View
 
 PER_CHANNEL = ("bias", "weight_scales", "slopes")
 TILE_PIXELS = 120  # a multiple of every tile's height
@@ -22,7 +22,6 @@ MIN_WINDOW_PIXELS = 40
 MAX_BLOCK_BYTES = 400_000  # a block's weights are read once for each tile, so they stay in L2
 
 
-@dataclass(eq=False, kw_only=True)
 class PackedConv(Conv):
     """Earlier steps have packed its weights. Their view gives the shape, and where they start."""
 
@@ -64,10 +63,9 @@ def _ungrouped(step: Conv) -> Iterator[Conv]:
 
 def _image_by_image(step: Conv) -> Iterator[Conv]:
     """The sums of 8-bit weights are in the bias, so each set of them needs its own step."""
-    batch = step.input.shape[0]
+    batch, views = step.input.shape[0], step.views
+    shares = {name: view.shape[0] // batch for name, view in views.items()}
     for image in range(batch):
-        views = {name: view for name, view in vars(step).items() if isinstance(view, View)}
-        shares = {name: view.shape[0] // batch for name, view in views.items()}
         own: Any = {name: views[name][image * n : (image + 1) * n] for name, n in shares.items()}
         yield replace(step, **own)
 
@@ -89,7 +87,7 @@ def _packed_at_run_time(step: Conv, gemm: GemmFormat) -> Iterator[Step]:
     sets, outputs, *taps = weights.shape
     depth, block = math.prod(taps), _block_vectors(step, gemm) * gemm.lanes
     per_set = round_up(outputs, gemm.lanes) * depth
-    packed = View.whole(Buffer(4 * sets * per_set), (sets, per_set), FLOAT32)
+    packed = View.new((sets, per_set), FLOAT32)
     for first, count, width in gemm.blocks(outputs, block):
         shape = (sets, count, *taps, min(width, outputs - first))
         set_stride, apart, *strides = weights.strides

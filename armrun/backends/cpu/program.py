@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,9 +33,10 @@ class Code:
         self.header = native.struct("Program").from_buffer_copy(image)
         self._linked: tuple[Any, Any] | None = None
 
-    def memory(self, threads: int) -> Memory:
+    def memory(self, threads: int, variables: Iterable[Tensor]) -> Memory:
         return Memory(
             weights_bytes=sum(array.nbytes for array in self.constants.values()) + len(self.image),
+            state_bytes=sum(tensor.nbytes for tensor in variables),
             scratch_bytes=self.header.arena_bytes + threads * self.header.scratch_bytes,
         )
 

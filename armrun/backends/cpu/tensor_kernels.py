@@ -7,10 +7,6 @@ import numpy as np
 
 from armrun import native
 from armrun.arithmetic import ceil_divide, round_up
-from armrun.backends.cpu import (
-    image_kernels,  # noqa: F401 (they register their bindings)
-    maps,  # noqa: F401 (they register their bindings)
-)
 from armrun.backends.cpu.binding import Context, Launch, bind, mix_params
 from armrun.backends.cpu.store import ALIGNMENT
 from armrun.backends.cpu.tiling import Planes, shift_params
@@ -36,12 +32,12 @@ def _reduction(kind: str) -> int:
 
 def _vectors(view: View, context: Context) -> float:
     """How many vectors its bytes fill, which is the unit of the rough costs here."""
-    return float(view.size * view.dtype.itemsize / (4 * context.traits.lanes))
+    return float(view.nbytes / (4 * context.traits.lanes))
 
 
 def _params(name: str, step: p.Step, context: Context, **fields: object) -> Any:
     """The kernel's struct, in which each of the step's views has a `Ref` of the same name."""
-    refs = {key: context.ref(view) for key, view in vars(step).items() if isinstance(view, View)}
+    refs = {key: context.ref(view) for key, view in step.views.items()}
     return native.make(name + "Params", **refs, **fields)
 
 
@@ -150,10 +146,8 @@ def bind_softmax(step: p.Softmax, context: Context) -> Launch:
     params = _params("Softmax", step, context, rows=rows, count=count, beta=step.beta)
     params.transposes = _has_short_rows(rows, count, step.input, context)
     params.part = SHORT_ROW_PART if params.transposes else 1
-    cycles, scratch = (
-        14 * _vectors(step.input, context),
-        params.transposes * params.part * count * 4,
-    )
+    cycles = 14 * _vectors(step.input, context)
+    scratch = params.transposes * params.part * count * 4
     return Launch("softmax", params, cycles, ceil_divide(rows, params.part), scratch_bytes=scratch)
 
 

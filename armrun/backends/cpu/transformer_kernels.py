@@ -1,9 +1,8 @@
 """Binds norms and attention to native/kernels/norm.h and attention.h."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ TILE_KEYS = 16  # that a mask hides or shows together: a multiple of every vecto
 CHUNK_KEYS = 96  # whose scores stay in L1 between the two products: a multiple of every tile
 
 
-@dataclass(eq=False, kw_only=True)
 class QuantizingNorm(Norm):
     """A norm with the `DynamicQuantize` of its result."""
 
@@ -35,15 +33,10 @@ class QuantizingNorm(Norm):
         return [self.output] * self.keeps_floats + self.quantize.writes()
 
 
-@dataclass(eq=False, kw_only=True)
-class MaskTiles(p.Step):
+class MaskTiles(p.Transform):
     """For dense rows of a mask, a byte for each tile of keys: whether any of it is visible."""
 
-    input: View
-    output: View
 
-
-@dataclass(eq=False, kw_only=True)
 class TiledAttention(Attention):
     """Where its tokens go together, its mask is dense along them and not along the keys."""
 
@@ -76,10 +69,6 @@ def _tile_tokens(step: Attention, traits: Any) -> int:
     return 1 if few else traits.f32.tile_vectors * traits.lanes
 
 
-def _empty(shape: Sequence[int], dtype: Any) -> View:
-    return View.whole(Buffer(math.prod(shape) * dtype.itemsize), shape, dtype)
-
-
 def with_tiled_masks(steps: Sequence[p.Step], isa: str) -> Iterator[p.Step]:
     """The layers of a model share one mask, so it is prepared once."""
     traits = native.traits(isa)
@@ -105,13 +94,13 @@ def _prepare_mask(step: Attention, mask: View, traits: Any) -> Iterator[Any]:
     *outer, tokens, keys = mask.shape
     rows = mask[tuple(slice(None if stride else 1) for stride in mask.strides[:4])]
     if not rows.is_dense:
-        yield (copy := p.Copy(input=rows, output=_empty(rows.shape, FLOAT32), layer=step.layer))
+        yield (copy := p.Copy(input=rows, output=View.new(rows.shape, FLOAT32), layer=step.layer))
         rows = copy.output
     tiles = ceil_divide(keys, TILE_KEYS)
-    visible = _empty((*rows.shape[:4], tiles), UINT8)
+    visible = View.new((*rows.shape[:4], tiles), UINT8)
     yield MaskTiles(input=rows, output=visible, layer=step.layer)
     if _tile_tokens(step, traits) > 1:
-        padded = _empty((*rows.shape[:3], keys, round_up(tokens, traits.lanes)), FLOAT32)
+        padded = View.new((*rows.shape[:3], keys, round_up(tokens, traits.lanes)), FLOAT32)
         turned = padded[..., :tokens].moveaxis(3, 4)
         yield p.Copy(input=rows.broadcast_to(turned.shape), output=turned, layer=step.layer)
         mask = turned.broadcast_to(mask.shape)
@@ -155,12 +144,11 @@ def bind_attention(step: Attention, context: Context) -> Launch:
     params = native.make("AttentionParams", groups=groups, heads=heads, tokens=tokens, keys=keys)
     params.depth, params.width, params.scale, params.cap = depth, width, step.scale, step.cap
     params.tile_tokens, params.tile_keys, params.chunk_keys = tile, TILE_KEYS, CHUNK_KEYS
-    for name, view in vars(step).items():
-        if isinstance(view, View):
-            view = view if view.rank > 4 else view[:, :, None]
-            strides = [stride * view.dtype.itemsize for stride in view.strides[:5]]
-            strides[2] *= view.shape[2] > 1
-            setattr(params, name, native.struct("Heads")(context.ref(view), *strides))
+    for name, view in step.views.items():
+        view = view if view.rank > 4 else view[:, :, None]
+        strides = [stride * view.dtype.itemsize for stride in view.strides[:5]]
+        strides[2] *= view.shape[2] > 1
+        setattr(params, name, native.struct("Heads")(context.ref(view), *strides))
     if tile == 1:
         floats = depth + width + keys + 3 * lanes
     else:

@@ -1,7 +1,5 @@
 """Decides on Winograd's method, and transforms the weights. See native/kernels/winograd.h."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from armrun import native
@@ -21,7 +19,6 @@ CACHED_WEIGHTS_BYTES = 1 << 20
 MAX_WEIGHTS_BYTES = 4 << 20  # larger ones would add tens of megabytes to a model
 
 
-@dataclass(eq=False, kw_only=True)
 class WinogradConv(Conv):
     """The same sums in another order, so they round differently."""
 

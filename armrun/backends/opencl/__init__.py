@@ -21,8 +21,6 @@ from armrun.errors import Unsupported, located
 from armrun.ir import primitives as p
 from armrun.ir.values import INT8, INT32, Buffer, View
 
-__all__ = ["Device", "OpenClBackend", "devices"]
-
 
 class OpenClBackend(KernelBackend):
     name = "opencl"
@@ -59,7 +57,7 @@ class OpenClBackend(KernelBackend):
         with profiler.scope("build"):
             built = {step: self._build(step, kernel) for step, kernel in kernels.items()}
         fallible = [(step, kernel) for step, (kernel, _) in built.items() if kernel.failure]
-        flags = View.whole(Buffer(4 * len(fallible)), [len(fallible)], INT32)
+        flags = View.new([len(fallible)], INT32)
         for index, (_, kernel) in enumerate(fallible):
             kernel.operands["failure"] = flags[index]
         constants: dict[Buffer, Handle] = {}

@@ -81,10 +81,8 @@ def conv_kernel(step: p.Conv, device: Device, schedule: Schedule) -> Kernel:
         "HALF_SUMS": device.has_fp16 and step.input.dtype == FLOAT16 and depth <= MAX_HALF_TERMS,
     }
     if schedule.parts > 1:
-        kernel.shared = (
-            "float4" if step.input.dtype.kind == "f" else "int4",
-            schedule.shared_vectors,
-        )
+        kind = "float4" if step.input.dtype.kind == "f" else "int4"
+        kernel.shared = kind, schedule.shared_vectors
     return kernel
 
 

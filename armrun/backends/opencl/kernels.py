@@ -8,15 +8,26 @@ from typing import Any
 
 import numpy as np
 
+from armrun import native
 from armrun.arithmetic import ceil_divide
-from armrun.backends.opencl import convolutions, maps, source, vision
+from armrun.backends.opencl import convolutions, maps, source
 from armrun.backends.opencl.driver import Device
 from armrun.backends.opencl.schedules import Schedule, schedule_for
+from armrun.backends.opencl.source import (
+    Kernel,
+    absent,
+    as_bits,
+    is_aligned,
+    number,
+    plain_group,
+    type_name,
+)
 from armrun.errors import Unsupported
 from armrun.graph import DType
 from armrun.ir import primitives as p
+from armrun.ir.image_primitives import PLANE_FIELDS, SAMPLE_BITS, Filter, PackPlanes, Routine, Warp
 from armrun.ir.transformer_primitives import HIDDEN_BELOW, Attention, BlockDense, Norm
-from armrun.ir.values import FLOAT16, FLOAT32, INT32, Buffer, View, constant
+from armrun.ir.values import FLOAT16, FLOAT32, INT32, UINT8, View, constant
 
 MOBILE_ROW = 4096  # the longest that one work-item sums alone, where local memory is slow
 
@@ -31,7 +42,7 @@ COMBINATIONS = {
 }
 
 
-def kernel_for(step: p.Step, device: Device, tuned: Mapping[str, Schedule]) -> source.Kernel:
+def kernel_for(step: p.Step, device: Device, tuned: Mapping[str, Schedule]) -> Kernel:
     """Raises `Unsupported` for a step that has none."""
     if isinstance(step, p.Weighted) and not (step.input.size and step.weights.size):
         raise Unsupported("its input or its weights are empty")
@@ -47,23 +58,12 @@ def kernel_for(step: p.Step, device: Device, tuned: Mapping[str, Schedule]) -> s
         raise Unsupported(f"there is no OpenCL kernel for the primitive {type(step).__name__}")
     kernel = KERNELS[type(step)](step, device)
     if kernel.failure:
-        kernel.operands["failure"] = source.absent(INT32)  # until the program has its flags
-    return kernel
-
-
-def _plain(
-    name: str, device: Device, items: int, operands: dict[str, View], **numbers: Any
-) -> source.Kernel:
-    """A kernel whose work-items are independent."""
-    kernel = source.Kernel(
-        (name,), items, source.plain_group(device), operands, {"items": items, **numbers}
-    )
-    kernel.is_specialised = max(view.size for view in operands.values()) >= device.specialise_from
+        kernel.operands["failure"] = absent(INT32)  # until the program has its flags
     return kernel
 
 
 def _wrapping(lane: DType) -> str:
-    return "float" if lane == FLOAT32 else "u" + source.type_name(lane)
+    return "float" if lane == FLOAT32 else "u" + type_name(lane)
 
 
 def _identity(kind: str, dtype: DType) -> float:
@@ -74,26 +74,22 @@ def _identity(kind: str, dtype: DType) -> float:
     return np.iinfo(dtype).min if kind.endswith("max") else np.iinfo(dtype).max
 
 
-def _pool(step: p.Pool, device: Device) -> source.Kernel:
+def _pool(step: p.Pool, device: Device) -> Kernel:
     *pixels, depth = step.output.shape
     start, lane = _identity(step.kind, step.output.dtype), step.output.lane
-    kernel = _plain(
-        "pool",
-        device,
-        math.prod(pixels) * ceil_divide(depth, 4),
-        {"input": step.input, "output": step.output},
-        **convolutions.window_numbers(step),
-        depth=depth,
-        is_sum=step.kind == "sum",
-        is_whole=source.is_aligned(step.input, 4) and source.is_aligned(step.output, 4),
-        start=source.number(start, lane),
-        fill=source.number(start if step.fill is None else step.fill, lane),
-    )
+    kernel = Kernel.plain("pool", step, device, math.prod(pixels) * ceil_divide(depth, 4))
+    kernel.numbers |= convolutions.window_numbers(step) | {
+        "depth": depth,
+        "is_sum": step.kind == "sum",
+        "is_whole": is_aligned(step.input, 4) and is_aligned(step.output, 4),
+        "start": number(start, lane),
+        "fill": number(start if step.fill is None else step.fill, lane),
+    }
     kernel.switches["HALVES"] = step.input.dtype == FLOAT16
     return kernel
 
 
-def _share(kernel: source.Kernel, device: Device, length: int, lane: DType) -> int:
+def _share(kernel: Kernel, device: Device, length: int, lane: DType) -> int:
     """Gives each of the kernel's items to as many work-items as pay, and returns how many."""
     parts = 1
     pays = length > MOBILE_ROW if device.is_mobile else device.kind != "CPU"
@@ -103,143 +99,118 @@ def _share(kernel: source.Kernel, device: Device, length: int, lane: DType) -> i
         parts = source.power_below(min(most, length // 4, kernel.group))
     kernel.items *= parts
     kernel.switches["PARTS"] = parts
-    kernel.shared = (source.type_name(lane), kernel.group) if parts > 1 else None
+    kernel.shared = (type_name(lane), kernel.group) if parts > 1 else None
     return parts
 
 
-def _reduce(step: p.Reduce, device: Device) -> source.Kernel:
+def _reduce(step: p.Reduce, device: Device) -> Kernel:
     (_, length, inner), lane = step.input.shape, step.input.lane
     is_index, count = step.kind.startswith("arg"), step.output.size
-    kernel = _plain(
-        "reduce",
-        device,
-        count,
-        {"input": step.input, "output": step.output},
-        count=count,
-        length=length,
-        inner=inner,
-        is_sum=step.kind == "sum",
-        is_product=step.kind == "product",
-        is_max=step.kind.endswith("max"),
-        start=source.number(_identity(step.kind, step.input.dtype), lane),
-        scale=source.number(step.scale if step.kind == "sum" and lane == FLOAT32 else 1, lane),
-    )
+    kernel = Kernel.plain("reduce", step, device, count, count=count, length=length, inner=inner)
+    kernel.numbers |= {
+        "is_sum": step.kind == "sum",
+        "is_product": step.kind == "product",
+        "is_max": step.kind.endswith("max"),
+        "start": number(_identity(step.kind, step.input.dtype), lane),
+        "scale": number(step.scale if step.kind == "sum" and lane == FLOAT32 else 1, lane),
+    }
     parts = _share(kernel, device, length, INT32 if is_index else lane)
     kernel.switches |= {
         "SPACING": 1 if inner == 1 or parts == 1 else kernel.group // parts,
         "IS_INDEX": is_index,
-        "LANE": source.type_name(lane),
+        "LANE": type_name(lane),
         "WRAPPING": _wrapping(lane),
     }
     kernel.detail = step.kind
     return kernel
 
 
-def _rows(name: str, device: Device, operands: dict[str, View], **numbers: Any) -> source.Kernel:
-    rows, length = operands["input"].shape
-    kernel = _plain(name, device, rows, operands, rows=rows, length=length, **numbers)
-    kernel.files = ("rows", name)
+def _rows(name: str, step: p.Transform, device: Device, **numbers: Any) -> Kernel:
+    rows, length = step.input.shape
+    kernel = Kernel.plain(f"rows {name}", step, device, rows, rows=rows, length=length, **numbers)
     _share(kernel, device, length, FLOAT32)
     return kernel
 
 
-def _softmax(step: p.Softmax, device: Device) -> source.Kernel:
-    operands = {"input": step.input, "output": step.output}
-    return _rows("softmax", device, operands, beta=float(step.beta))
+def _softmax(step: p.Softmax, device: Device) -> Kernel:
+    return _rows("softmax", step, device, beta=float(step.beta))
 
 
-def _norm(step: Norm, device: Device) -> source.Kernel:
-    operands = {"input": step.input, "output": step.output}
+def _norm(step: Norm, device: Device) -> Kernel:
+    kernel = _rows("norm", step, device, epsilon=float(step.epsilon), centred=step.centred)
     for name, values, neutral in (("gain", step.gain, 1), ("bias", step.bias, 0)):
         values = np.full(step.input.shape[1], neutral) if values is None else values
-        operands[name] = constant(values, FLOAT32)
-    return _rows("norm", device, operands, epsilon=float(step.epsilon), centred=step.centred)
-
-
-def _attention(step: Attention, device: Device) -> source.Kernel:
-    operands = {name: view for name, view in vars(step).items() if isinstance(view, View)}
-    numbers: dict[str, Any] = dict(
-        zip(("groups", "heads", "tokens", "depth"), step.query.shape[1:])
-    )
-    numbers |= dict(zip(("keys", "width"), step.value.shape[2:]))
-    numbers |= {"scale": float(step.scale), "cap": float(step.cap), "hidden_below": HIDDEN_BELOW}
-    for name, view in operands.items():
-        numbers |= {f"{name}_{axis}": stride for axis, stride in enumerate(view.strides[:5])}
-    kernel = _plain("attention", device, math.prod(step.query.shape[:4]), operands, **numbers)
-    kernel.switches = {"HAS_MASK": "mask" in operands, "HAS_ROTATION": "cos" in operands}
+        kernel.operands[name] = constant(values, FLOAT32)
     return kernel
 
 
-def _dynamic_quantize(step: p.DynamicQuantize, device: Device) -> source.Kernel:
-    operands = {name: getattr(step, name) for name in ("input", *step.written)}
-    return _rows("dynamic_quantize", device, operands, symmetric=step.symmetric)
+def _attention(step: Attention, device: Device) -> Kernel:
+    kernel = Kernel.plain("attention", step, device, math.prod(step.query.shape[:4]))
+    numbers = kernel.numbers
+    numbers |= dict(zip(("groups", "heads", "tokens", "depth"), step.query.shape[1:]))
+    numbers |= dict(zip(("keys", "width"), step.value.shape[2:]))
+    numbers |= {"scale": float(step.scale), "cap": float(step.cap), "hidden_below": HIDDEN_BELOW}
+    for name, view in step.views.items():
+        numbers |= {f"{name}_{axis}": stride for axis, stride in enumerate(view.strides[:5])}
+    kernel.switches = {"HAS_MASK": step.mask is not None, "HAS_ROTATION": step.cos is not None}
+    return kernel
 
 
-def _scan(step: p.Scan, device: Device) -> source.Kernel:
+def _dynamic_quantize(step: p.DynamicQuantize, device: Device) -> Kernel:
+    return _rows("dynamic_quantize", step, device, symmetric=step.symmetric)
+
+
+def _scan(step: p.Scan, device: Device) -> Kernel:
     outer, length, inner = step.input.shape
-    operands = {"input": step.input, "output": step.output}
-    kernel = _plain("scan", device, outer * inner, operands, length=length, inner=inner)
+    kernel = Kernel.plain("scan", step, device, outer * inner, length=length, inner=inner)
     kernel.switches["WRAPPING"] = _wrapping(step.input.dtype)
     return kernel
 
 
-def _gather(step: p.Gather, device: Device) -> source.Kernel:
+def _gather(step: p.Gather, device: Device) -> Kernel:
     _, outer, length, inner = step.input.shape
-    operands = {
-        "input": source.as_bits(step.input),
-        "indices": step.indices,
-        "output": source.as_bits(step.output),
-    }
     sizes = {"outer": outer, "length": length, "inner": inner, "picks": step.indices.shape[1]}
-    kernel = _plain("gather", device, step.output.size, operands, **sizes)
+    kernel = Kernel.plain("gather", step, device, step.output.size, **sizes)
+    kernel.operands |= {"input": as_bits(step.input), "output": as_bits(step.output)}
     kernel.failure = OUT_OF_RANGE
     return kernel
 
 
-def _scatter(step: p.Scatter, device: Device) -> source.Kernel:
-    updates, output = step.updates, step.output
+def _scatter(step: p.Scatter, device: Device) -> Kernel:
+    (length, width), picks = step.output.shape, step.indices.size
+    kernel = Kernel.plain("scatter", step, device, width, length=length, picks=picks)
+    kernel.numbers["skip_negative"] = step.skip_negative
     if step.kind == "set":
-        updates, output = source.as_bits(updates), source.as_bits(output)
-    operands = {"updates": updates, "indices": step.indices, "output": output}
-    sizes = {"length": output.shape[0], "picks": step.indices.size}
-    kernel = _plain(
-        "scatter", device, output.shape[1], operands, skip_negative=step.skip_negative, **sizes
-    )
-    kernel.switches = {
-        "COMBINE(a, b)": COMBINATIONS[step.kind],
-        "WRAPPING": _wrapping(output.dtype),
-    }
+        kernel.operands |= {"updates": as_bits(step.updates), "output": as_bits(step.output)}
+    kernel.switches["COMBINE(a, b)"] = COMBINATIONS[step.kind]
+    kernel.switches["WRAPPING"] = _wrapping(kernel.operands["output"].dtype)
     kernel.failure = OUT_OF_RANGE
     return kernel
 
 
-def _resize(step: p.Resize, device: Device) -> source.Kernel:
-    lane = step.input.lane
-    operands = {"input": step.input, "output": step.output}
+def _resize(step: p.Resize, device: Device) -> Kernel:
+    lane, items = step.input.lane, step.output.size
+    kernel = Kernel.plain("resize", step, device, items, bits=step.bits, offset=step.offset)
+    kernel.numbers |= dict(zip(("height", "width", "depth"), step.input.shape[1:]))
+    kernel.numbers |= dict(zip(("output_height", "output_width"), step.output.shape[1:]))
     for name, taps in (("rows", step.rows), ("columns", step.columns)):
         weights = taps.weight.astype(lane).view(INT32)
-        operands[name] = constant(np.stack([taps.low, taps.high, weights], 1), INT32)
-    sizes = dict(zip(("height", "width", "depth"), step.input.shape[1:]))
-    sizes |= dict(zip(("output_height", "output_width"), step.output.shape[1:]))
-    sizes |= {"bits": step.bits, "offset": step.offset}
-    kernel = _plain("resize", device, step.output.size, operands, **sizes)
-    kernel.switches = {"IS_FLOAT": lane == FLOAT32, "LANE": source.type_name(lane)}
+        kernel.operands[name] = constant(np.stack([taps.low, taps.high, weights], 1), INT32)
+    kernel.switches = {"IS_FLOAT": lane == FLOAT32, "LANE": type_name(lane)}
     return kernel
 
 
-def _sort(step: p.Sort, device: Device) -> source.Kernel:
+def _sort(step: p.Sort, device: Device) -> Kernel:
     length, picks = step.input.shape[1], step.output.shape[1]
     if length > MAX_SORTED:
         raise Unsupported(f"the OpenCL kernel sorts rows of at most {MAX_SORTED} values")
-    operands = {"input": step.input, "output": step.output}
-    return _plain("sort", device, step.input.size, operands, length=length, picks=picks)
+    return Kernel.plain("sort", step, device, step.input.size, length=length, picks=picks)
 
 
-def _suppress(step: p.Suppress, device: Device) -> source.Kernel:
+def _suppress(step: p.Suppress, device: Device) -> Kernel:
     (rows, count), picks = step.scores.shape, step.output.shape[1]
-    operands = {name: getattr(step, name) for name in ("boxes", "scores", "limits", *step.written)}
-    operands["scratch"] = View.whole(Buffer(4 * rows * count), (rows, count), FLOAT32)
-    kernel = _plain("suppress", device, rows, operands, count=count, picks=picks)
+    kernel = Kernel.plain("suppress", step, device, rows, count=count, picks=picks)
+    kernel.operands["scratch"] = View.new((rows, count), FLOAT32)
     most = min(kernel.group, count // 4, device.local_bytes // 16)
     kernel.group = 1 if device.kind == "CPU" else source.power_below(most)
     kernel.items *= kernel.group
@@ -247,7 +218,73 @@ def _suppress(step: p.Suppress, device: Device) -> source.Kernel:
     return kernel
 
 
-KERNELS: dict[type[p.Step], Callable[[Any, Device], source.Kernel]] = {
+def _pack_planes(step: PackPlanes, device: Device) -> Kernel:
+    height, width, channels = step.output.shape
+    planes = dict(zip(PLANE_FIELDS, step.planes))
+    kernel = Kernel.plain("sample pack_planes", step, device, height * width, width=width)
+    for name, view in planes.items():
+        for axis, stride, shift in zip(("row", "column"), view.strides, step.shifts(view)):
+            kernel.numbers |= {f"{name}_{axis}_step": stride, f"{name}_{axis}_shift": shift}
+    for name, dtype in (("matrix", FLOAT32), ("rows", INT32), ("columns", INT32)):
+        if (values := getattr(step, name)) is not None:
+            kernel.operands[name] = constant(values, dtype)
+    kernel.is_specialised = step.output.size >= device.specialise_from
+    kernel.switches = {
+        "SAMPLES": ", ".join(f"SAMPLE({name})" for name in planes),
+        "PLANES": len(planes),
+        "CHANNELS": channels,
+        "MIXES": step.matrix is not None,
+        "TAP_SIZE": 0 if step.rows is None else step.rows.shape[1],
+        "BITS": SAMPLE_BITS,
+    }
+    return kernel
+
+
+def _warp(step: Warp, device: Device) -> Kernel:
+    height, width, channels = step.output.shape
+    kernel = Kernel.plain("sample warp", step, device, height * width, width=width)
+    kernel.numbers |= dict(zip(("input_height", "input_width"), step.input.shape))
+    kernel.numbers |= {"replicates": step.replicates, "border_value": step.border_value}
+    kernel.is_specialised = step.output.size >= device.specialise_from
+    kernel.switches = {
+        "CHANNELS": channels,
+        "MATRIX_ROWS": step.matrix.shape[0] if step.matrix else 0,
+        "IS_BILINEAR": step.is_bilinear,
+        "BITS": SAMPLE_BITS,
+    }
+    return kernel
+
+
+def _filter(step: Filter, device: Device) -> Kernel:
+    numbers = dict(zip(("height", "width", "depth"), step.input.shape))
+    numbers |= {"divisor": step.divisor, "bias": step.bias}
+    numbers |= {"border": -1 if step.border is None else step.border, "row_step": step.row_step}
+    kernel = Kernel.plain("filter", step, device, step.output.size, **numbers)
+    kernel.operands["weights"] = constant(step.weights)
+    kernel.is_specialised = step.output.size >= device.specialise_from
+    kernel.switches = dict(zip(("ROWS", "COLUMNS"), step.weights.shape))
+    for kind in ("sum", "min", "median"):
+        kernel.switches[f"IS_{kind.upper()}"] = step.kind == kind
+    kernel.detail = step.kind
+    return kernel
+
+
+def _routine(step: Routine, device: Device) -> Kernel:
+    if step.scratch:
+        raise Unsupported(f"its step {step.name} is serial by nature")
+    operands = dict.fromkeys(PLANE_FIELDS, absent(UINT8))
+    for name, view in step.views.items():
+        item = view.dtype.itemsize
+        whole = (view.nbytes,), (1,), view.offset * item, view.walk * item
+        operands[name] = View(view.buffer, UINT8, *whole)
+    given = native.make("RoutineNumbers", **step.numbers)
+    numbers = {name: getattr(given, name) for name, _ in given._fields_}
+    kernel = Kernel(("routines", "routine"), given.items, plain_group(device), operands, numbers)
+    kernel.switches["ROUTINE"] = kernel.detail = step.name
+    return kernel
+
+
+KERNELS: dict[type[p.Step], Callable[[Any, Device], Kernel]] = {
     p.Map: maps.map_kernel,
     p.Copy: maps.copy_kernel,
     p.Lookup: maps.lookup_kernel,
@@ -263,9 +300,9 @@ KERNELS: dict[type[p.Step], Callable[[Any, Device], source.Kernel]] = {
     p.Scatter: _scatter,
     p.Resize: _resize,
     p.Sort: _sort,
-    vision.PackPlanes: vision.pack_planes_kernel,
-    vision.Warp: vision.warp_kernel,
-    vision.Filter: vision.filter_kernel,
-    vision.Routine: vision.routine_kernel,
+    PackPlanes: _pack_planes,
+    Warp: _warp,
+    Filter: _filter,
+    Routine: _routine,
     p.Suppress: _suppress,
 }

@@ -9,6 +9,7 @@ import numpy as np
 from armrun.backends.opencl.driver import Device, text
 from armrun.errors import Unsupported
 from armrun.graph import DType
+from armrun.ir.primitives import Step
 from armrun.ir.values import Buffer, View
 
 TYPES = {np.dtype(bool): "uchar", np.dtype(np.float16): "half", np.dtype(np.float32): "float"} | {
@@ -38,6 +39,15 @@ class Kernel:
     printed: str = ""  # code that follows the files
     failure: str | None = None  # what it means when the kernel sets its operand `failure`
     detail: str = ""  # for profiles
+
+    @staticmethod
+    def plain(files: str, step: Step, device: Device, items: int, **numbers: Any) -> "Kernel":
+        """One whose work-items are independent, and whose operands are the step's views."""
+        numbers = {"items": items, **numbers}
+        kernel = Kernel(tuple(files.split()), items, plain_group(device), step.views, numbers)
+        largest = max(view.size for view in kernel.operands.values())
+        kernel.is_specialised = largest >= device.specialise_from
+        return kernel
 
     def _typed_numbers(self) -> dict[str, tuple[str, bytes]]:
         walks = {f"{name}_walk": view.walk for name, view in self.operands.items()}
@@ -71,22 +81,12 @@ class Kernel:
         if self.shared:
             fields.append(f"local {self.shared[0]}* shared;")
             body += ["local {} shared[{}];".format(*self.shared), "s.shared = shared;"]
-        return "\n".join(
-            [
-                *(f"#define {name} {_macro(value)}" for name, value in switches.items()),
-                "typedef struct {",
-                *fields,
-                "} Step;",
-                *map(text, ("common", *self.files)),
-                self.printed,
-                "kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))",
-                f"void run({', '.join(parameters)}) {{",
-                "Step s;",
-                *body,
-                f"{self.files[-1]}(&s);",
-                "}",
-            ]
-        )
+        lines = [f"#define {name} {_macro(value)}" for name, value in switches.items()]
+        lines += ["typedef struct {", *fields, "} Step;"]
+        lines += [*map(text, ("common", *self.files)), self.printed]
+        lines += ["kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))"]
+        lines += [f"void run({', '.join(parameters)}) {{", "Step s;", *body]
+        return "\n".join([*lines, f"{self.files[-1]}(&s);", "}"])
 
 
 def _macro(value: int | str) -> int | str:

@@ -2,5 +2,3 @@
 
 from armrun.formats.tflite.reader import read
 from armrun.formats.tflite.writer import write
-
-__all__ = ["read", "write"]

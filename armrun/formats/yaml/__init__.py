@@ -1,5 +1,3 @@
 """YAML networks. docs/yaml.md describes the format."""
 
 from armrun.formats.yaml.reader import read
-
-__all__ = ["read"]

@@ -31,7 +31,9 @@ class Norm(Operator):
 
     def lower(self, build: Builder, layer: Layer, x: View) -> View:
         rows = build.reshape(x, (x.size // self.length, self.length))
-        result = build.norm(rows, self.epsilon, self.centred, self.gain, self.bias)
+        result = build.norm(
+            rows, self.epsilon, centred=self.centred, gain=self.gain, bias=self.bias
+        )
         return build.reshape(result, layer.output.shape)
 
 
