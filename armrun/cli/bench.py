@@ -179,12 +179,12 @@ def command(
         check_host(host)
     require(hosts or remote_armrun is None, "--remote-armrun needs --host")
     require(not (hosts and named), "-i does not work with --host; copy the file, and run it there")
-    files = {name: others.pop(name) for name in ("csv", "trace", "armnn_json", "html", "markdown")}
+    files = {name: others.pop(name) for name in ("csv", "trace", "armnn_json", "html", "md")}
     tokens = others.pop("prefill"), others.pop("decode")
     paths = find_models(models or SUITE)
     is_gate = baseline is not None
     for name, flag in unused.typed_options().items():
-        require(is_gate or name not in ("max_regression", "markdown"), f"{flag} needs --baseline")
+        require(is_gate or name not in ("max_regression", "md"), f"{flag} needs --baseline")
         is_refused = is_gate and name in ("vs", "runs", "layers", "prefill", "decode", "armnn_json")
         require(not is_refused, f"{flag} does not work with --baseline")
     if baseline is not None:
@@ -232,7 +232,7 @@ def command(
                 errors.append(outcome)
         if is_gate:
             require(not errors, "there is no verdict, as not everything could be timed")
-            conclude(compare_turns(benchmark.results, max_regression), files["markdown"], as_json)
+            conclude(compare_turns(benchmark.results, max_regression), files["md"], as_json)
         elif benchmark.results and as_json:
             print_json(to_document(benchmark))
         elif benchmark.results and len(hosts) > 1:

@@ -10,8 +10,8 @@ import click
 from armrun.cli.common import CHECK_FAILED, OutputPath, options
 from armrun.data.files import write_text
 from armrun.errors import require
-from armrun.report.comparison import comparison_markdown, comparison_tables
-from armrun.report.console import show
+from armrun.report.comparison import comparison_tables
+from armrun.report.console import markdown, show
 from armrun.report.text import print_json
 from armrun.tools.bench.comparison import Comparison, compare
 from armrun.tools.bench.results import read_benchmark
@@ -38,7 +38,8 @@ def verdict_options(command: Any) -> Any:
         help="How much slower the new model may be.",
     )
     about = "Write the comparison's summary for a pull request."
-    return limit(click.option("--markdown", type=OutputPath(), metavar="FILE", help=about)(command))
+    summary = click.option("--markdown", "md", type=OutputPath(), metavar="FILE", help=about)
+    return limit(summary(command))
 
 
 @click.command("compare")
@@ -46,9 +47,7 @@ def verdict_options(command: Any) -> Any:
 @click.argument("new", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @verdict_options
 @options("json")
-def command(
-    old: Path, new: Path, max_regression: float, markdown: Path | None, as_json: bool
-) -> None:
+def command(old: Path, new: Path, max_regression: float, md: Path | None, as_json: bool) -> None:
     """Say whether it got slower, and in which layers.
 
     OLD and NEW come from `armrun bench --json`. The exit status is 0 if no model is slower by more
@@ -59,16 +58,17 @@ def command(
       armrun bench model.tflite --json > new.json
       armrun compare old.json new.json --max-regression 5%
     """
-    is_input = markdown and markdown.resolve() in (old.resolve(), new.resolve())
-    require(not is_input, f"{markdown} is named twice, and would be overwritten")
-    conclude(compare(read_benchmark(old), read_benchmark(new), max_regression), markdown, as_json)
+    is_input = md and md.resolve() in (old.resolve(), new.resolve())
+    require(not is_input, f"{md} is named twice, and would be overwritten")
+    conclude(compare(read_benchmark(old), read_benchmark(new), max_regression), md, as_json)
 
 
-def conclude(comparison: Comparison, markdown: Path | None, as_json: bool) -> None:
-    if markdown:
-        write_text(markdown, comparison_markdown(comparison))
+def conclude(comparison: Comparison, summary: Path | None, as_json: bool) -> None:
+    *details, verdict = comparison_tables(comparison)
+    if summary:
+        write_text(summary, f"**{verdict}**\n\n{markdown(*details)}")
     if as_json:
         print_json(dataclasses.asdict(comparison))
     else:
-        show(*comparison_tables(comparison))
+        show(*details, verdict)
     raise SystemExit(STATUS[comparison.verdict])

@@ -64,6 +64,24 @@ def show(*parts: Any) -> None:
     print("\n".join(line.rstrip(" ") for line in capture.get().splitlines()), flush=True)
 
 
+def markdown(*parts: Any) -> str:
+    """What `show` takes, for a pull request. In a code span, a name is no markup or mention."""
+
+    def code(text: object) -> str:
+        return "`" + str(text).replace("`", "'").replace("|", "¦") + "`" if str(text) else ""
+
+    def block(part: Any) -> str:
+        if not isinstance(part, Table):
+            return f"#### {code(part)}"
+        rows = [[*map(code, row)] for row in zip(*(column.cells for column in part.columns))]
+        if not part.show_header:
+            return "\n".join(f"- {name} {value}" for name, value in rows)
+        head = [(str(x.header), "--:" if x.justify == "right" else "---") for x in part.columns]
+        return "\n".join(f"| {' | '.join(row)} |" for row in [*zip(*head), *rows])
+
+    return "".join(f"{block(part)}\n\n" for part in parts if part)
+
+
 def progress(items: Sequence[Item], description: str) -> Iterator[Item]:
     """Yields the items, under a bar on standard error if that is a terminal."""
     if len(items) < 2 or not sys.stderr.isatty():

@@ -18,7 +18,7 @@ HOT_SHARE = 0.10
 
 
 class BlockTime(LayerTime):
-    """The row that heads a block's layers, with their sums."""
+    """A row of sums, such as heads a block's layers."""
 
 
 def time_text(time_ms: float) -> str:
@@ -38,9 +38,8 @@ def kernel_text(row: LayerTime) -> str:
     if row.kernel:
         main, *others = row.kernel.split(" + ")
         return main.removesuffix(f" {row.level}") + f" +{len(others)}" * bool(others)
-    if isinstance(row, BlockTime):
-        return ""
-    return "no work" if row.merged_into is None else f"merged into {row.merged_into}"
+    idle = "" if isinstance(row, BlockTime) else "no work"
+    return idle if row.merged_into is None else f"merged into {row.merged_into}"
 
 
 def runner_text(row: LayerTime) -> str:
@@ -60,32 +59,34 @@ def peak_text(peak: Peak) -> str:
     return ", ".join(count_text(rate) + unit for unit, rate in rates.items() if rate)
 
 
-def by_operator(profile: Profile) -> list[tuple[str, int, float, int]]:
-    """Each operator's name, layers, time and multiply-adds, slowest first."""
+def by_operator(profile: Profile) -> list[BlockTime]:
+    """The sums of each operator's layers, slowest first."""
     groups = defaultdict(list)
     for row in profile.layers:
         groups[row.operator].append(row)
-    totals = [
-        (name, len(rows), sum(row.time_ms for row in rows), sum(row.multiply_adds for row in rows))
-        for name, rows in groups.items()
-    ]
-    return sorted(totals, key=lambda total: -total[2])
+    return sorted(map(_sums, groups, groups.values()), key=lambda total: -total.time_ms)
 
 
 def by_block(profile: Profile) -> list[list[LayerTime]]:
     """Each block's row of sums, and then its layers. A layer outside any block stands alone."""
-    groups: dict[object, list[LayerTime]] = defaultdict(list)
+    groups = defaultdict(list)
     for at, row in enumerate(profile.layers):
         groups[row.block or at].append(row)
-    return [[_sums(rows), *rows] if rows[0].block else rows for rows in groups.values()]
+    return [[_sums(own[0].block, own), *own] if own[0].block else own for own in groups.values()]
 
 
-def _sums(rows: list[LayerTime]) -> LayerTime:
-    first, size = rows[0], plural(len(rows), "layer")
-    result = BlockTime(first.index, first.block, size, first.inputs, rows[-1].outputs, "")
-    for name in ("time_ms", "multiply_adds", "bytes_moved"):
-        setattr(result, name, sum(getattr(row, name) for row in rows))
+def _sums(name: str, rows: list[LayerTime]) -> BlockTime:
+    size = plural(len(rows), "layer")
+    result = BlockTime(rows[0].index, name, size, rows[0].inputs, rows[-1].outputs, "")
+    for field in ("time_ms", "multiply_adds", "bytes_moved"):
+        setattr(result, field, sum(getattr(row, field) for row in rows))
     return result
+
+
+def last_rows(profile: Profile, hidden: Sequence[LayerTime] = ()) -> list[BlockTime]:
+    times = {plural(len(hidden), "other layer"): sum(x.time_ms for x in hidden)} if hidden else {}
+    times |= {"overhead": profile.overhead_ms, "total": profile.total_ms}
+    return [BlockTime(None, name, "", [], [], "", time_ms=ms) for name, ms in times.items()]
 
 
 def layer_tables(profile: Profile, max_rows: int = MAX_ROWS) -> list[Any]:
@@ -95,12 +96,10 @@ def layer_tables(profile: Profile, max_rows: int = MAX_ROWS) -> list[Any]:
     hidden_ids = set(map(id, hidden))
     groups = ([row for row in own if id(row) not in hidden_ids] for own in by_block(profile))
     rows = [row for own in groups if own and not isinstance(own[-1], BlockTime) for row in own]
-    sums = [("overhead", profile.overhead_ms), ("total", profile.total_ms)]
-    if hidden:
-        sums.insert(0, (plural(len(hidden), "other layer"), sum(row.time_ms for row in hidden)))
     width = console().width
     layout = _wide_table if width >= WIDE_COLUMNS else _narrow_table
-    parts = [layout(rows, sums, profile.total_ms, width), "", _operator_table(profile)]
+    layers = layout([*rows, *last_rows(profile, hidden)], profile.total_ms, width)
+    parts = [layers, "", _operator_table(profile)]
     if profile.peak:
         parts += ["", styled(f"Limits, as measured: {peak_text(profile.peak)}", "dim")]
     return parts
@@ -120,7 +119,9 @@ def _cells(row: LayerTime, total_ms: float, name_width: int) -> dict[str, Any]:
     if row.kernel or isinstance(row, BlockTime):
         cells |= {
             "time": time_text(row.time_ms),
-            "share": styled(f"{share:.1%}", "bold red" if share >= HOT_SHARE else ""),
+            "share": styled(
+                f"{share:.1%}", "bold red" if row.kernel and share >= HOT_SHARE else ""
+            ),
             "MACs": count_text(row.multiply_adds) if row.multiply_adds else "",
             "moved": bytes_text(row.bytes_moved) if row.bytes_moved else "",
             "of limit": "" if row.of_limit is None else f"{row.of_limit:.0%}",
@@ -144,22 +145,14 @@ def short_name(name: str, width: int, block: str = "") -> str:
     return "…" + name[1 - width :]
 
 
-def _wide_table(
-    rows: list[LayerTime], sums: list[tuple[str, float]], total_ms: float, width: int
-) -> Any:
+def _wide_table(rows: list[LayerTime], total_ms: float, width: int) -> Any:
     columns = [">#", "~name", "~operator", "~input", "~output", "backend", "~kernel", ">time"]
     columns += [">share", ">MACs", ">moved", ">of limit", "bound"]
     lines = [_cells(row, total_ms, 28 if width < 200 else 48) for row in rows]
-    lines += [
-        {"name": name, "time": time_text(time_ms), "share": f"{time_ms / total_ms:.1%}"}
-        for name, time_ms in sums
-    ]
     return table(columns, [[line.get(c.lstrip(">~"), "") for c in columns] for line in lines])
 
 
-def _narrow_table(
-    rows: list[LayerTime], sums: list[tuple[str, float]], total_ms: float, width: int
-) -> Any:
+def _narrow_table(rows: list[LayerTime], total_ms: float, width: int) -> Any:
     """Two lines for each layer that has work of its own."""
     upper = ["#", "operator", "input", "kernel", "MACs", "time", "of limit"]
     lower = ["", "name", "output", "backend", "moved", "share", "bound"]
@@ -170,10 +163,8 @@ def _narrow_table(
         if isinstance(row, BlockTime):
             cells["operator"], cells["name"] = cells["name"], cells["operator"]
         lines.append([cells.get(key, "") for key in upper])
-        if "time" in cells:
+        if "time" in cells and row.operator:
             lines.append([styled(cells.get(key, ""), "dim") for key in lower])
-    for name, time_ms in sums:
-        lines.append(["", name, "", "", "", time_text(time_ms), ""])
     marks = [">", "~", "~", "~", ">", ">", ">"]
     result = table([f"{mark}{a}\n{b}" for mark, a, b in zip(marks, upper, lower)], lines)
     if width < 100:
@@ -182,17 +173,7 @@ def _narrow_table(
 
 
 def _operator_table(profile: Profile) -> Any:
-    rows = [
-        [
-            name,
-            count,
-            time_text(time_ms),
-            f"{time_ms / profile.total_ms:.1%}",
-            count_text(macs) if macs else "",
-        ]
-        for name, count, time_ms, macs in by_operator(profile)
-        if time_ms
-    ]
-    share = profile.overhead_ms / profile.total_ms
-    rows.append(["overhead", "", time_text(profile.overhead_ms), f"{share:.1%}", ""])
-    return table(["~operator", ">layers", ">time", ">share", ">MACs"], rows)
+    rows = [*(row for row in by_operator(profile) if row.time_ms), last_rows(profile)[0]]
+    lines = (_cells(row, profile.total_ms, 80) | {"n": row.operator.split(" ")[0]} for row in rows)
+    cells = ([str(line[key]) for key in ("name", "n", "time", "share", "MACs")] for line in lines)
+    return table(["~operator", ">layers", ">time", ">share", ">MACs"], cells)

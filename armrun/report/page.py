@@ -7,12 +7,19 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from armrun.report.benchmark import machine_text, ratio_text, timing_text, title_text
+from armrun.report.benchmark import (
+    latency_figures,
+    machine_text,
+    ratio_text,
+    timing_text,
+    title_text,
+)
 from armrun.report.layers import (
     BlockTime,
     by_block,
     by_operator,
     kernel_text,
+    last_rows,
     peak_text,
     runner_text,
     shapes_text,
@@ -38,12 +45,12 @@ def html_page(benchmark: Benchmark, recordings: Sequence[Recording]) -> str:
 
 def _section(result: Result, recording: Recording) -> str:
     profile, warnings = result.profile, result.warnings + result.timing.latency.warnings
-    ranked = by_operator(profile)
-    styles = {name: f"c{min(i, COLOURS - 1)}" for i, (name, *_) in enumerate(ranked)}
+    ranked, total_ms = by_operator(profile), profile.total_ms
+    styles = {row.name: f"c{min(i, COLOURS - 1)}" for i, row in enumerate(ranked)}
     legend = " ".join(
-        f'<span class="key {styles[name]}">{text(name)} {time_ms / profile.total_ms:.1%}</span>'
-        for name, _, time_ms, _ in ranked
-        if time_ms
+        f'<span class="key {styles[x.name]}">{text(x.name)} {x.time_ms / total_ms:.1%}</span>'
+        for x in ranked
+        if x.time_ms
     )
     limits = f"Limits, as measured: {peak_text(profile.peak)}." if profile.peak else ""
     return f"""
@@ -89,35 +96,29 @@ def _table(name: str, headings: str, groups: Sequence[list[list[str]]], footer: 
 def _latency_table(result: Result) -> str:
     rows = []
     for timing in [result.timing, *result.versus]:
-        latency = timing.latency
-        times = [latency.median_ms, latency.mean_ms, latency.p90_ms, latency.p99_ms]
-        times += [timing.first_run_ms, timing.load_ms]
-        row = [_cell(timing_text(timing)), *(_number(each, time_text) for each in times)]
-        row += [_number(latency.spread, "{:.1%}".format), _number(timing.memory_bytes, bytes_text)]
+        figures = {"backend": timing_text(timing)} | latency_figures(timing)
         if result.versus:
-            row.append(_cell("" if timing is result.timing else ratio_text(result.speedup(timing))))
-        rows.append([row])
-    headings = "backend,>median,>mean,>p90,>p99,>first run,>load,>spread,>peak memory"
-    return _table("latency", headings + ",speed-up over it (95%)" * bool(result.versus), rows)
+            ratio = "" if timing is result.timing else ratio_text(result.speedup(timing))
+            figures["speed-up over it (95%)"] = ratio
+        rows.append([[*map(_cell, figures.values())]])
+    return _table("latency", ",".join(figures), rows)
 
 
 def _layer_table(profile: Profile, styles: dict[str, str]) -> str:
-    def times(time_ms: float | None) -> str:
-        share = None if time_ms is None else time_ms / profile.total_ms
-        return _number(time_ms, time_text) + _number(share, "{:.1%}".format)
-
     def cells(row: LayerTime) -> list[str]:
-        is_block, name = isinstance(row, BlockTime), short_name(row.name, 28, row.block)
+        is_block, name = isinstance(row, BlockTime), short_name(row.name, 26, row.block)
+        is_timed = row.kernel or is_block
         button = f'<button aria-expanded="false" title="{text(row.name)}">{text(name)}</button>'
         style = "" if is_block else f"key {styles[row.operator]}"
         return [
             _number(row.index),
-            f"<td>{button}</td>" if is_block else _cell(name, row.name),
+            f"<td>{button}</td>" if is_block and row.operator else _cell(name, row.name),
             f'<td class="{style}">{text(row.operator)}</td>',
             _cell(shapes_text(row.outputs), f"from {shapes_text(row.inputs)}"),
             _cell(runner_text(row)),
             _cell(short_name(kernel_text(row), 28), row.kernel),
-            times(row.time_ms if row.kernel or is_block else None),
+            _number(row.time_ms if is_timed else None, time_text),
+            _number(row.time_ms / profile.total_ms if is_timed else None, "{:.1%}".format),
             _number(row.multiply_adds or None, count_text),
             _number(row.bytes_moved or None, bytes_text),
             _number(row.of_limit, "{:.0%}".format),
@@ -125,9 +126,6 @@ def _layer_table(profile: Profile, styles: dict[str, str]) -> str:
         ]
 
     groups = [[*map(cells, rows)] for rows in by_block(profile)]
-    footer = "".join(
-        f'<tr><td></td><td colspan="5">{name}</td>{times(time_ms)}</tr>'
-        for name, time_ms in (("overhead", profile.overhead_ms), ("total", profile.total_ms))
-    )
+    footer = "".join(f"<tr>{''.join(cells(row))}</tr>" for row in last_rows(profile))
     headings = ">#,name,operator,output,backend,kernel,>time,>share,>MACs,>moved,>of limit,bound"
     return _table("layers", headings, groups, footer)

@@ -111,9 +111,8 @@ def test_a_failed_gate_writes_its_files_and_has_a_change_for_each_thread_count(r
     assert answer["changes"][0]["ratio"]["value"] == pytest.approx(2, rel=0.1)
     assert {line[:5] for line in Path("l.csv").read_text().split("\n")} >= {"new,1", "old,2"}
     summary = Path("s.md").read_text("utf-8")
-    assert (
-        summary.startswith("**Regression") and "| `@a¦b'<i>` | `FULLY_CONNECTED` | added" in summary
-    )
+    assert summary.startswith("**Regression")
+    assert "| `@a¦b'<i>` | `FULLY_CONNECTED` | `added`" in summary
     assert not re.search("[@<]", re.sub("`.*?`", "", summary))
     assert {line.count("|") for line in summary.splitlines()} == {0, 7}
 

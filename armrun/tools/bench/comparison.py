@@ -141,11 +141,8 @@ def unpaired_ratio(new: Timing, old: Timing, change_of_pace: float) -> Ratio:
 def _change_of_pace(old: Result, new: Result) -> float:
     """How far the CPU's measured peaks moved, as a logarithm. No model has a part in them."""
     first, second = old.profile.peak, new.profile.peak
-    if (
-        not first
-        or not second
-        or (old.timing.level, old.threads) != (new.timing.level, new.threads)
-    ):
+    is_alike = (old.timing.level, old.threads) == (new.timing.level, new.threads)
+    if not (first and second and is_alike):
         return 0.0
     rates = zip(dataclasses.astuple(first), dataclasses.astuple(second))
     return max((abs(math.log(a / b)) for a, b in rates if a > 0 and b > 0), default=0.0)

@@ -26,7 +26,7 @@ from armrun.tools.bench.results import LayerTime, Profile
 
 SECONDS = 0.3
 # A slow model goes on, as each layer needs a run that nothing interrupts.
-MIN_RUNS, MAX_SECONDS = 15, 3.0
+MIN_RUNS, MAX_SECONDS = 12, 6.0
 MAX_RUNS = 40
 MAX_EVENTS = 200_000
 
