@@ -113,10 +113,8 @@ def test_markdown_has_the_verdict_and_keeps_names_as_text(run, tmp_path):
     new["results"][0]["profile"]["layers"][0]["time_ms"] += 1
     assert run(document(), new, "--markdown", str(tmp_path / "s.md")).exit_code == 1
     summary = (tmp_path / "s.md").read_text("utf-8")
-    assert (
-        summary.startswith("**Regression") and "+100.0%" in summary
+    assert summary.startswith("**Regression") and "+100.0%" in summary
     assert "`+1.000 ms` |" in summary
-    )
     assert "-> '@all\\n# cpu`\n" in summary
     assert "named twice" in run(document(), new, "--markdown", str(tmp_path / "old.json")).stderr
 

@@ -138,14 +138,16 @@ def _profile(subject: Subject) -> tuple[Profile, Recording]:
     blocks = find_blocks([row.name for row in layers], [row.operator for row in layers])
     for row, time_ns, block in zip(layers, _times_ns(inferences, len(layers)), blocks):
         row.time_ms, row.block = time_ns / 1e6, block
-    gaps_ns = [each.steps_ns - sum(w.share_ns for w in each.windows) for each in inferences]
-    # A profiled call spends long on collecting events, so a plain one shows what a call costs.
-    # Preemption can make that seem any size, but it is never more than a profiled call's.
     steps_ns = np.array([each.steps_ns for each in inferences])
-    plain_ns = min(subject.plain_ns) - steps_ns[: len(subject.plain_ns)].min()
-    call_ns = float(np.clip(plain_ns, 0, max(min(subject.profiled_ns - steps_ns), 0)))
-    overhead_ms = (undisturbed(np.maximum(gaps_ns, 0)) + call_ns) / 1e6
-    total_ms = sum(row.time_ms for row in layers) + overhead_ms
+    gaps_ns = steps_ns - [sum(window.share_ns for window in each.windows) for each in inferences]
+    layers_ms = sum(row.time_ms for row in layers)
+    clean_ns = layers_ms * 1e6 + undisturbed(np.maximum(gaps_ns, 0))
+    # A profiled call spends long on collecting events, so a plain one shows what a call costs.
+    # If that seems far more than a profiled call's, every plain run was preempted.
+    call_ns = min(subject.plain_ns) - min(steps_ns.min(), clean_ns)
+    is_sound = 0 < call_ns < 2 * min(subject.profiled_ns - steps_ns)
+    total_ms = float(clean_ns + call_ns * is_sound) / 1e6
+    overhead_ms = max(total_ms - layers_ms, 0.0)
 
     native = [row for row in layers if row.backend == "neon" and row.time_ms]
     streamed_bytes = plan.memory.weights_bytes if subject.bound else 0
