@@ -107,7 +107,8 @@ inline void sort_points(Point* points, Point* spare, int count) {
 
 // The `count` best scores above `limit` that are `distance` apart, as rows of x, y and score, and
 // then their number. With `yes` only 3x3 peaks count. Rows of scores are `size` apart. The first
-// score is at pixel `low`, and the next `high` further. Scratch holds two Points for each score.
+// score is at pixel `low`, and the next `high` further. Scratch holds two Points for each one
+// found.
 template <typename T>
 void list_points(const RoutineParams& p, Frame& frame, Window) {
   const RoutineNumbers n = p.numbers;

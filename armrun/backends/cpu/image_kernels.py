@@ -14,6 +14,7 @@ from armrun.graph import Array
 from armrun.ir.image_primitives import PLANE_FIELDS, Filter, PackPlanes, Routine, Warp
 
 RUN_BYTES = 16
+ITEM_CYCLES = {"lucas_kanade": 5000}  # where an item costs far more than its bytes
 
 
 def _integers(values: Any, context: Context) -> int | None:
@@ -153,4 +154,5 @@ def bind_routine(step: Routine, context: Context) -> Launch:
     refs = {name: context.ref(getattr(step, name)) for name in (*PLANE_FIELDS, "output")}
     params = native.make("RoutineParams", **refs, numbers=numbers, part=part)
     parts = ceil_divide(numbers.items, part)
-    return Launch(step.name, params, step.bytes_moved / 8, parts, scratch_bytes=step.scratch)
+    cycles = step.bytes_moved / 8 + numbers.items * ITEM_CYCLES.get(step.name, 0)
+    return Launch(step.name, params, cycles, parts, scratch_bytes=step.scratch)

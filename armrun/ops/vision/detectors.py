@@ -57,7 +57,9 @@ class Detector(ImageOperator):
         first, second = Operator(), Operator()
         vars(first).update(name=self.name, reference=self.score, lower=self.lower_score)
         vars(second).update(name=self.name, reference=self.choose, lower=self.lower_choice)
-        specializer.layers.append(replace(layer, operator=first, outputs=[scores]))
+        specializer.layers.append(
+            replace(layer, name=scores.name, operator=first, outputs=[scores])
+        )
         specializer.layers.append(replace(layer, operator=second, inputs=[scores]))
         return layer.outputs
 
@@ -141,7 +143,8 @@ class PointDetector(Detector):
         numbers |= {"height": height, "width": width, "size": line, "count": self.max_points}
         run = scores.restride([(height - 1) * line + width], [1])
         rows = build.empty([3 * self.max_points + 1], FLOAT32)
-        build.routine(f"list_points_{scores.dtype}", rows, run, scratch=16 * scores.size, **numbers)
+        room = scores.size * (4 if numbers["yes"] else 16)  # at most one in four is a peak
+        build.routine(f"list_points_{scores.dtype}", rows, run, scratch=room, **numbers)
         return [build.reshape(rows[:-1], (self.max_points, 3)), rows[-1]]
 
 
@@ -218,8 +221,9 @@ class HogDescriptor(ImageOperator):
 
     def blocks(self, shape: Shape) -> Shape:
         self.check_ranges()
-        fits = not (self.block % self.cell or self.stride % self.cell)
-        require(fits, f"its block and stride must be multiples of its cell, {self.cell}")
+        fits = not (self.block % self.cell or self.stride % self.cell or self.block > 8 * self.cell)
+        require(fits, "its stride must be a multiple of its cell, and its block 1 to 8 cells")
+        require(self.norm == "l2hys" or np.isclose(self.clip, 0.2), "its clip needs `norm: l2hys`")
         counts = (max((side - self.block) // self.stride + 1, 0) for side in shape)
         return (*counts, (self.block // self.cell) ** 2 * self.bins)
 
@@ -242,7 +246,8 @@ class HogDescriptor(ImageOperator):
             np.add.at(cells, (ys, xs, at.astype(int) % self.bins), votes)
         side, step = self.block // self.cell, self.stride // self.cell
         cells = np.pad(cells, [(0, side), (0, side), (0, 0)])
-        blocks = np.dstack(shifted(cells, side, side))[::step, ::step][: shape[0], : shape[1]]
+        parts = shifted(cells, side, side)
+        blocks = np.dstack([part[::step, ::step][: shape[0], : shape[1]] for part in parts])
         total = (blocks if self.norm == "l1" else blocks**2).sum(-1, keepdims=True)
         blocks = blocks / (np.sqrt(total) + 0.1 * shape[2])
         if self.norm == "l2hys":

@@ -84,9 +84,11 @@ class Scaling(ImageOperator):
         elif self.interpolation == "area":
             total = int(down[0].sum() * across[0].sum())
             lane = INT32 if 256 * total < 2**31 else INT64
+            between = np.uint16 if max(down[0].sum(), across[0].sum()) <= 257 else lane
             passes, result = [(rows, down, 0), (columns, across, 1)], image
             for taken in passes[:: -1 if columns_first(x.shape, size) else 1]:
-                result = summed(build, result, *taken, lane)
+                stored = build.store(result, UINT8 if result is image else between)
+                result = summed(build, stored, *taken, lane)
             # Up to this size float32 is exact, and much quicker than an integer division.
             quick = (result.astype(FLOAT32) + (total // 2 + 0.5)) * (1 / total)
             result = quick if total < 4096 else (result + total // 2) / total

@@ -53,7 +53,7 @@ class OpticalFlow(ImageOperator):
         check_shape(old, check_plane(new))
         check_plane(old)
         for each in (points, estimates or points):
-            check_type(each, FLOAT32)
+            check_type(each, FLOAT32, np.int32)
             check_shape(each, points.shape)
         require(points.shape[1:] in ((2,), (3,)), f"its points {points} must be rows of 2 or 3")
         return [points.shape, points.shape[:1]]
@@ -84,9 +84,11 @@ class OpticalFlow(ImageOperator):
         self, layer: Layer, old: Array, new: Array, points: Array, estimates: Any = None
     ) -> list[Array]:
         olds, news = (GaussianPyramid(self.levels).reference(layer, each) for each in (old, new))
+        guesses = (points if estimates is None else estimates).astype(FLOAT32)
+        points = points.astype(FLOAT32)
         moved, lost, half = np.zeros_like(points), np.ones(len(points), bool), (self.window - 1) / 2
         for at, place in enumerate(points[:, :2]):
-            shift = ((points if estimates is None else estimates)[at, :2] - place) / 2**self.levels
+            shift = (guesses[at, :2] - place) / 2**self.levels
             for level in reversed(range(self.levels)):
                 corner = place / 2**level - half
                 shift, is_found = self.refined(olds[level], news[level], corner, shift * 2)
@@ -96,16 +98,16 @@ class OpticalFlow(ImageOperator):
         return [moved, lost]
 
     def lower(self, build: Builder, layer: Layer, *inputs: View) -> list[Value]:
-        old, new, points, estimates = inputs
-        olds, news = (GaussianPyramid(self.levels).lower(build, layer, each) for each in (old, new))
+        points, guesses = (build.store(each or inputs[2], FLOAT32) for each in inputs[2:])
+        olds, news = (GaussianPyramid(self.levels).lower(build, layer, each) for each in inputs[:2])
         places, count, half = points[:, :2], points.shape[0], (self.window - 1) / 2
-        last = np.subtract(old.shape[::-1], 1 + half)
+        last = np.subtract(olds[0].shape[::-1], 1 + half)
 
         def is_inside(each: Value) -> Value:
             both = build.store((each >= half) & (each <= last))
             return build.store(both[:, :1] & both[:, 1:])
 
-        starts, shifts = is_inside(places), ((estimates or points)[:, :2] - places) / 2**self.levels
+        starts, shifts = is_inside(places), (guesses[:, :2] - places) / 2**self.levels
         numbers = {"size": self.window, "count": self.iterations, "limit": self.epsilon}
         for level in reversed(range(self.levels)):
             corners = where(starts, places / 2**level - half, -PATCH)  # the others take no time

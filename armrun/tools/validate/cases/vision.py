@@ -184,7 +184,7 @@ CASES = [
     rounded_case("HOG_DETECTOR", hills(), const(f32(73)), window=(16, 24), threshold=-9),
     case("OPTICAL_FLOW", hills(), hills(1.3), POINTS, levels=2),
     case("OPTICAL_FLOW", hills(), image(37, 75), POINTS, POINTS, window=7, iterations=5),
-    case("OPTICAL_FLOW", PLANES[2], PLANES[2], given([[4.0, 4.0]]), window=3),
+    case("OPTICAL_FLOW", PLANES[2], PLANES[2], [[4, 4]], window=3),
     rounded_case("BATCH_NORMALIZATION", f32(2, 3, 19), *[const(f32(19, low=0.5))] * 4),
     rounded_case("BATCH_NORMALIZATION", f32(3, 5), f32(5), f32(5, low=0)),
     rounded_case("MEAN_STD_DEV_NORMALIZATION", f32(2, 3, 37)),
