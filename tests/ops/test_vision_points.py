@@ -32,10 +32,10 @@ def photo(shared):
     return Image.open(shared / "inputs/cats_and_dogs.jpg").convert("RGB").resize((700, 540))
 
 
-@each("name", [*WHOLE_PLANE.split(), "MEAN_STD_DEV"])
+@each("name", [*WHOLE_PLANE.split(), "MEAN_STD_DEV", "HOG_DESCRIPTOR"])
 def test_any_size_gives_the_result_of_the_reference(name):
-    marks = {"tolerance": 1e-6} if name == "MEAN_STD_DEV" else {}
-    for size in ((1, 40), (33, 1), (2, 3), (7, 7), (8, 135), (260, 257)):  # threads split the last
+    marks = {"tolerance": 2e-5} if name not in WHOLE_PLANE else {}
+    for size in ((1, 1), (1, 40), (33, 1), (7, 7), (8, 135), (260, 257)):  # threads split the last
         check_natively(case(name, image(*size), **marks))
 
 

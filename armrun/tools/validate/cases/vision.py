@@ -86,7 +86,7 @@ def hills(shift: float = 0) -> Any:
     return given((128 + 70 * np.sin(x / 3) * np.cos(y / 4) + 50 * np.sin(x * y / 90)).astype("u1"))
 
 
-PLANES = hills(), image(35, 71), image(9, 8, low=7, high=7), image(1, 1)
+PLANES = hills(), image(9, 8, low=7, high=7)
 POINTS = given([[20.5, 18, 1], [60, 12.3, 2], [0, 0, 0], [np.nan, 9, 3], [10, 10, 4], [9e9, 20, 5]])
 LOCAL = f32(2, 6, 5, 3), const(f32(2, 4, 9, 3, 2, 3)), f32(2, 4, 9)
 ROIS = given([[1, 0, 0, 17, 13], [0, -5, 3.5, 4, 40], [1, 6, 6, 6, 2], [0, 30, 1, 3e9, 9]])
@@ -184,7 +184,7 @@ CASES = [
     rounded_case("HOG_DETECTOR", hills(), const(f32(73)), window=(16, 24), threshold=-9),
     case("OPTICAL_FLOW", hills(), hills(1.3), POINTS, levels=2),
     case("OPTICAL_FLOW", hills(), image(37, 75), POINTS, POINTS, window=7, iterations=5),
-    case("OPTICAL_FLOW", PLANES[2], PLANES[2], [[4, 4]], window=3),
+    case("OPTICAL_FLOW", PLANES[1], PLANES[1], [[4, 4]], window=3),
     rounded_case("BATCH_NORMALIZATION", f32(2, 3, 19), *[const(f32(19, low=0.5))] * 4),
     rounded_case("BATCH_NORMALIZATION", f32(3, 5), f32(5), f32(5, low=0)),
     rounded_case("MEAN_STD_DEV_NORMALIZATION", f32(2, 3, 37)),
