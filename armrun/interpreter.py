@@ -1,7 +1,5 @@
 """A stand-in for `tflite_runtime.interpreter`, with its arguments, keys and exception types."""
 
-from __future__ import annotations
-
 import enum
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -374,7 +372,7 @@ class Interpreter:
             for key, sides in self._get_full_signature_list().items()
         }
 
-    def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
+    def get_signature_runner(self, signature_key: str | None = None) -> "SignatureRunner":
         known = list(self._model.signatures)
         key = known[0] if signature_key is None and len(known) == 1 else signature_key
         if key is None or key not in known:

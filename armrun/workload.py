@@ -1,7 +1,5 @@
 """One layer without a model: described, configured once, and executed many times."""
 
-from __future__ import annotations
-
 import contextvars
 import functools
 import itertools
@@ -108,7 +106,7 @@ class Workload:
         output: Operand | Sequence[Operand] | None = None,
         intermediates: Sequence[Operand] = (),
         name: str | None = None,
-        debug: Callable[[Workload, list[Array]], object] | None = None,
+        debug: "Callable[[Workload, list[Array]], object] | None" = None,
         **options: Any,
     ) -> None:
         self.id, self.name, self.debug = next(_ids), name or operator, debug
@@ -145,7 +143,7 @@ class Workload:
         except Unsupported as absence:
             return str(absence)
 
-    def configure(self, backend: str = "neon", **options: Any) -> Workload:
+    def configure(self, backend: str = "neon", **options: Any) -> "Workload":
         """Packs the weights, and binds arrays of zeros. The options are those of `Network`."""
         backends.check_used([backend], options.get("isa"), options.get("device"))
         self._configured = Network(Model(self.name, [self._graph]), backend, **options)

@@ -1,7 +1,5 @@
 """The cores that this process may use. native/runtime/topology.cpp says which are fast."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import re
@@ -53,7 +51,7 @@ class Topology:
     usable: int  # how many of them the CPU quota can keep busy
 
     @staticmethod
-    def read() -> Topology:
+    def read() -> "Topology":
         found = native.make("Topology")
         native.library().armrun_topology(ctypes.byref(found))
         capacities = {core.cpu: core.capacity for core in found.cores[: found.count]}

@@ -1,7 +1,5 @@
 """`armrun devices`: what this machine can run models on."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any

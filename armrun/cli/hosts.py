@@ -1,7 +1,5 @@
 """`armrun bench --host`: a run's outcomes as messages, from the board to the desk."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, redirect_stderr

@@ -1,7 +1,5 @@
 """`armrun infer`: runs a model on users' files, and says what came out."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import asdict, dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The files that `armrun infer` writes."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,7 +41,7 @@ class Destinations:
             can_write = existing.is_dir() and os.access(existing, os.W_OK)
             require(can_write, f"cannot write in {self.layers}: {existing} is no writable folder")
 
-    def numbered(self, number: int, source: Path) -> Destinations:
+    def numbered(self, number: int, source: Path) -> "Destinations":
         """For one of several runs: out.png becomes out-3-cat.png."""
         tag = f"{number}-{file_name(source.stem)}"
         output, draw = (p and p.with_stem(f"{p.stem}-{tag}") for p in (self.output, self.draw))

@@ -1,7 +1,5 @@
 """Pictures as input tensors, and output tensors as pictures."""
 
-from __future__ import annotations
-
 import importlib
 import math
 import re
@@ -36,12 +34,12 @@ class Normalization:
     source: str = field(default=" from the metadata", compare=False)  # if the model decides it
 
     @staticmethod
-    def spanning(low: float, high: float) -> Normalization:
+    def spanning(low: float, high: float) -> "Normalization":
         deviation = 255 / (high - low)
         return Normalization((-low * deviation,), (deviation,))
 
     @staticmethod
-    def parse(text: str) -> Normalization:
+    def parse(text: str) -> "Normalization":
         if text.lower() in NAMED:
             return NAMED[text.lower()]
         try:

@@ -3,8 +3,6 @@
 The `flatbuffers` package trusts its input, and takes several times as long to read a field.
 """
 
-from __future__ import annotations
-
 import struct
 from typing import Any
 
@@ -35,7 +33,7 @@ class Document:
         # file shares little, so no more may be copied out of it than a few times its size.
         self.allowance_bytes = 8 * self.size
 
-    def root(self) -> Table:
+    def root(self) -> "Table":
         self.check(0, 4)
         return Table(self, OFFSET(self.content, 0)[0])
 
@@ -83,7 +81,7 @@ class Table:
         except struct.error:
             raise Damaged("a field lies past its end") from None
 
-    def table(self, slot: int) -> Table | None:
+    def table(self, slot: int) -> "Table | None":
         offset = self.scalar(slot, "I")
         return Table(self.document, self.start + self.offsets[slot] + offset) if offset else None
 
@@ -116,7 +114,7 @@ class Table:
     def text(self, slot: int) -> str:
         return self.raw(slot).decode(errors="replace")
 
-    def tables(self, slot: int) -> list[Table]:
+    def tables(self, slot: int) -> "list[Table]":
         start, _ = self.span(slot, 4)
         offsets = enumerate(self.numbers(slot, "I"))
         return [Table(self.document, start + 4 * place + offset) for place, offset in offsets]

@@ -1,7 +1,5 @@
 """The primitives for camera images, which are uint8 [height, width, channels], and their making."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

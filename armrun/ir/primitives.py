@@ -4,8 +4,6 @@ A step is one primitive with its operands. Images are NHWC, and views are dense 
 otherwise. The builder makes steps, and checks what their kernels rely on.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -49,7 +47,7 @@ class Step:
     def writes(self) -> list[View]:
         return [getattr(self, name) for name in self.written]
 
-    def parts(self) -> Sequence[Step]:
+    def parts(self) -> "Sequence[Step]":
         """The steps of it that need a kernel."""
         return [self]
 

@@ -1,7 +1,5 @@
 """What an operator is, and the registry of them."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
@@ -16,7 +14,7 @@ from armrun.graph import Array, DType, Graph, Layer, Shape, Tensor, dataclass_tr
 ACTIVATIONS = ("none", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit")
 PADDINGS = ("same", "valid")
 Int64 = NewType("Int64", int)  # an option that needs more than 32 bits
-OPERATORS: dict[str, type[Operator]] = {}
+OPERATORS: "dict[str, type[Operator]]" = {}
 
 
 def option(default: Any, *stored_as: str, choices: Sequence[str] = ()) -> Any:

@@ -1,7 +1,5 @@
 """Checks that the `shapes` methods of several families make."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any

@@ -3,8 +3,6 @@
 docs/architecture.md has a row for each number in the comments.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any

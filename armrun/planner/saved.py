@@ -3,8 +3,6 @@
 A program runs from a short summary alone. What a profile needs is read when it is asked for.
 """
 
-from __future__ import annotations
-
 import json
 import warnings
 from collections.abc import Mapping, Sequence
@@ -63,7 +61,7 @@ def inherit(file: CompiledFile, options: Options) -> Options:
 
 def settle(
     file: CompiledFile, options: Options, threads: int | None, precision: str | None
-) -> tuple[Options, Saved | None]:
+) -> "tuple[Options, Saved | None]":
     """The options that a file runs with, and its programs if those can serve. Warns if not."""
     header, stored, isa = file.header, file.manifest, file.header.isa.decode()
     is_native = isa in isas() and native.traits(isa).unsigned_bytes == header.unsigned_bytes
@@ -127,7 +125,7 @@ class Saved:
         codes = map(self.code, range(len(self.summary["programs"])))
         return {k: x for code in codes for k, x in code.constants.items() if k[0] != UNHASHED}
 
-    def unattached(self, signature: str | None) -> Unattached | None:
+    def unattached(self, signature: str | None) -> "Unattached | None":
         """A signature's first program, with a graph that has only its inputs and outputs.
 
         Its variables stand in for those of the source model.

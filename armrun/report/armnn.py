@@ -4,8 +4,6 @@
 CPU kernel's name, and is in each entry of "Graph".
 """
 
-from __future__ import annotations
-
 import itertools
 import json
 from collections import defaultdict
@@ -51,7 +49,7 @@ SECTIONS = {"optimise": "optimize_measurements", "compile": "loaded_network_meas
 class Event:
     name: str
     measurements: dict[str, list[float]]  # nanoseconds, one for each inference
-    children: list[Event] = field(default_factory=list)
+    children: "list[Event]" = field(default_factory=list)
     guid: str | None = None
 
 

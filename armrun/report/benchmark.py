@@ -1,7 +1,5 @@
 """A benchmark's latencies, comparisons and summary, as tables."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from statistics import geometric_mean
 from typing import Any

@@ -1,7 +1,5 @@
 """Paints masks, boxes, points and labels on a picture."""
 
-from __future__ import annotations
-
 import colorsys
 from collections.abc import Sequence
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """A benchmark's layers as CSV, and its events as a trace that Perfetto opens."""
 
-from __future__ import annotations
-
 import csv
 import dataclasses
 import io

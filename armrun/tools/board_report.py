@@ -1,7 +1,5 @@
 """What a board's owner can attach to an issue: the machine, its checks and its speed."""
 
-from __future__ import annotations
-
 import getpass
 import json
 import platform

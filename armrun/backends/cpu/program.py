@@ -1,7 +1,5 @@
 """A graph compiled for the CPU, and the instances that run it."""
 
-from __future__ import annotations
-
 import ctypes
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -90,7 +88,7 @@ class Workspace:
         # At exit a daemon thread may still be running a program, and the process ends anyway.
         weakref.finalize(self, release, ctypes.byref(self.pool)).atexit = False
 
-    def join(self, instance: CpuInstance, size_bytes: int) -> None:
+    def join(self, instance: "CpuInstance", size_bytes: int) -> None:
         if size_bytes > self.memory.size:
             larger = pages(size_bytes)
             for user in self._users:

@@ -1,7 +1,5 @@
 """The machine that a program is compiled for: this one, or a board."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from armrun import native
@@ -38,19 +36,19 @@ class Target:
     little_threads: int = 0  # those of the threads that are left to little cores
 
     @staticmethod
-    def of(isa: str, threads: int, cache_bytes: int, little_threads: int = 0) -> Target:
+    def of(isa: str, threads: int, cache_bytes: int, little_threads: int = 0) -> "Target":
         if isa not in ISAS:
             raise Error(f"unknown instruction set {isa!r}; choose from {', '.join(ISAS)}")
         is_unsigned = bool(native.traits(isa).unsigned_bytes)
         return Target(isa, threads, cache_bytes, is_unsigned, little_threads)
 
     @staticmethod
-    def on(cores: Topology, isa: str, threads: int) -> Target:
+    def on(cores: Topology, isa: str, threads: int) -> "Target":
         little = max(min(threads, len(cores.capacities)) - cores.fast, 0)
         return Target.of(isa, threads, cores.cache_bytes(threads) or DEFAULT_CACHE_BYTES, little)
 
     @staticmethod
-    def here(options: Options) -> Target:
+    def here(options: Options) -> "Target":
         # Threads past the cores would only take turns, and hold up those that wait for them.
         cores = Topology.read()
         threads = min(options.threads, max(cores.usable, 2))

@@ -1,7 +1,5 @@
 """Cuts strided views into the planes and tiles that the copy and map kernels walk."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +24,7 @@ class Planes:
     tile_columns: int = 1
 
     @staticmethod
-    def of(views: Sequence[View]) -> Planes:
+    def of(views: Sequence[View]) -> "Planes":
         """With as few axes as can be, in the order of the last view's memory."""
         steps = views[-1].strides
         order = sorted(range(len(steps)), key=lambda axis: -abs(steps[axis]))

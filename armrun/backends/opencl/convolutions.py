@@ -1,7 +1,5 @@
 """Packs the weights of convolutions, and gives their kernels their arguments."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Any

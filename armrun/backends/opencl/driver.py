@@ -1,7 +1,5 @@
 """Calls into the native OpenCL host, and lists the devices that it finds."""
 
-from __future__ import annotations
-
 import atexit
 import ctypes
 import os

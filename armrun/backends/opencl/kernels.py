@@ -1,7 +1,5 @@
 """The kernel for each primitive."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from typing import Any

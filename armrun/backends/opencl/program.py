@@ -1,7 +1,5 @@
 """A graph as built kernels and constants on a device, and the instances that run it."""
 
-from __future__ import annotations
-
 import ctypes
 import struct
 import time

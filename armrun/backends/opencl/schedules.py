@@ -1,7 +1,5 @@
 """How a convolution is cut into work-items and work-groups: the default, and what to try."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
@@ -68,7 +66,7 @@ class Product:
     words_at_once: int
 
     @staticmethod
-    def of(step: p.Conv) -> Product:
+    def of(step: p.Conv) -> "Product":
         sets, channels, *size, depth = step.weights.shape
         unit = 1 if step.input.dtype.kind == "f" else 4
         words = ceil_divide(depth, unit)

@@ -1,7 +1,5 @@
 """Resolves a list of layers into a tree of block uses, and measures it before anything is built."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,7 +21,7 @@ class Entry:
     type: str  # an operator's name, a block's, or MODEL
     repeat: int | None = None
     block: Mapping | None = None
-    body: list[Entry] = field(default_factory=list)
+    body: "list[Entry]" = field(default_factory=list)
 
 
 class Expander:

@@ -4,8 +4,6 @@ The values are built here from the parser's events, so that no tag runs code, a 
 seen, and aliases are counted at their full size before anything walks them.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,7 +52,7 @@ class Mapping(dict[str, Any]):
             subject = subject or key
             raise self.error(f"{subject}: {error}" if subject else error, key) from None
 
-    def but(self, values: dict[str, Any]) -> Mapping:
+    def but(self, values: dict[str, Any]) -> "Mapping":
         """Other values in the same place."""
         copy = Mapping(self.path, self.line)
         copy.lines = self.lines

@@ -5,8 +5,6 @@ those read from outside is added to the inputs of the layer and of the subgraphs
 depend on data there is no static form, and `drive` runs the subgraphs one call at a time.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -141,7 +139,7 @@ class Choice(Control):
     check_selector: Callable[..., None]
     chosen: Callable[..., Graph]  # by the selector's value
     is_chosen: Callable[..., View]  # the same as a bool, for each place but the last
-    with_graphs: Callable[..., Choice]
+    with_graphs: "Callable[..., Choice]"
 
     @property
     def graphs(self) -> Sequence[Graph]:

@@ -3,8 +3,6 @@
 In a static graph a handle is the variable itself, a `Resource`.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

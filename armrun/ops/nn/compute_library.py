@@ -1,7 +1,5 @@
 """Layers of Arm NN and Compute Library that TFLite lacks."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Pooling: TFLite's operators, Arm NN's for volumes, and MediaPipe's that can be undone."""
 
-from __future__ import annotations
-
 import math
 import struct
 from dataclasses import dataclass
@@ -159,7 +157,7 @@ class VolumePool(Pool):
     types = (FLOAT32, INT8, UINT8)
 
     @classmethod
-    def from_custom(cls, data: bytes) -> VolumePool:
+    def from_custom(cls, data: bytes) -> "VolumePool":
         from flatbuffers import flexbuffers
 
         stored = flexbuffers.GetRoot(bytes(data)).AsMap
@@ -206,7 +204,7 @@ class Tiled(Operator):
     takes_float16 = True  # only to refuse it: 16 bits cannot hold an index's
 
     @classmethod
-    def from_custom(cls, data: bytes) -> Tiled:
+    def from_custom(cls, data: bytes) -> "Tiled":
         padding, across, down, width, height, activation = struct.unpack_from("<6i", data)
         require(padding in (1, 2), f"its padding has the unknown code {padding}")
         require((down, across) == (height, width), "its stride must equal its window's size")

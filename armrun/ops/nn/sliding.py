@@ -1,7 +1,5 @@
 """Where a kernel's taps fall as it slides over an image of any rank."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -61,7 +59,7 @@ class Sliding:
     axes: tuple[Axis, ...]
 
     @staticmethod
-    def padded(image: Shape, kernel: Any, stride: Any, dilation: Any, padding: str) -> Sliding:
+    def padded(image: Shape, kernel: Any, stride: Any, dilation: Any, padding: str) -> "Sliding":
         """By TFLite's "same" or "valid". An odd pixel of padding goes at the far end."""
         named = {"kernel": kernel, "stride": stride, "dilation": dilation}
         options = [per_axis(value, len(image), name) for name, value in named.items()]

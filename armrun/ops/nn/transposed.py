@@ -1,7 +1,5 @@
 """Transposed convolutions: input i and tap t add to output i * stride + t - padding."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import struct
@@ -227,7 +225,7 @@ class MediaPipeTransposeConv(Transposed):
     axes, filter_axis, output_types = 2, 0, (0,)
 
     @classmethod
-    def from_custom(cls, data: bytes) -> MediaPipeTransposeConv:
+    def from_custom(cls, data: bytes) -> "MediaPipeTransposeConv":
         require(len(data) >= 12, "its options are cut short")
         padding, across, down = struct.unpack_from("<3i", data)
         require(padding in (1, 2), f"its padding has the unknown code {padding}")

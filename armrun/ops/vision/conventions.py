@@ -1,7 +1,5 @@
 """What the operators on camera images share. docs/vision.md states their conventions."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 from dataclasses import MISSING, field, fields

@@ -1,7 +1,5 @@
 """Image filters. Each is a window around every pixel, taken channel by channel."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import compress

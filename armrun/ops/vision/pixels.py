@@ -1,7 +1,5 @@
 """Image operators that take each pixel on its own. Their tensors may have any shape."""
 
-from __future__ import annotations
-
 from dataclasses import MISSING
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """Times a model on one or more backends, or beside its baseline, in turns."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import tempfile

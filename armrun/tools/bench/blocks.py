@@ -1,7 +1,5 @@
 """Finds a big model's blocks, from the paths in its layers' names or else from repetition."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence

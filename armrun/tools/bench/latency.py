@@ -5,8 +5,6 @@ from independent. Samples are therefore taken in rounds, and intervals rest on t
 Ratios are worked out in logarithms, where a slow-down and a speed-up are symmetric.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -57,7 +55,7 @@ class Ratio:
     high: float | None = None
 
     @staticmethod
-    def from_log(centre: float, margin: float) -> Ratio:
+    def from_log(centre: float, margin: float) -> "Ratio":
         return Ratio(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
 
 

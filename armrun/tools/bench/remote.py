@@ -4,8 +4,6 @@ The board greets. The desk then sends a line of JSON and the models' bytes, and 
 It keeps its end open meanwhile, so the end of the board's input means that the desk is gone.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re

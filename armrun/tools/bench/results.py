@@ -4,8 +4,6 @@ Users keep these documents, so every later release must read version 1. A new fi
 and a change of meaning needs a new version.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import types

@@ -1,7 +1,5 @@
 """Searches the OpenCL schedules of a network's convolutions by timing them in place."""
 
-from __future__ import annotations
-
 import copy
 import statistics
 from collections import Counter, defaultdict

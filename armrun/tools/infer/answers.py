@@ -1,7 +1,5 @@
 """What a model's outputs mean: classes, detections, masks, or only numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache

@@ -1,7 +1,5 @@
 """The values of a run's tensors, and how far they are from those that were expected."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
@@ -27,7 +25,7 @@ class Deviation:
     worst: float = 0.0  # the largest error
     overflows: bool = False  # an infinity or NaN came where a number was expected
 
-    def add(self, got: Array, expected: Array) -> Deviation:
+    def add(self, got: Array, expected: Array) -> "Deviation":
         """NaN agrees with NaN, and an infinity with itself."""
         if got.shape != expected.shape:
             self.noise = self.worst = math.inf
