@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, reduce
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,18 +29,9 @@ type_name: Callable[[DType], str] = cache(str)
 # Types of less than a byte, with their ranges. In `data`, each such value has a byte of its own.
 SUB_BYTE = {"int4": (-8, 7), "int2": (-2, 1), "uint4": (0, 15)}
 # What ONNX nodes are like, where it matters to the tools and capitals alone do not say it.
-KINDS = {
-    "ArgMax": "ARG_MAX",
-    "Gemm": "FULLY_CONNECTED",
-    "Sigmoid": "LOGISTIC",
-    "Flatten": "RESHAPE",
-}
-KINDS |= {
-    "LogSoftmax": "LOG_SOFTMAX",
-    "QuantizeLinear": "QUANTIZE",
-    "DequantizeLinear": "DEQUANTIZE",
-}
-KINDS |= {"Identity": "RESHAPE"}
+KINDS = {"ArgMax": "ARG_MAX", "Gemm": "FULLY_CONNECTED", "Sigmoid": "LOGISTIC"}
+KINDS |= {"QuantizeLinear": "QUANTIZE", "DequantizeLinear": "DEQUANTIZE"}
+KINDS |= {"LogSoftmax": "LOG_SOFTMAX", "Flatten": "RESHAPE", "Identity": "RESHAPE"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +96,11 @@ class Tensor(Shaped):
     @property
     def is_quantized(self) -> bool:
         return self.quantization is not None and self.dtype.kind in "iu"
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether arithmetic heeds its quantization. That of wider integers is ignored."""
+        return self.is_quantized and self.dtype.itemsize <= 2
 
     @property
     def scale(self) -> float:
@@ -186,6 +183,22 @@ def unpack(packed: Array, bits: int, dtype: DType) -> Array:
     """Flat values, from each byte's low end. The shift right extends a sign."""
     parts = [packed.view(dtype) << left >> (8 - bits) for left in range(8 - bits, -1, -bits)]
     return np.stack(parts, axis=1).ravel()
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    result: list[int] = []
+    for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
+        distinct = set(sizes) - {1} or {1}
+        if len(distinct) > 1:
+            listed = " and ".join(str(list(shape)) for shape in shapes)
+            raise Error(f"shapes {listed} do not broadcast")
+        result += distinct
+    return tuple(reversed(result))
+
+
+def replaced(shape: Shape, axis: int, *sizes: int) -> Shape:
+    """The shape with one axis exchanged for any number of others."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
 def placeholder(tensor: Tensor, shape: Shape | None = None) -> Tensor:

@@ -6,7 +6,7 @@ from litert_oracle import in_litert
 from sketches import model_of, saved
 
 import armrun
-from armrun.ops.widening import round_to_bfloat16
+from armrun.ops.evaluate import round_to_bfloat16
 from armrun.tools.validate.cases import const, f32, given, i8, i32, u8
 
 SCALES = [0.5, 0.25, 0.1, 1.0, 0.3]

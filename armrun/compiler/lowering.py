@@ -11,7 +11,7 @@ from armrun.ir.builder import Builder
 from armrun.ir.primitives import Lowered
 from armrun.ir.values import FLOAT32, INT32, Buffer, Value, View, constant
 from armrun.ops.base import results
-from armrun.ops.widening import lower_to_bfloat16, widened
+from armrun.ops.evaluate import lower_to_bfloat16, widened
 
 
 class Views(dict[Tensor, View]):

@@ -7,7 +7,6 @@ import numpy as np
 
 from armrun.errors import require
 from armrun.graph import Array, DType, Layer, Quantization, Tensor
-from armrun.ops.checks import is_scaled
 from armrun.quant import rounding
 
 INT8, INT16, INT32, INT64 = map(np.dtype, ("int8", "int16", "int32", "int64"))
@@ -47,7 +46,7 @@ def spanning(values: Range, dtype: DType, least: float = 0) -> Quantization:
 def least_scale(layer: Layer) -> float:
     """The finest scale to give the output of a layer whose inputs are quantized."""
     operator = layer.operator
-    scales = [float(tensor.scales.max()) for tensor in layer.given_inputs if is_scaled(tensor)]
+    scales = [float(tensor.scales.max()) for tensor in layer.given_inputs if tensor.is_scaled]
     if operator.name in TABLES:
         return 0
     if operator.name == "BATCH_MATMUL" or "weights" in operator.input_names:

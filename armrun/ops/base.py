@@ -9,9 +9,11 @@ from typing import Any, ClassVar, NewType, Protocol, TypeVar, get_args, get_type
 import numpy as np
 
 from armrun.errors import Error, require
-from armrun.graph import Array, DType, Graph, Layer, Shape, Tensor, dataclass_transform
+from armrun.graph import Array, Graph, Layer, Shape, Tensor, dataclass_transform
+from armrun.ops import check
 
 ACTIVATIONS = ("none", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit")
+TYPE_NAMES = ("float32", "float16", "int32", "uint8", "int64")  # in the schema's order
 PADDINGS = ("same", "valid")
 Int64 = NewType("Int64", int)  # an option that needs more than 32 bits
 OPERATORS: "dict[str, type[Operator]]" = {}
@@ -68,11 +70,11 @@ class Operator:
     # `shapes` gives upper bounds. `reference` gives the true sizes, and `lower` gives full-size
     # results and then one int32 scalar: how much of their first axis is in use.
     counts_outputs: ClassVar[bool] = False
-    # It meets float16 tensors as they are. Other operators meet float32 ones; see widening.py.
+    # It meets float16 tensors as they are. Other operators meet float32 ones; see evaluate.py.
     takes_float16: ClassVar[bool] = False
     takes_blocks: ClassVar[bool] = False  # its second input may be block-quantized
-    # For each output, its type, or the position of the input whose type it has. Where options or
-    # inputs decide more than that, a class overrides `dtypes` and `output_count`.
+    # For each output: its type, the position of the input whose type it has, or the option that
+    # names it. Where more decides that, a class overrides `dtypes` and `output_count`.
     output_types: ClassVar[tuple[Any, ...]] = (0,)
 
     shapes: Callable[..., Any]
@@ -81,7 +83,8 @@ class Operator:
 
     def dtypes(self, layer: Layer) -> Any:
         """The output's type, or a list of types. One type serves all outputs."""
-        return [layer.input(x).dtype if type(x) is int else x for x in self.output_types]
+        named = (np.dtype(getattr(self, x)) if type(x) is str else x for x in self.output_types)
+        return [layer.input(x).dtype if type(x) is int else x for x in named]
 
     def output_count(self, layer: Layer) -> int:
         """How many outputs a layer has. Only the layer's inputs are known yet."""
@@ -161,6 +164,7 @@ def variant(base: type[Operator], name: str, options: str | None = None, **attri
     """Registers an operator that differs from `base` only in these class attributes."""
     kind = type(name.title().replace("_", ""), (base,), attributes)
     operator(name, options, attributes.get("origin", "builtin"))(kind)
+    globals()[kind.__name__] = kind  # where pickle looks for it
 
 
 def results(returned: Any) -> list[Any]:
@@ -168,18 +172,12 @@ def results(returned: Any) -> list[Any]:
     return returned if isinstance(returned, list) else [returned]
 
 
-def check_type(tensor: Tensor, *allowed: Any) -> DType:
-    if tensor.dtype not in allowed:
-        names = " or ".join(np.dtype(dtype).name for dtype in allowed)
-        raise Error(f"tensor {tensor.name!r} is {tensor.dtype}, and must be {names}")
-    return tensor.dtype
-
-
-def check_rank(tensor: Tensor, *allowed: int) -> Shape:
-    if tensor.rank not in allowed:
-        ranks = " or ".join(map(str, allowed))
-        raise Error(f"tensor {tensor.name!r} is {list(tensor.shape)}, and must have rank {ranks}")
-    return tensor.shape
+def integers(tensor: Tensor, count: int | None = None, types: Any = check.INDEX_TYPES) -> list[int]:
+    """The values of a tensor of sizes or axes."""
+    check.dtype(tensor, *types)
+    if count is not None:
+        check.size(tensor, count)
+    return tensor.values.ravel().tolist()
 
 
 class MapOptions(Operator):

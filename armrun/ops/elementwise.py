@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.graph import Array, Layer, Shape, Tensor, broadcast
 from armrun.ir.builder import Builder
 from armrun.ir.values import Value, View, table
-from armrun.ops.base import Operator, check_type, variant
-from armrun.ops.checks import broadcast, check_same_type, check_scale, is_scaled
+from armrun.ops import check
+from armrun.ops.base import Operator, variant
 from armrun.quant.fixed_point import interpolated
 from armrun.quant.rounding import away, saturate
 
@@ -56,17 +56,17 @@ class Elementwise(Operator):
 
     def is_quantized(self, layer: Layer) -> bool:
         x = layer.input()
-        return x.dtype in self.scaled_types and (is_scaled(x) or x.dtype not in self.plain_types)
+        return x.dtype in self.scaled_types and (x.is_scaled or x.dtype not in self.plain_types)
 
     def check_operands(self, x: Tensor, *others: Tensor) -> None:
-        check_same_type(x, *others)
+        check.same_type(x, *others)
 
     def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
-        check_type(inputs[0], *dict.fromkeys(self.plain_types + self.scaled_types))
+        check.dtype(inputs[0], *dict.fromkeys(self.plain_types + self.scaled_types))
         self.check_operands(*inputs)
-        check_type(layer.output, *self.dtypes(layer))
+        check.dtype(layer.output, *self.dtypes(layer))
         if self.is_quantized(layer):
-            check_scale(*inputs, *(each for each in layer.outputs if each.dtype.kind in "iu"))
+            check.scale(*inputs, *(each for each in layer.outputs if each.dtype.kind in "iu"))
         return broadcast(*(tensor.shape for tensor in inputs))
 
     def compute(self, layer: Layer, *arrays: Array) -> Array:

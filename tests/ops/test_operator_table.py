@@ -1,6 +1,7 @@
 """Keeps the table in docs/operators.md current. Run this file to rewrite it."""
 
 import dataclasses
+import pickle
 from collections import defaultdict
 from pathlib import Path
 
@@ -46,6 +47,12 @@ def current_page():
 
 def test_the_table_is_current():
     assert PAGE.read_text() == current_page(), "run `python tests/ops/test_operator_table.py`"
+
+
+def test_every_operator_can_be_pickled():
+    """A pickle of a YAML network holds its layers."""
+    for kind in OPERATORS.values():
+        assert pickle.loads(pickle.dumps(kind)) is kind
 
 
 if __name__ == "__main__":

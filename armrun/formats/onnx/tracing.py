@@ -13,8 +13,7 @@ from onnx import TensorProto, helper
 from armrun.compiler.graph_builder import Output, add_outputs
 from armrun.errors import require
 from armrun.graph import DType, Graph, Layer, Quantization, Tensor, needed
-from armrun.ops import OPERATORS
-from armrun.ops.checks import check_axis
+from armrun.ops import OPERATORS, check
 
 
 @dataclass
@@ -46,7 +45,7 @@ class Value:
     data = property(lambda self: self.tensor.values)
 
     def axis(self, axis: int) -> int:
-        return check_axis(axis, self.rank)
+        return check.axis(axis, self.rank)
 
     def cast(self, dtype: Any) -> Value:
         return self if self.dtype == dtype else op("CAST", self, dtype=dtype)
@@ -70,7 +69,7 @@ class Value:
 
     def along(self, axis: int, rank: int) -> Value:
         """A vector, shaped to broadcast along one axis of a tensor of this rank."""
-        return self.reshape(self.size, *[1] * (rank - 1 - check_axis(axis, rank)))
+        return self.reshape(self.size, *[1] * (rank - 1 - check.axis(axis, rank)))
 
     def broadcast(self, *shape: int) -> Value:
         return self if shape == self.shape else op("BROADCAST_TO", self, shape)

@@ -30,7 +30,6 @@ from armrun.formats.yaml.tensors import (
     read_dtype,
 )
 from armrun.graph import Array, Graph, Layer, Quantization, Tensor
-from armrun.ops.checks import is_scaled
 
 PREVIOUS = "previous"
 LAYER_KEYS = (*COMMON_KEYS, "outputs", "intermediates")
@@ -145,7 +144,7 @@ class LayerMaker:
         Whole numbers are int32, or else like the data. Reals are float32, or else quantized.
         """
         data = next((tensor for tensor in inputs if tensor and not tensor.is_constant), None)
-        scaled = data if data and is_scaled(data) else None
+        scaled = data if data and data.is_scaled else None
         other = data.dtype if data and not scaled else FLOAT32
         choices: list[Any] = [(natural_dtype(array), other) for _, array in self.whole]
         choices.append([None, scaled] if scaled else [None])

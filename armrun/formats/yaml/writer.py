@@ -20,7 +20,6 @@ from armrun.formats.yaml.layers import PREVIOUS, form_of
 from armrun.formats.yaml.reader import LONGEST_NAME, VERSION
 from armrun.formats.yaml.tensors import FLOAT32, natural_dtype
 from armrun.graph import Array, Graph, Layer, Model, Tensor, map_graphs, with_subgraphs
-from armrun.ops.checks import is_scaled
 from armrun.ops.unknown import check_operators
 
 MOST_INLINE = 8  # values
@@ -228,7 +227,7 @@ class GraphWriter:
         for tensor, usual in zip(layer.outputs, blank.outputs):
             spec = {"dtype": tensor.type_name} if tensor.type_name != usual.type_name else {}
             scales = self.scales(tensor, self.names[tensor])
-            if data and is_scaled(data) and tensor.dtype == data.dtype:
+            if data and data.is_scaled and tensor.dtype == data.dtype:
                 implied = dataclasses.replace(
                     tensor, quantization=quantized.implied(operator, data)
                 )

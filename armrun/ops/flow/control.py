@@ -140,10 +140,7 @@ class Choice(Control):
     chosen: Callable[..., Graph]  # by the selector's value
     is_chosen: Callable[..., View]  # the same as a bool, for each place but the last
     with_graphs: "Callable[..., Choice]"
-
-    @property
-    def graphs(self) -> Sequence[Graph]:
-        raise NotImplementedError
+    graphs: Any
 
     def output_count(self, layer: Layer) -> int:
         require(self.graphs and all(self.graphs), "it lacks a branch")
@@ -197,9 +194,7 @@ class If(Choice):
     then: Graph = option(None, "ThenSubgraphIndex")
     otherwise: Graph = option(None, "ElseSubgraphIndex")
 
-    @property
-    def graphs(self) -> tuple[Graph, ...]:
-        return self.then, self.otherwise
+    graphs = property(lambda self: (self.then, self.otherwise))
 
     def with_graphs(self, graphs: list[Graph]) -> Choice:
         return If(*graphs)
@@ -223,9 +218,7 @@ class Case(Choice):
 
     branches: tuple[Graph, ...] = option((), "BranchSubgraphIndices")
 
-    @property
-    def graphs(self) -> tuple[Graph, ...]:
-        return self.branches
+    graphs = property(lambda self: self.branches)
 
     def with_graphs(self, graphs: list[Graph]) -> Choice:
         return Case(tuple(graphs))

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial, reduce
+from operator import mul
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,8 +12,8 @@ from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Mix
 from armrun.ir.values import FLOAT32, INT64, Value, View, apply, table, where
-from armrun.ops.base import Operator, activation_option, check_type, operator, variant
-from armrun.ops.checks import check_same_type, check_shape
+from armrun.ops import check
+from armrun.ops.base import Operator, activation_option, operator, variant
 from armrun.ops.elementwise import FLOATS, INTEGERS, SCALED, Binary, define
 from armrun.ops.math.conversion import complex_from_parts, complex_parts
 from armrun.quant import requantize, rounding
@@ -65,11 +66,10 @@ class Add(Activated):
 
     sign: ClassVar[int] = 1
 
-    def plain(self, a: Array, b: Array) -> Array:
+    def plain(self, a: Any, b: Any) -> Any:
         return a + b if self.sign > 0 else a - b
 
-    def expression(self, a: Value, b: Value) -> Value:
-        return a + b if self.sign > 0 else a - b
+    expression = plain
 
     def _shifts(self, layer: Layer) -> list[int] | None:
         """How far each int16 input moves right, if shifts alone are to align them."""
@@ -129,18 +129,13 @@ class Mul(Activated):
     activation: str = activation_option()
 
     plain_types = (*Activated.plain_types, np.complex64)
+    plain = expression = staticmethod(mul)
 
     def lower(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
         if a.dtype.kind == "c":
             (p, q), (r, s) = complex_parts(build, a), complex_parts(build, b)
             return complex_from_parts(build, p * r - q * s, p * s + q * r)
         return super().lower(build, layer, a, b)
-
-    def plain(self, a: Array, b: Array) -> Array:
-        return a * b
-
-    def expression(self, a: Value, b: Value) -> Value:
-        return a * b
 
     def _ratio(self, layer: Layer) -> float:
         first, second, output = _scales(layer)
@@ -330,10 +325,9 @@ _bitwise(
 @operator("ADD_N", "AddNOptions")
 class AddN(Operator):
     def shapes(self, layer: Layer, first: Tensor, *others: Tensor) -> Shape:
-        check_type(first, np.float32, np.int32)
-        check_same_type(first, *others)
+        check.dtype(first, np.float32, np.int32)
         for tensor in others:
-            check_shape(tensor, first.shape)
+            check.shape(tensor, first.shape, first.dtype)
         return first.shape
 
     def reference(self, layer: Layer, *terms: Array) -> Array:

@@ -9,8 +9,8 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, Value, View, apply, constant
-from armrun.ops.base import MapOptions, check_rank, check_type, operator
-from armrun.ops.checks import integers
+from armrun.ops import check
+from armrun.ops.base import MapOptions, integers, operator
 from armrun.ops.math.conversion import complex_parts
 from armrun.ops.math.fourier import transform
 
@@ -31,8 +31,7 @@ class AudioSpectrogram(MapOptions):
         return 1 << (self.window_size - 1).bit_length()
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
-        check_type(x, FLOAT32)
-        samples, channels = check_rank(x, 2)
+        samples, channels = check.floats(x, 2)
         require(self.window_size > 1, "its window_size must be 2 or more")
         require(self.stride > 0, "its stride must be positive")
         limits.check_shape((self.length,), FLOAT32.itemsize)
@@ -77,8 +76,7 @@ class Mfcc(MapOptions):
         return slice(int(self.lower_frequency_limit / step + 1.5), last + 1), step
 
     def shapes(self, layer: Layer, x: Tensor, sample_rate: Tensor) -> Shape:
-        check_type(x, FLOAT32)
-        channels, frames, bins = check_rank(x, 3)
+        channels, frames, bins = check.floats(x, 3)
         bands, count = self.filterbank_channel_count, self.dct_coefficient_count
         require(bins > 1, "its spectrogram must have 2 bins or more")
         ordered = 0 <= self.lower_frequency_limit < self.upper_frequency_limit

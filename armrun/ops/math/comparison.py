@@ -6,11 +6,11 @@ from operator import and_, ge, gt, le, lt, or_
 import numpy as np
 
 from armrun.errors import require
-from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.graph import Array, Layer, Shape, Tensor, broadcast
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT32, LANES, Value, View, apply, constant, table, where
-from armrun.ops.base import Operator, check_type, operator
-from armrun.ops.checks import broadcast, check_same_type, check_shape
+from armrun.ops import check
+from armrun.ops.base import Operator, operator
 from armrun.ops.elementwise import FLOATS, INTEGERS, SCALED, Binary, Unary, define
 from armrun.quant import requantize, rounding
 
@@ -60,8 +60,8 @@ class SelectV2(Operator):
         return layer.input(0).shape
 
     def shapes(self, layer: Layer, condition: Tensor, chosen: Tensor, other: Tensor) -> Shape:
-        check_type(condition, np.bool_)
-        check_same_type(chosen, other)
+        check.dtype(condition, np.bool_)
+        check.same_type(chosen, other)
         return broadcast(self.aligned(layer), chosen.shape, other.shape)
 
     def reference(self, layer: Layer, condition: Array, chosen: Array, other: Array) -> Array:
@@ -86,10 +86,10 @@ class Select(SelectV2):
         condition, chosen, other = layer.given_inputs
         if condition.size == chosen.size == other.size == 1:
             return ()
-        check_shape(other, chosen.shape)
+        check.shape(other, chosen.shape)
         if condition.rank < 2 and condition.shape == chosen.shape[: condition.rank]:
             return condition.shape + (1,) * (chosen.rank - condition.rank)
-        check_shape(condition, chosen.shape)
+        check.shape(condition, chosen.shape)
         return condition.shape
 
 
@@ -102,7 +102,7 @@ class Bucketize(Operator):
     output_types = (INT32,)
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
-        check_type(x, np.float32, np.float64, np.int32, np.int64)
+        check.dtype(x, np.float32, np.float64, np.int32, np.int64)
         require(all(map(le, self.boundaries, self.boundaries[1:])), "its boundaries are not sorted")
         return x.shape
 

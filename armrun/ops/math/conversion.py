@@ -8,8 +8,8 @@ from armrun.errors import Unsupported, require
 from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT32, LANES, Value, View, apply, where
-from armrun.ops.base import MapOptions, Operator, check_type, operator
-from armrun.ops.checks import check_scale, check_shape
+from armrun.ops import check
+from armrun.ops.base import MapOptions, Operator, operator
 from armrun.ops.elementwise import COMPLEX, FLOATS, INTEGERS, SCALED, Unary, centre, tabulate
 from armrun.quant import requantize, rounding
 
@@ -19,7 +19,7 @@ def _check_scales(tensor: Tensor) -> None:
     count, quantization = tensor.scales.size, tensor.quantization
     assert quantization
     if count == 1:
-        return check_scale(tensor)
+        return check.scale(tensor)
     fits = 0 <= quantization.axis < tensor.rank and tensor.shape[quantization.axis] == count
     require(fits, f"the {count} scales of tensor {tensor.name!r} do not match its shape")
 
@@ -51,12 +51,12 @@ class Conversion(Operator):
 class Quantize(Conversion):
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
         output = layer.output
-        check_type(x, *FLOATS, *SCALED, np.int32)
-        check_type(output, *SCALED, np.int32)
+        check.dtype(x, *FLOATS, *SCALED, np.int32)
+        check.dtype(output, *SCALED, np.int32)
         if x.dtype.kind == "f":
             _check_scales(Tensor(output.name, x.shape, output.dtype, output.quantization))
         else:
-            check_scale(x, output)
+            check.scale(x, output)
         return x.shape
 
     def reference(self, layer: Layer, x: Array) -> Array:
@@ -85,7 +85,7 @@ class Dequantize(Operator):
     output_types = (FLOAT32,)
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
-        if check_type(x, *FLOATS, *SCALED, np.int32).kind != "f":
+        if check.dtype(x, *FLOATS, *SCALED, np.int32).kind != "f":
             _check_scales(x)
         return x.shape
 
@@ -125,7 +125,7 @@ class Cast(Conversion):
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
         for tensor in (x, layer.output):
-            check_type(tensor, *FLOATS, *INTEGERS, np.bool_, np.float64, np.complex64)
+            check.dtype(tensor, *FLOATS, *INTEGERS, np.bool_, np.float64, np.complex64)
         return x.shape
 
     def reference(self, layer: Layer, x: Array) -> Array:
@@ -159,7 +159,7 @@ class Bitcast(Conversion):
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
         for tensor in (x, layer.output):
-            check_type(tensor, *FLOATS, *INTEGERS, np.uint64, np.float64, *COMPLEX)
+            check.dtype(tensor, *FLOATS, *INTEGERS, np.uint64, np.float64, *COMPLEX)
             require(tensor.type_name == tensor.dtype.name, f"it cannot take {tensor.type_name}")
         old, new = x.dtype.itemsize, layer.output.dtype.itemsize
         if old >= new:
@@ -222,10 +222,9 @@ class NumericVerify(MapOptions):
         return self.log_if_failed and self.tolerance >= 0.1  # LiteRT's threshold
 
     def shapes(self, layer: Layer, x: Tensor, expected: Tensor) -> Shape:
-        if check_type(x, *SCALED, FLOAT32) != FLOAT32:
-            check_scale(x)
-        check_type(expected, FLOAT32)
-        check_shape(expected, x.shape)
+        if check.dtype(x, *SCALED, FLOAT32) != FLOAT32:
+            check.scale(x)
+        check.shape(expected, x.shape, FLOAT32)
         return x.shape
 
     def reference(self, layer: Layer, x: Array, expected: Array) -> Array:

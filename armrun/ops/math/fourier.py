@@ -9,8 +9,8 @@ from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Geometry
 from armrun.ir.values import FLOAT32, Value, View, apply, constant
-from armrun.ops.base import Operator, check_type, operator
-from armrun.ops.checks import integers
+from armrun.ops import check
+from armrun.ops.base import Operator, integers, operator
 from armrun.ops.elementwise import COMPLEX
 from armrun.ops.math.conversion import complex_from_pairs, complex_from_parts, complex_parts
 
@@ -58,7 +58,7 @@ class RealFourier(Operator):
     output_types = (np.complex64,)
 
     def shapes(self, layer: Layer, x: Tensor, fft_length: Tensor) -> Shape:
-        check_type(x, np.float32)
+        check.dtype(x, np.float32)
         height, width = integers(fft_length, 2)
         require(x.rank >= 2, "its input must have rank 2 or more")
         require(height > 0 and width > 0, "its fft_length must be positive")
@@ -93,7 +93,7 @@ class Real(Operator):
         return np.dtype(np.float64) if layer.input().dtype == np.complex128 else FLOAT32
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
-        check_type(x, *COMPLEX)
+        check.dtype(x, *COMPLEX)
         return x.shape
 
     def reference(self, layer: Layer, x: Array) -> Array:

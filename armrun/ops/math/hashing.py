@@ -12,8 +12,8 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT32, INT64, UINT8, Value, View
-from armrun.ops.base import Operator, check_rank, check_type, operator, option
-from armrun.ops.checks import check_shape
+from armrun.ops import check
+from armrun.ops.base import Operator, operator, option
 
 K1, K2 = 0xB492B66FBE98F273 - 2**64, 0x9AE16A3B2F90404F - 2**64
 MAX_ITEM_BYTES = 60  # with its seed, a longer one would take another algorithm
@@ -71,14 +71,13 @@ class LshProjection(Operator):
     output_types = (INT32,)
 
     def shapes(self, layer: Layer, seeds: Tensor, x: Tensor, weights: Tensor | None) -> Shape:
-        check_type(seeds, FLOAT32)
+        check.dtype(seeds, FLOAT32)
         require(self.form != "unknown", "its form must be sparse or dense")
-        require(check_rank(seeds, 2)[1] <= 32, "it gives at most 32 bits for each row of seeds")
+        require(check.rank(seeds, 2)[1] <= 32, "it gives at most 32 bits for each row of seeds")
         fits = x.rank and 0 < x.nbytes <= MAX_ITEM_BYTES * x.shape[0]
         require(fits, f"each item of {x} must have from 1 to {MAX_ITEM_BYTES} bytes")
         if weights:
-            check_type(weights, FLOAT32)
-            check_shape(weights, x.shape[:1])
+            check.shape(weights, x.shape[:1], FLOAT32)
         return (seeds.size,) if self.form == "dense" else seeds.shape[:1]
 
     def reference(self, layer: Layer, seeds: Array, x: Array, weights: Any = None) -> Array:

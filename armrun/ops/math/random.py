@@ -17,8 +17,8 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT32, INT64, Value, View, apply, constant, where
-from armrun.ops.base import Int64, Operator, Specializer, check_rank, check_type, operator, option
-from armrun.ops.checks import integers
+from armrun.ops import check
+from armrun.ops.base import Int64, Operator, Specializer, integers, operator, option
 from armrun.ops.tensor.indexing import count_up_to
 
 WORD = 2**32 - 1
@@ -86,9 +86,9 @@ class RngBitGenerator(Operator):
 
     def shapes(self, layer: Layer, state: Tensor) -> list[Shape]:
         require(len(layer.outputs) == 2, "it must have 2 outputs")
-        check_type(state, np.uint64)
-        check_type(layer.output, np.uint64)
-        check_type(layer.outputs[1], np.uint32, np.int32, np.uint64, np.int64)
+        check.dtype(state, np.uint64)
+        check.dtype(layer.output, np.uint64)
+        check.dtype(layer.outputs[1], np.uint32, np.int32, np.uint64, np.int64)
         fits = state.shape == (2,) or (state.shape == (3,) and self.rounds is philox)
         require(fits, f"its state is {state}, and must have 2 values, or 3 for Philox")
         return [state.shape, layer.outputs[1].shape]
@@ -128,7 +128,7 @@ class RandomUniform(Operator):
         return specializer.keep(layer)
 
     def shapes(self, layer: Layer, shape: Tensor, *_: Any) -> Shape:
-        check_rank(shape, 1)
+        check.rank(shape, 1)
         return tuple(integers(shape))
 
     def draw_array(self, state: Array, count: int, blocks: int) -> Array:
@@ -183,9 +183,9 @@ class Multinomial(RandomUniform):
     output_types = (INT64,)
 
     def shapes(self, layer: Layer, logits: Tensor, *others: Any) -> Shape:
-        check_type(logits, FLOAT32)
-        check_type(layer.output, INT32, INT64)
-        require(check_rank(logits, 2)[1], "it has no classes to draw")
+        check.dtype(logits, FLOAT32)
+        check.dtype(layer.output, INT32, INT64)
+        require(check.rank(logits, 2)[1], "it has no classes to draw")
         return logits.shape[0], integers(others[0], 1)[0]
 
     def skipped(self, layer: Layer) -> int:

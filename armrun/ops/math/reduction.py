@@ -6,19 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from armrun.errors import require
-from armrun.graph import Array, DType, Layer, Shape, Tensor
+from armrun.graph import Array, DType, Layer, Shape, Tensor, replaced
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT32, INT64, Value, View
-from armrun.ops.base import Operator, check_type, operator, option, variant
-from armrun.ops.checks import (
-    INDEX_TYPES,
-    TYPE_NAMES,
-    check_axis,
-    check_scale,
-    integers,
-    is_scaled,
-    replaced,
-)
+from armrun.ops import check
+from armrun.ops.base import TYPE_NAMES, Operator, integers, operator, option, variant
 from armrun.ops.elementwise import SCALED, centre
 from armrun.quant import requantize, rounding
 
@@ -28,7 +20,7 @@ NUMBERS = (np.float32, *SCALED, np.int32, np.int64)
 def _axes(layer: Layer) -> tuple[int, ...]:
     """The reduced axes in order. One may be named twice, and a scalar ignores them."""
     rank, named = layer.input().rank, integers(layer.input(1))
-    return tuple(sorted({check_axis(axis, rank) for axis in named})) if rank else ()
+    return tuple(sorted({check.axis(axis, rank) for axis in named})) if rank else ()
 
 
 def _count(layer: Layer) -> int:
@@ -45,9 +37,9 @@ class Reducer(Operator):
     keeps_quantization = True
 
     def shapes(self, layer: Layer, x: Tensor, axes: Tensor) -> Shape:
-        check_type(x, *self.types)
-        if is_scaled(x) and not self.keeps_quantization:
-            check_scale(x, layer.output)
+        check.dtype(x, *self.types)
+        if x.is_scaled and not self.keeps_quantization:
+            check.scale(x, layer.output)
         chosen = _axes(layer)
         sizes = [1 if axis in chosen else size for axis, size in enumerate(x.shape)]
         return tuple(n for axis, n in enumerate(sizes) if self.keep_dims or axis not in chosen)
@@ -98,7 +90,7 @@ class Sum(Reducer):
 
     def reference(self, layer: Layer, x: Array, axes: Array) -> Array:
         source, output = layer.input(), layer.output
-        if is_scaled(source):
+        if source.is_scaled:
             total = rounding.wrap(self.fold(layer, centre(x, source)))
             steps = rounding.fixed_multiply(total, *self._multiplier(layer))
             return rounding.saturate(steps + output.zero_point, x.dtype)
@@ -111,7 +103,7 @@ class Sum(Reducer):
         source, divisor, chosen = layer.input(), self.divisor(layer), _axes(layer)
         if x.dtype == FLOAT32:
             return build.reduce("sum", x, chosen, self.keep_dims, scale=1 / divisor)
-        if is_scaled(source):
+        if source.is_scaled:
             offset = rounding.wrap(source.zero_point * _count(layer))
             total = build.reduce("sum", x, chosen, self.keep_dims) - offset
             steps = requantize.fixed_multiply(total, *self._multiplier(layer))
@@ -143,7 +135,7 @@ class ReduceProd(Reducer):
 
     def reference(self, layer: Layer, x: Array, axes: Array) -> Array:
         output = layer.output
-        if not is_scaled(layer.input()) or not x.size:
+        if not layer.input().is_scaled or not x.size:
             return super().reference(layer, x, axes)
         factors = centre(x, layer.input()).transpose(self._order(layer)).reshape(-1, *output.shape)
         product, ratio = factors[0], self._ratio(layer)
@@ -153,7 +145,7 @@ class ReduceProd(Reducer):
 
     def lower(self, build: Builder, layer: Layer, x: View, axes: View) -> Value:
         source, count = layer.input(), _count(layer)
-        if not is_scaled(source) or not x.size:
+        if not source.is_scaled or not x.size:
             return super().lower(build, layer, x, axes)
         steps = build.store(requantize.centred(x.transpose(self._order(layer)), source), INT32)
         factors, ratio = build.reshape(steps, (count, *layer.output.shape)), self._ratio(layer)
@@ -177,8 +169,8 @@ class ArgMax(Operator):
         return np.dtype(self.output_type)
 
     def shapes(self, layer: Layer, x: Tensor, axis: Tensor) -> Shape:
-        check_type(x, *NUMBERS, np.bool_)
-        at = check_axis(integers(axis, 1)[0], x.rank)
+        check.dtype(x, *NUMBERS, np.bool_)
+        at = check.axis(integers(axis, 1)[0], x.rank)
         require(x.shape[at], "it has no elements to choose from")
         return replaced(x.shape, at)
 
@@ -199,8 +191,8 @@ class Cumsum(Operator):
     reverse: bool = False
 
     def shapes(self, layer: Layer, x: Tensor, axis: Tensor) -> Shape:
-        check_type(x, np.float32, np.int32, np.int64)
-        check_axis(integers(axis, 1)[0], x.rank)
+        check.dtype(x, np.float32, np.int32, np.int64)
+        check.axis(integers(axis, 1)[0], x.rank)
         return x.shape
 
     def reference(self, layer: Layer, x: Array, axis: Array) -> Array:
@@ -231,11 +223,11 @@ class TopK(Operator):
 
     def dtypes(self, layer: Layer) -> list[DType]:
         stored = layer.outputs[-1].dtype if layer.outputs else INT32
-        return [layer.input().dtype, stored if stored in INDEX_TYPES else INT32]
+        return [layer.input().dtype, stored if stored in check.INDEX_TYPES else INT32]
 
     def shapes(self, layer: Layer, x: Tensor, k: Tensor) -> list[Shape]:
-        check_type(x, *NUMBERS)
-        (count,), size = integers(k, 1), x.shape[check_axis(-1, x.rank)]
+        check.dtype(x, *NUMBERS)
+        (count,), size = integers(k, 1), x.shape[check.axis(-1, x.rank)]
         require(0 <= count <= size, f"it cannot pick {count} of {size} values")
         return [(*x.shape[:-1], count)] * 2
 

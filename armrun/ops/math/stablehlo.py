@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from armrun.errors import require
-from armrun.graph import Array, DType, Graph, Layer, Shape, Tensor
+from armrun.graph import Array, DType, Graph, Layer, Shape, Tensor, broadcast
 from armrun.ir.builder import Builder
 from armrun.ir.values import INT64, Value, View, apply, where
+from armrun.ops import check
 from armrun.ops.base import Operator, operator, variant
-from armrun.ops.checks import broadcast, check_same_type
 
 # The ways to combine two values: the function, its instruction, and the operators that name it.
 COMBINERS: dict[str, tuple[Any, str, tuple[str, ...]]] = {
@@ -49,7 +49,7 @@ class Binary(Operator):
 
     def shapes(self, layer: Layer, a: Tensor, b: Tensor) -> Shape:
         require(a.dtype.kind in self.kinds, f"it does not take {a.dtype}")
-        check_same_type(a, b, layer.output)
+        check.same_type(a, b, layer.output)
         return broadcast(a.shape, b.shape)
 
     def reference(self, layer: Layer, a: Array, b: Array) -> Array:

@@ -18,12 +18,7 @@ SIGNED = (*FLOATS, np.int8, np.int16, np.int32, np.int64)
 @operator("ABS", "AbsOptions")
 class Abs(Unary):
     plain_types = SIGNED
-
-    def plain(self, x: Array) -> Array:
-        return np.abs(x)
-
-    def expression(self, x: Value) -> Value:
-        return abs(x)
+    plain, expression = staticmethod(np.abs), staticmethod(abs)
 
     def quantized(self, layer: Layer, x: Array) -> Array:
         return rounding.rescale(np.abs(x), layer.input().scale / layer.output.scale)
@@ -31,11 +26,7 @@ class Abs(Unary):
 
 @operator("SQRT")
 class Root(Unary):
-    def plain(self, x: Array) -> Array:
-        return np.sqrt(x)
-
-    def expression(self, x: Value) -> Value:
-        return apply("sqrt", x)
+    plain, expression = staticmethod(np.sqrt), staticmethod(partial(apply, "sqrt"))
 
     def quantized(self, layer: Layer, x: Array) -> Array:
         """TFLite rounds this one down."""
@@ -73,12 +64,8 @@ class Log(Unary):
     """A quantized input that is not positive gives the smallest output."""
 
     interpolates = True
-
-    def plain(self, x: Array) -> Array:
-        return precisely(np.log, x)
-
-    def expression(self, x: Value) -> Value:
-        return apply("log", x)
+    plain = staticmethod(partial(precisely, np.log))
+    expression = staticmethod(partial(apply, "log"))
 
     def sampled(self, layer: Layer, x: Array) -> Array:
         output = layer.output

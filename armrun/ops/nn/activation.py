@@ -1,6 +1,7 @@
 """Activation functions as layers."""
 
 import math
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from armrun.graph import Array, Layer, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import Value, View, apply, where
-from armrun.ops.base import Parameter, check_type, operator, variant
+from armrun.ops import check
+from armrun.ops.base import Parameter, operator, variant
 from armrun.ops.elementwise import SCALED, Binary, Unary, define, precisely
 from armrun.quant import requantize, rounding
 from armrun.quant.fixed_point import clip
@@ -59,7 +61,7 @@ class Prelu(Binary):
     scaled_types = SCALED
 
     def check_operands(self, x: Tensor, *others: Tensor) -> None:
-        check_type(others[0], *[x.dtype] + [np.int8] * (x.dtype == np.int16))
+        check.dtype(others[0], *[x.dtype] + [np.int8] * (x.dtype == np.int16))
 
     def parameters(self, *inputs: Tensor) -> dict[str, Parameter]:
         return {"alpha": Parameter(inputs[0].shape[-1:], role="slope")}
@@ -176,11 +178,8 @@ class Logistic(Unary):
 
 @operator("TANH")
 class Tanh(Unary):
-    def plain(self, x: Array) -> Array:
-        return precisely(np.tanh, x)
-
-    def expression(self, x: Value) -> Value:
-        return apply("tanh", x)
+    plain = staticmethod(partial(precisely, np.tanh))
+    expression = staticmethod(partial(apply, "tanh"))
 
     def quantized(self, layer: Layer, x: Array) -> Array:
         if not _is_fixed_point(layer):

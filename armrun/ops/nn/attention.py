@@ -6,11 +6,11 @@ from functools import reduce
 import numpy as np
 
 from armrun.errors import require
-from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.graph import Array, Layer, Shape, Tensor, broadcast
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, Value, View, constant
-from armrun.ops.base import MapOptions, check_rank, check_type, operator
-from armrun.ops.checks import broadcast, check_same_type, check_shape
+from armrun.ops import check
+from armrun.ops.base import MapOptions, operator
 
 FACTOR_BITS = 5  # a Hadamard transform runs as products with matrices of at most 32 rows
 
@@ -28,11 +28,11 @@ class Attention(MapOptions):
     def shapes(
         self, layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None
     ) -> Shape:
-        check_type(query, FLOAT32)
-        check_same_type(*layer.given_inputs)
-        (batch, queries, heads, depth), (_, keys, groups, _) = map(check_rank, (query, key), (4, 4))
-        check_shape(key, (batch, keys, groups, depth))
-        check_shape(value, (batch, keys, groups, check_rank(value, 4)[3]))
+        check.dtype(query, FLOAT32)
+        check.same_type(*layer.given_inputs)
+        (batch, queries, heads, depth), (_, keys, groups, _) = map(check.rank, (query, key), (4, 4))
+        check.shape(key, (batch, keys, groups, depth))
+        check.shape(value, (batch, keys, groups, check.rank(value, 4)[3]))
         require(key.size and heads % groups == 0, f"its keys {key} do not suit {heads} heads")
         logits = (batch, heads, queries, keys)
         fits = not mask or broadcast(mask.shape, logits) == logits
@@ -78,7 +78,7 @@ class Hadamard(MapOptions):
     hadamard_size: int = 1
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
-        check_type(x, FLOAT32)
+        check.dtype(x, FLOAT32)
         size = self.hadamard_size
         fits = size > 0 and size.bit_count() == 1 and x.rank and x.shape[-1] % size == 0
         require(fits, f"its hadamard_size {size} must be a power of 2 that divides the last axis")

@@ -9,17 +9,9 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT8, INT32, UINT8, Value, View, apply, constant, where
-from armrun.ops.base import PADDINGS, Operator, Parameter, check_rank, check_type, operator, option
-from armrun.ops.checks import check_floats, check_shape
-from armrun.ops.nn.pooling import (
-    AveragePool2d,
-    L2Pool2d,
-    MaxPool2d,
-    fold_windows,
-    lower_windows,
-    uniform,
-    window_counts,
-)
+from armrun.ops import check
+from armrun.ops.base import PADDINGS, Operator, Parameter, operator, option, variant
+from armrun.ops.nn import pooling
 from armrun.ops.nn.sliding import MAX_REACH, Axis, Sliding, per_axis
 from armrun.ops.nn.softmax import check_rows
 from armrun.ops.tensor.reshaping import Mover, SpaceToDepth
@@ -56,7 +48,7 @@ class Pooling2d(Operator):
         return tuple(self.order.index(axis) for axis in range(4))
 
     def sliding(self, layer: Layer) -> Sliding:
-        shape = check_rank(layer.input(), 4)
+        shape = check.rank(layer.input(), 4)
         image = [shape[axis] for axis in self.order[1:3]]
         is_global = isinstance(self.size, str) and self.size.lower() == "global"
         kernel = per_axis(image if is_global else self.size, 2, "size")
@@ -79,7 +71,7 @@ class Pooling2d(Operator):
             for axis, after in zip(sliding.axes, self.padding[1::2])
         )
         padded = np.outer(rows, columns)[..., None]
-        counts = window_counts(sliding) if self.exclude_padding else padded
+        counts = pooling.window_counts(sliding) if self.exclude_padding else padded
         return np.maximum(counts, 1).astype(np.float32)
 
     def ratio(self, layer: Layer) -> Any:
@@ -90,7 +82,7 @@ class Pooling2d(Operator):
         return np.float32(layer.input().scale or 1) / np.float32(layer.output.scale or 1)
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
-        check_type(x, *([FLOAT32] if self.pool == "l2" else [FLOAT32, INT8, UINT8]))
+        check.dtype(x, *([FLOAT32] if self.pool == "l2" else [FLOAT32, INT8, UINT8]))
         outputs = self.sliding(layer).outputs
         shape = (x.shape[0], *outputs, x.shape[self.order[3]])
         return tuple(shape[axis] for axis in self.way_back)
@@ -98,12 +90,14 @@ class Pooling2d(Operator):
     def builtin(self, layer: Layer) -> Operator | None:
         """The TFLite operator that gives the same results, if there is one."""
         x, output, sliding = layer.input(), layer.output, self.sliding(layer)
-        counts = window_counts(sliding)
+        counts = pooling.window_counts(sliding)
         plain = self.pool == "max" or np.array_equal(counts, self.divisors(sliding))
         rescales = (x.scale, x.zero_point) != (output.scale, output.zero_point)
         if self.layout != "nhwc" or rescales or not plain:
             return None
-        kind = {"max": MaxPool2d, "average": AveragePool2d, "l2": L2Pool2d}[self.pool]
+        kind = {"max": pooling.MaxPool2d, "average": pooling.AveragePool2d, "l2": pooling.L2Pool2d}[
+            self.pool
+        ]
         size = sliding.geometry.size
         for padding in PADDINGS[::-1]:
             fits = padding == "same" or all(a.kernel <= a.inputs for a in sliding.axes)
@@ -117,11 +111,17 @@ class Pooling2d(Operator):
             0 if is_float else layer.input().zero_point
         )
         if self.pool == "max":
-            peaks = fold_windows(np.fmax, -np.inf, values, sliding)
-            pooled, divisors = np.where(window_counts(sliding), peaks, 0), np.ones(1, np.float32)
+            peaks = pooling.fold_windows(np.fmax, -np.inf, values, sliding)
+            pooled, divisors = (
+                np.where(pooling.window_counts(sliding), peaks, 0),
+                np.ones(1, np.float32),
+            )
         else:
             terms = values**2 if self.pool == "l2" else values
-            pooled, divisors = fold_windows(np.add, 0, terms, sliding), self.divisors(sliding)
+            pooled, divisors = (
+                pooling.fold_windows(np.add, 0, terms, sliding),
+                self.divisors(sliding),
+            )
         if is_float:
             result = np.sqrt(pooled / divisors) if self.pool == "l2" else pooled / divisors
         else:
@@ -131,19 +131,19 @@ class Pooling2d(Operator):
 
     def lower(self, build: Builder, layer: Layer, x: View) -> Value:
         sliding, image = self.sliding(layer), x.transpose(self.order)
-        counts, is_float = uniform(window_counts(sliding)), x.dtype == FLOAT32
+        counts, is_float = pooling.uniform(pooling.window_counts(sliding)), x.dtype == FLOAT32
         zero, ratio = (0, 1) if is_float else (layer.input().zero_point, self.ratio(layer))
         if self.pool == "max":
-            result = lower_windows(build, "max", image, sliding)
+            result = pooling.lower_windows(build, "max", image, sliding)
             if not counts.all():
                 result = where(constant(counts > 0), result, zero)
             if not is_float and (zero, ratio) != (layer.output.zero_point, 1):
                 result = rounded((result - zero).astype(FLOAT32) * ratio, layer.output)
         else:
             terms = image * image if self.pool == "l2" else image
-            sums = lower_windows(build, "sum", terms, sliding)
+            sums = pooling.lower_windows(build, "sum", terms, sliding)
             sums = sums if is_float else (sums - counts * zero).astype(FLOAT32) * ratio
-            means = sums / uniform(self.divisors(sliding))
+            means = sums / pooling.uniform(self.divisors(sliding))
             means = apply("sqrt", means) if self.pool == "l2" else means
             result = means if is_float else rounded(means, layer.output)
         return build.store(result, x.dtype).transpose(self.way_back)
@@ -170,8 +170,7 @@ class OutputStage(Operator):
     dtype: str = option("uint8", choices=("uint8", "int8", "int16"))
     layout: str = option("nhwc", choices=LAYOUTS)  # channels are the last axis, or the second
 
-    def dtypes(self, layer: Layer) -> Any:
-        return np.dtype(self.dtype)
+    output_types = ("dtype",)
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -184,14 +183,14 @@ class OutputStage(Operator):
         return (x.shape[axis],) + (1,) * (x.rank - 1 - axis)
 
     def shapes(self, layer: Layer, x: Tensor, bias: Tensor | None) -> Shape:
-        check_type(x, INT32)
+        check.dtype(x, INT32)
         require(-(2**31) <= self.multiplier < 2**31, "its multiplier must fit in int32")
         require(0 <= self.shift <= 31, f"its shift is {self.shift}, and must be from 0 to 31")
         require(abs(self.offset) <= 2**30, "its offset must be from -2^30 to 2^30")
         low, high = self.limits
         require(low <= high, f"its min and max leave no value of {self.dtype}")
         if bias:
-            check_type(bias, INT32)
+            check.dtype(bias, INT32)
             channels = self.bias_shape(x)[0]
             require(bias.shape == (channels,), f"its bias {bias} must have {channels} values")
         return x.shape
@@ -225,9 +224,9 @@ class BatchNormalization(Operator):
 
     def shapes(self, layer: Layer, x: Tensor, *vectors: Tensor | None) -> Shape:
         for each in filter(None, vectors):
-            check_floats(each, 1)
-            check_shape(each, x.shape[-1:])
-        return check_floats(x, x.rank)
+            check.floats(each, 1)
+            check.shape(each, x.shape[-1:])
+        return check.floats(x, x.rank)
 
     def reference(self, layer: Layer, x: Array, *vectors: Any) -> Array:
         mean, variance, beta, gamma = vectors
@@ -277,9 +276,7 @@ class ChannelShuffle(Mover):
         return build.reshape(groups.moveaxis(-1, -2), x.shape)
 
 
-@operator("REORG", origin="armrun")
-class Reorg(SpaceToDepth):
-    """Compute Library's name for it."""
+variant(SpaceToDepth, "REORG", origin="armrun")  # Compute Library's name for it
 
 
 @operator("LOCALLY_CONNECTED", origin="armrun")
@@ -291,7 +288,7 @@ class LocallyConnected(Operator):
     def parameters(
         self, x: Tensor, *, filters: int, kernel: tuple[int, int] = (1, 1)
     ) -> dict[str, Parameter]:
-        taps = (*per_axis(kernel, 2, "kernel"), check_floats(x, 4)[3])
+        taps = (*per_axis(kernel, 2, "kernel"), check.floats(x, 4)[3])
         axes = zip(x.shape[1:3], taps, per_axis(self.stride, 2, "stride"))
         outputs = (*((side - size) // step + 1 for side, size, step in axes), filters)
         require(min(outputs) > 0, f"it needs filters, and a kernel that fits its input {x}")
@@ -299,11 +296,10 @@ class LocallyConnected(Operator):
         return {"weights": weights, "bias": Parameter(outputs, role="bias")}
 
     def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
-        _, _, filters, rows, columns, _ = check_floats(weights, 6)
+        _, _, filters, rows, columns, _ = check.floats(weights, 6)
         wanted = self.parameters(x, filters=filters, kernel=(rows, columns))
         for tensor, parameter in zip(filter(None, (weights, bias)), wanted.values()):
-            check_type(tensor, FLOAT32)
-            check_shape(tensor, parameter.shape)
+            check.shape(tensor, parameter.shape, FLOAT32)
         return x.shape[0], *weights.shape[:3]
 
     def multiply_adds(self, layer: Layer) -> int:

@@ -8,20 +8,11 @@ from typing import ClassVar
 import numpy as np
 
 from armrun.errors import require
-from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.graph import Array, Layer, Shape, Tensor, replaced
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT8, Value, View, constant
-from armrun.ops.base import (
-    PADDINGS,
-    Operator,
-    Parameter,
-    activation_option,
-    check_rank,
-    check_type,
-    operator,
-    option,
-)
-from armrun.ops.checks import replaced
+from armrun.ops import check
+from armrun.ops.base import PADDINGS, Operator, Parameter, activation_option, operator, option
 from armrun.ops.nn.products import Weighting, bias_type_option
 from armrun.ops.nn.sliding import Sliding, per_axis
 
@@ -66,7 +57,7 @@ class Convolution(Operator):
     filter_axis: ClassVar[int] = 0  # of the weights
 
     def sliding(self, layer: Layer) -> Sliding:
-        image, kernel = (check_rank(layer.input(i), 4)[1:3] for i in (0, 1))
+        image, kernel = (check.rank(layer.input(i), 4)[1:3] for i in (0, 1))
         return Sliding.padded(image, kernel, self.stride, self.dilation, self.padding)
 
     def weighting(self, layer: Layer) -> Weighting:
@@ -115,7 +106,7 @@ class Conv2d(Convolution):
     def parameters(
         self, x: Tensor, *, filters: int, kernel: int | Shape = 1, groups: int = 1
     ) -> dict[str, Parameter]:
-        depth, extra = divmod(check_rank(x, 4)[3], count_of(groups, "groups"))
+        depth, extra = divmod(check.rank(x, 4)[3], count_of(groups, "groups"))
         require(not extra, f"its {x.shape[3]} input channels do not divide into {groups} groups")
         size = per_axis(kernel, 2, "kernel")
         return filter_parameters((count_of(filters, "filters"), *size, depth), 0)
@@ -146,7 +137,7 @@ class DepthwiseConv2d(Convolution):
     filter_axis = 3
 
     def parameters(self, x: Tensor, *, kernel: int | Shape = 3) -> dict[str, Parameter]:
-        channels = check_rank(x, 4)[3] * count_of(self.depth_multiplier, "depth_multiplier")
+        channels = check.rank(x, 4)[3] * count_of(self.depth_multiplier, "depth_multiplier")
         return filter_parameters((1, *per_axis(kernel, 2, "kernel"), channels), 3)
 
     def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
@@ -203,11 +194,11 @@ class Conv3d(VolumeConvolution):
     def parameters(
         self, x: Tensor, *, filters: int, kernel: int | Shape = 1
     ) -> dict[str, Parameter]:
-        channels = check_rank(x, 5)[4], count_of(filters, "filters")
+        channels = check.rank(x, 5)[4], count_of(filters, "filters")
         return filter_parameters((*per_axis(kernel, 3, "kernel"), *channels), 4)
 
     def sliding(self, layer: Layer) -> Sliding:
-        volume, kernel = check_rank(layer.input(), 5)[1:4], check_rank(layer.input(1), 5)[:3]
+        volume, kernel = check.rank(layer.input(), 5)[1:4], check.rank(layer.input(1), 5)[:3]
         return Sliding.padded(volume, kernel, self.stride, self.dilation, self.padding)
 
     def weighting(self, layer: Layer) -> Weighting:
@@ -216,7 +207,7 @@ class Conv3d(VolumeConvolution):
 
     def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
         outputs = self.sliding(layer).outputs
-        check_type(weights, check_type(x, FLOAT32))
+        check.dtype(weights, check.dtype(x, FLOAT32))
         self.weighting(layer).check(weights.shape[4])
         require(weights.shape[3] == x.shape[4], f"its weights {weights} do not match {x}")
         return (x.shape[0], *outputs, weights.shape[4])

@@ -6,12 +6,12 @@ import numpy as np
 
 from armrun import limits
 from armrun.errors import Unsupported, require
-from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.graph import Array, Layer, Shape, Tensor, broadcast
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Geometry
 from armrun.ir.values import FLOAT32, INT8, UINT8, Value, View, constant
-from armrun.ops.base import Operator, Parameter, activation_option, check_rank, operator, option
-from armrun.ops.checks import broadcast
+from armrun.ops import check
+from armrun.ops.base import Operator, Parameter, activation_option, operator, option
 from armrun.ops.nn.convolution import count_of, filter_parameters
 from armrun.ops.nn.products import Weighting, bias_type_option
 
@@ -55,7 +55,7 @@ class FullyConnected(Operator):
 
     def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
         require(self.weights_format == "default", "shuffled weights are not supported")
-        units, depth = check_rank(weights, 2)
+        units, depth = check.rank(weights, 2)
         require(x.dtype == FLOAT32 or not weights.block_size, "block scales need a float input")
         self.weighting(layer).check(units)
         fits = x.shape[-1:] == (depth,) if self.keep_num_dims else x.size % depth == 0

@@ -10,8 +10,8 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT32, Value, View, apply, constant, where
-from armrun.ops.base import MapOptions, Operator, check_rank, check_type, operator
-from armrun.ops.checks import check_scale, check_shape, check_size, integers
+from armrun.ops import check
+from armrun.ops.base import MapOptions, Operator, integers, operator
 from armrun.quant import requantize, rounding
 
 SUPPRESSION_INPUTS: tuple[str, ...] = ("boxes", "scores", "max_output_size")
@@ -72,10 +72,10 @@ class Suppression(Operator):
         self, layer: Layer, boxes: Tensor, scores: Tensor, count: Tensor, *limits: Tensor
     ) -> list[Shape]:
         for tensor in (boxes, scores, *limits):
-            check_type(tensor, np.float32)
+            check.dtype(tensor, np.float32)
         for tensor in limits:
-            check_size(tensor, 1)
-        check_shape(boxes, (*check_rank(scores, 1), 4))
+            check.size(tensor, 1)
+        check.shape(boxes, (*check.rank(scores, 1), 4))
         return [tuple(integers(count, 1))] * (self.output_count(layer) - 1) + [()]
 
     def reference(
@@ -131,12 +131,12 @@ class DetectionPostProcess(MapOptions):
 
     def shapes(self, layer: Layer, boxes: Tensor, scores: Tensor, anchors: Tensor) -> list[Shape]:
         for tensor in (boxes, scores, anchors):
-            if check_type(tensor, np.float32, np.uint8, np.int8) != FLOAT32:
-                check_scale(tensor)
-        (_, count, depth), columns = check_rank(boxes, 3), check_rank(scores, 3)[2]
-        check_shape(boxes, (1, max(count, 1), max(depth, 4)))
-        check_shape(scores, (1, count, self.num_classes + (columns > self.num_classes)))
-        check_shape(anchors, (count, 4))
+            if check.dtype(tensor, np.float32, np.uint8, np.int8) != FLOAT32:
+                check.scale(tensor)
+        (_, count, depth), columns = check.rank(boxes, 3), check.rank(scores, 3)[2]
+        check.shape(boxes, (1, max(count, 1), max(depth, 4)))
+        check.shape(scores, (1, count, self.num_classes + (columns > self.num_classes)))
+        check.shape(anchors, (count, 4))
         sizes = ("num_classes", "max_detections", "max_classes_per_detection")
         for name in (*sizes, "detections_per_class", "y_scale", "x_scale", "h_scale", "w_scale"):
             require(0 < getattr(self, name) < math.inf, f"its {name} must be positive")

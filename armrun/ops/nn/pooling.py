@@ -12,16 +12,8 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT8, INT16, INT32, UINT8, Value, View, apply, constant, where
-from armrun.ops.base import (
-    PADDINGS,
-    Operator,
-    activation_option,
-    check_rank,
-    check_type,
-    operator,
-    option,
-)
-from armrun.ops.checks import check_shape
+from armrun.ops import check
+from armrun.ops.base import PADDINGS, Operator, activation_option, operator, option
 from armrun.ops.nn.sliding import Axis, Sliding, per_axis
 from armrun.ops.tensor.indexing import in_range
 from armrun.quant import rounding
@@ -84,11 +76,11 @@ class Pool(Operator):
     types: ClassVar[tuple[Any, ...]] = (FLOAT32, INT8, UINT8, INT16)
 
     def sliding(self, layer: Layer) -> Sliding:
-        image = check_rank(layer.input(), self.rank)[1:-1]
+        image = check.rank(layer.input(), self.rank)[1:-1]
         return Sliding.padded(image, self.size, self.stride, 1, self.padding)
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
-        check_type(x, *self.types)
+        check.dtype(x, *self.types)
         outputs = self.sliding(layer).outputs
         return (x.shape[0], *outputs, x.shape[-1])
 
@@ -226,11 +218,11 @@ class ArgmaxPool(Tiled):
     output_types = (0, 0)
 
     def sliding(self, layer: Layer) -> Sliding:
-        image = check_rank(layer.input(), 4)[1:3]
+        image = check.rank(layer.input(), 4)[1:3]
         return Sliding.padded(image, self.size, self.size, 1, self.padding)
 
     def shapes(self, layer: Layer, x: Tensor) -> list[Shape]:
-        check_type(x, FLOAT32)
+        check.dtype(x, FLOAT32)
         outputs = self.sliding(layer).outputs
         return [(x.shape[0], *outputs, x.shape[3])] * 2
 
@@ -264,9 +256,9 @@ class Unpool(Tiled):
     """Each value at its index in a window of zeros."""
 
     def shapes(self, layer: Layer, x: Tensor, indices: Tensor) -> Shape:
-        check_type(indices, check_type(x, FLOAT32))
-        batch, rows, columns, channels = check_rank(x, 4)
-        check_shape(indices, x.shape)
+        check.dtype(indices, check.dtype(x, FLOAT32))
+        batch, rows, columns, channels = check.rank(x, 4)
+        check.shape(indices, x.shape)
         require(self.padding == "valid", "its padding must be valid")
         return batch, rows * self.window[0], columns * self.window[1], channels
 

@@ -19,8 +19,8 @@ from armrun.graph import Array, Layer, Model, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Geometry, Pair, Requantization
 from armrun.ir.values import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Value, View, apply
-from armrun.ops.base import check_type, option
-from armrun.ops.checks import check_scale, check_symmetric
+from armrun.ops import check
+from armrun.ops.base import option
 from armrun.quant import requantize, rounding
 
 ASYMMETRIC = "asymmetric_quantize_inputs"
@@ -68,16 +68,16 @@ class Weighting:
 
     def check(self, channels: int) -> None:
         x, weights, bias = self.input, self.weights, self.bias
-        is_float = check_type(x, FLOAT32, INT8, UINT8, INT16) == FLOAT32
-        check_type(weights, *dict.fromkeys((x.dtype, INT8, UINT8)))
+        is_float = check.dtype(x, FLOAT32, INT8, UINT8, INT16) == FLOAT32
+        check.dtype(weights, *dict.fromkeys((x.dtype, INT8, UINT8)))
         if is_float:
-            check_symmetric(weights)
+            check.symmetric(weights)
         require(channels and all(weights.shape[-2:]), f"its weights {weights} are empty")
-        check_type(self.output, *([FLOAT32] if is_float else [INT8, UINT8, INT16, INT32]))
+        check.dtype(self.output, *([FLOAT32] if is_float else [INT8, UINT8, INT16, INT32]))
         if not is_float and self.output.dtype != INT32:
-            check_scale(x, self.output)
+            check.scale(x, self.output)
         if bias:
-            check_type(bias, *([FLOAT32] if is_float else [INT32, INT64][: x.dtype.itemsize]))
+            check.dtype(bias, *([FLOAT32] if is_float else [INT32, INT64][: x.dtype.itemsize]))
             require(bias.size == channels, f"its bias {bias} must have {channels} values")
         if weights.dtype != FLOAT32:
             count = weights.scales.size

@@ -8,8 +8,8 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT32, Value, View, apply, constant, where
-from armrun.ops.base import Operator, check_rank, check_type, operator, option
-from armrun.ops.checks import check_floats, check_shape
+from armrun.ops import check
+from armrun.ops.base import Operator, operator, option
 from armrun.ops.nn.sliding import per_axis
 from armrun.quant import rounding
 
@@ -24,10 +24,9 @@ class RoiPooling(Operator):
     spatial_scale: float = 1.0
 
     def shapes(self, layer: Layer, x: Tensor, rois: Tensor) -> Shape:
-        check_type(rois, FLOAT32, INT32, np.uint16)
-        check_shape(rois, (check_rank(rois, 2)[0], 5))
+        check.shape(rois, (check.rank(rois, 2)[0], 5), FLOAT32, INT32, np.uint16)
         require(max(per_axis(self.size, 2, "size")) <= 1024, "its size must be at most 1024")
-        return (rois.shape[0], *self.size, check_floats(x, 4)[3])
+        return (rois.shape[0], *self.size, check.floats(x, 4)[3])
 
     def reference(self, layer: Layer, x: Array, rois: Array) -> Array:
         result = np.zeros(layer.output.shape, FLOAT32)
@@ -64,11 +63,10 @@ class CropResize(Operator):
     extrapolation_value: float = 0.0
 
     def shapes(self, layer: Layer, x: Tensor, boxes: Tensor, indices: Tensor) -> Shape:
-        check_type(indices, INT32)
-        check_type(boxes, FLOAT32)
-        check_shape(boxes, (*check_rank(indices, 1), 4))
+        check.dtype(indices, INT32)
+        check.shape(boxes, (*check.rank(indices, 1), 4), FLOAT32)
         require(x.size, "its image is empty")
-        return (indices.size, *per_axis(self.size, 2, "size"), check_floats(x, 4)[3])
+        return (indices.size, *per_axis(self.size, 2, "size"), check.floats(x, 4)[3])
 
     def places(self, boxes: Any, shape: Shape) -> tuple[Any, Any, Any]:
         """Each sample's row and column, and whether it is inside. A lone one is in the middle."""
@@ -130,8 +128,8 @@ class PriorBox(Operator):
         least = min(*self.min_sizes or [0], *self.max_sizes, *self.aspect_ratios, image.size)
         require(least > 0, "it needs min_sizes, and its sizes and ratios must be above 0")
         is_paired = len(self.max_sizes) in (0, len(self.min_sizes))
-        require(is_paired and check_rank(image, 4), "it needs a max_size for each min_size")
-        return 2, check_rank(x, 4)[1] * x.shape[2] * len(self.sides()) * 4
+        require(is_paired and check.rank(image, 4), "it needs a max_size for each min_size")
+        return 2, check.rank(x, 4)[1] * x.shape[2] * len(self.sides()) * 4
 
     def reference(self, layer: Layer, x: Any, image: Any) -> Array:
         steps = np.where(self.steps, self.steps, np.divide(image.shape[1:3], x.shape[1:3]))
@@ -151,7 +149,7 @@ class Yolo(Operator):
     classes: int
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
-        fits = self.classes >= 0 and not check_floats(x, 4)[3] % (self.classes + 5)
+        fits = self.classes >= 0 and not check.floats(x, 4)[3] % (self.classes + 5)
         require(fits, f"the channels of {x} must be a multiple of its classes + 5")
         return x.shape
 

@@ -12,7 +12,8 @@ from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Taps
 from armrun.ir.values import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Value, View, apply
-from armrun.ops.base import Operator, check_rank, check_type, operator
+from armrun.ops import check
+from armrun.ops.base import Operator, operator
 from armrun.quant import rounding
 
 SIGNED_BITS = 10  # the fraction bits of TFLite's positions in int8 and int16 images
@@ -27,8 +28,8 @@ class Resize(Operator):
     keeps_quantization = True
 
     def shapes(self, layer: Layer, x: Tensor, size: Tensor) -> Shape:
-        batch, height, width, channels = check_rank(x, 4)
-        check_type(size, INT32)
+        batch, height, width, channels = check.rank(x, 4)
+        check.dtype(size, INT32)
         require(size.size == 2, f"its size {size} must hold a height and a width")
         wanted = size.values.reshape(2).tolist()
         require(min(height, width, *wanted) > 0, f"it cannot resize {x} to {wanted}")
@@ -76,7 +77,7 @@ class ResizeBilinear(Resize):
     """Each output is a weighted mean of four inputs. Integers are mixed as stored."""
 
     def shapes(self, layer: Layer, x: Tensor, size: Tensor) -> Shape:
-        check_type(x, FLOAT32, INT8, UINT8, INT16)
+        check.dtype(x, FLOAT32, INT8, UINT8, INT16)
         both = self.align_corners and self.half_pixel_centers
         require(not both, "it cannot have both align_corners and half_pixel_centers")
         return super().shapes(layer, x, size)

@@ -12,8 +12,8 @@ from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Geometry
 from armrun.ir.values import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Value, View, apply, table
-from armrun.ops.base import Operator, activation_option, check_type, operator
-from armrun.ops.checks import check_scale
+from armrun.ops import check
+from armrun.ops.base import Operator, activation_option, operator
 from armrun.quant import fixed_point, requantize, rounding
 
 LEAST_LENGTH = 1e-6
@@ -55,8 +55,8 @@ def lower_total(build: Builder, terms: Value, bits: int) -> tuple[Value, Value]:
 
 
 def check_rows(x: Tensor, *types: object) -> Shape:
-    if check_type(x, *types) != FLOAT32:
-        check_scale(x)
+    if check.dtype(x, *types) != FLOAT32:
+        check.scale(x)
     require(x.rank and x.shape[-1], f"its input {x} must have a last axis that is not empty")
     return x.shape
 

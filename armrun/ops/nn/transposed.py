@@ -11,21 +11,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from armrun.errors import Unsupported, require
-from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.graph import Array, Layer, Shape, Tensor, replaced
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT32, Value, View, constant
 from armrun.limits import check_shape
-from armrun.ops.base import (
-    PADDINGS,
-    Operator,
-    Parameter,
-    activation_option,
-    check_rank,
-    check_type,
-    operator,
-    option,
-)
-from armrun.ops.checks import replaced
+from armrun.ops import check
+from armrun.ops.base import PADDINGS, Operator, Parameter, activation_option, operator, option
 from armrun.ops.nn.convolution import VolumeConvolution, count_of, filter_parameters, lower_volume
 from armrun.ops.nn.products import Weighting, bias_type_option
 from armrun.ops.nn.sliding import Axis, Sliding, per_axis
@@ -140,7 +131,7 @@ class Transposed(Operator):
         self, x: Tensor, *, filters: int, kernel: int | Shape = 1
     ) -> dict[str, Parameter]:
         size = per_axis(kernel, self.axes, "kernel")
-        shape = [*size, check_rank(x, self.axes + 2)[-1]]
+        shape = [*size, check.rank(x, self.axes + 2)[-1]]
         shape.insert(self.filter_axis, count_of(filters, "filters"))
         image = [  # as Keras has it
             n * step + (max(taps - step, 0) if self.padding == "valid" else 0)
@@ -151,9 +142,9 @@ class Transposed(Operator):
 
     def sliding(self, layer: Layer) -> Sliding:
         wanted, x, dilation = layer.input(0), layer.input(2), getattr(self, "dilation", 1)
-        check_rank(x, self.axes + 2)
-        kernel = replaced(check_rank(layer.input(1), x.rank), self.filter_axis)[:-1]
-        check_type(wanted, INT32)
+        check.rank(x, self.axes + 2)
+        kernel = replaced(check.rank(layer.input(1), x.rank), self.filter_axis)[:-1]
+        check.dtype(wanted, INT32)
         require(wanted.shape == (x.rank,), f"its output_shape {wanted} must hold {x.rank} sizes")
         image = tuple(wanted.values[1:-1].tolist())
         require(min(image) > 0, f"its output size {list(image)} must be positive")
@@ -211,7 +202,7 @@ class TransposeConv3d(Transposed, VolumeConvolution):  # type: ignore[misc]
 
     def weighting(self, layer: Layer) -> Weighting:
         _, weights, x, bias = self.arguments(layer.inputs)
-        check_type(weights, check_type(x, FLOAT32))
+        check.dtype(weights, check.dtype(x, FLOAT32))
         return Weighting(x, weights, bias, layer.output, self.activation, stays_finite=True)
 
 
@@ -238,10 +229,10 @@ class MediaPipeTransposeConv(Transposed):
         self, x: Tensor, *, filters: int, kernel: int | Shape = 1
     ) -> dict[str, Parameter]:
         size = per_axis(kernel, 2, "kernel")
-        return filter_parameters((count_of(filters, "filters"), *size, check_rank(x, 4)[3]), 0)
+        return filter_parameters((count_of(filters, "filters"), *size, check.rank(x, 4)[3]), 0)
 
     def sliding(self, layer: Layer) -> Sliding:
-        image, kernel = (check_rank(layer.input(i), 4)[1:3] for i in (0, 1))
+        image, kernel = (check.rank(layer.input(i), 4)[1:3] for i in (0, 1))
         axes = []
         for size, taps, stride in zip(image, kernel, per_axis(self.stride, 2, "stride")):
             require(size, "its input is empty")
@@ -251,7 +242,7 @@ class MediaPipeTransposeConv(Transposed):
         return Sliding(tuple(axes))
 
     def weighting(self, layer: Layer) -> Weighting:
-        check_type(layer.input(1), check_type(layer.input(), FLOAT32))
+        check.dtype(layer.input(1), check.dtype(layer.input(), FLOAT32))
         return Weighting(layer.input(0), layer.input(1), layer.input(2), layer.output)
 
     def reference(self, layer: Layer, x: Array, weights: Array, bias: Array) -> Array:  # type: ignore[override]

@@ -10,15 +10,8 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT8, Value, View
-from armrun.ops.base import (
-    Operator,
-    Parameter,
-    activation_option,
-    check_rank,
-    check_type,
-    operator,
-    option,
-)
+from armrun.ops import check
+from armrun.ops.base import Operator, Parameter, activation_option, operator, option
 from armrun.ops.nn.convolution import count_of
 from armrun.ops.recurrent.lstm_cell import AUXILIARY, NORMS, STATES, WEIGHTS, Cell, Layout
 from armrun.ops.recurrent.lstm_integer import IntegerCell
@@ -57,7 +50,7 @@ class Recurrent(Sequential):
         peephole: bool = False,
         layer_norm: bool = False,
     ) -> dict[str, Parameter]:
-        shape = check_rank(x, self.rank)
+        shape = check.rank(x, self.rank)
         outputs = count_of(projection or count_of(units, "units"), "projection")
         sizes = shape[-2 if self.time_major else 0], shape[-1], units, outputs
         layout = Layout(*sizes, cifg, peephole, bool(projection), layer_norm)
@@ -106,8 +99,8 @@ class OneWay(Recurrent):
         return IntegerCell(tensors, *self.settings(), intermediates=layer.intermediates)
 
     def shapes(self, layer: Layer, x: Tensor, *_: Tensor | None) -> list[Shape]:
-        check_type(x, FLOAT32, INT8)
-        shape, cell = check_rank(x, self.rank), self.cell(layer)
+        check.dtype(x, FLOAT32, INT8)
+        shape, cell = check.rank(x, self.rank), self.cell(layer)
         outputs, (h, c) = cell.check(), (cell.tensors[name] for name in STATES)
         require(h.is_variable == c.is_variable, "both of its states must be variables, or neither")
         return [(*shape[:-1], outputs), h.shape, c.shape][: self.output_count(layer)]
@@ -199,8 +192,8 @@ class BidirectionalLstm(Recurrent):
     def shapes(self, layer: Layer, x: Tensor, *_: Tensor | None) -> list[Shape]:
         named = self.named(layer.inputs)
         for sequence in (x, named.get("auxiliary", x)):
-            check_type(sequence, FLOAT32)
-            fits = check_rank(sequence, 3)[:2] == x.shape[:2] and sequence.shape[2]
+            check.dtype(sequence, FLOAT32)
+            fits = check.rank(sequence, 3)[:2] == x.shape[:2] and sequence.shape[2]
             require(fits, f"its sequence {sequence} must have features, and the length of {x}")
         for name in for_both(STATES):
             require(named[name].is_variable, f"its input {name!r} must be a variable")

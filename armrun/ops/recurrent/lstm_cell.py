@@ -10,7 +10,7 @@ from armrun.errors import require
 from armrun.graph import Array, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT8, INT16, INT32, UINT8, Value, View, apply, where
-from armrun.ops.base import check_type
+from armrun.ops import check
 from armrun.ops.recurrent.recurrence import (
     by_time,
     check_input,
@@ -129,7 +129,7 @@ class Cell:
         return outputs
 
     def dtype_of(self, name: str) -> Any:
-        weights = check_type(self.tensors["input_to_output"], FLOAT32, INT8, UINT8)
+        weights = check.dtype(self.tensors["input_to_output"], FLOAT32, INT8, UINT8)
         is_weights = "_to_" in name or name == "projection_weights"
         if self.tensors["x"].dtype == FLOAT32:
             return weights if is_weights else FLOAT32

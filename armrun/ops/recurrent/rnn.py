@@ -10,7 +10,8 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT8, INT16, INT32, UINT8, Value, View
-from armrun.ops.base import Operator, Parameter, activation_option, check_rank, check_type, operator
+from armrun.ops import check
+from armrun.ops.base import Operator, Parameter, activation_option, operator
 from armrun.ops.nn.convolution import count_of
 from armrun.ops.recurrent.lstm import DIRECTIONS, for_both
 from armrun.ops.recurrent.recurrence import (
@@ -48,7 +49,7 @@ class PlainRecurrent(Sequential):
     asymmetric_quantize_inputs: bool = False
 
     def parameters(self, x: Tensor, *, units: int) -> dict[str, Parameter]:
-        features = check_rank(x, self.rank)[-1]
+        features = check.rank(x, self.rank)[-1]
         fan_in = features + count_of(units, "units")
         parameters = [
             Parameter((units, features), fan_in),
@@ -63,12 +64,12 @@ class PlainRecurrent(Sequential):
         return [Direction([(x, weights)], *others)]
 
     def shapes(self, layer: Layer, x: Tensor, *others: Tensor | None) -> list[Shape]:
-        lead, sizes = check_rank(x, self.rank)[:-1], []
+        lead, sizes = check.rank(x, self.rank)[:-1], []
         for prefix, each in zip(self.prefixes, self.directions([x, *others])):
-            units = check_rank(each.recurrent_weights, 2)[0]
-            dtype = check_type(each.recurrent_weights, FLOAT32, INT8, UINT8)
+            units = check.rank(each.recurrent_weights, 2)[0]
+            dtype = check.dtype(each.recurrent_weights, FLOAT32, INT8, UINT8)
             for (sequence, weights), name in zip(each.feeds, ("weights", "auxiliary_weights")):
-                features = check_rank(sequence, self.rank)[-1]
+                features = check.rank(sequence, self.rank)[-1]
                 require(units and features, "its weights must not be empty")
                 check_input(sequence.name, sequence, (*lead, features), FLOAT32)
                 check_input(prefix + name, weights, (units, features), dtype)
@@ -183,7 +184,7 @@ class Svdf(Operator):
     asymmetric_quantize_inputs: bool = False
 
     def parameters(self, x: Tensor, *, units: int, memory: int) -> dict[str, Parameter]:
-        batch, features = check_rank(x, 2)
+        batch, features = check.rank(x, 2)
         filters = count_of(units, "units") * count_of(self.rank, "rank")
         return {
             "feature_weights": Parameter((filters, features), features),
@@ -194,12 +195,12 @@ class Svdf(Operator):
 
     def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
         x, feature_weights, time_weights, bias, state = inputs
-        (batch, features), (filters, memory) = check_rank(x, 2), check_rank(time_weights, 2)
+        (batch, features), (filters, memory) = check.rank(x, 2), check.rank(time_weights, 2)
         units, extra = divmod(filters, count_of(self.rank, "rank"))
         require(not extra, f"its {filters} filters do not divide by its rank, {self.rank}")
         require(units and features and memory, "its weights must not be empty")
-        is_float = check_type(x, FLOAT32, INT8) == FLOAT32
-        dtype = check_type(feature_weights, *((FLOAT32, INT8, UINT8) if is_float else (INT8,)))
+        is_float = check.dtype(x, FLOAT32, INT8) == FLOAT32
+        dtype = check.dtype(feature_weights, *((FLOAT32, INT8, UINT8) if is_float else (INT8,)))
         check_input("feature_weights", feature_weights, (filters, features), dtype)
         check_input("time_weights", time_weights, (filters, memory), dtype if is_float else INT16)
         if bias:

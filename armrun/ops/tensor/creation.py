@@ -9,20 +9,11 @@ from typing import Any
 import numpy as np
 
 from armrun.errors import require
-from armrun.graph import Array, DType, Layer, Shape, Tensor
+from armrun.graph import Array, DType, Layer, Shape, Tensor, broadcast
 from armrun.ir.builder import Builder
 from armrun.ir.values import INT32, Value, View, apply, constant, where
-from armrun.ops.base import Operator, check_rank, check_type, operator, option
-from armrun.ops.checks import (
-    INDEX_TYPES,
-    TYPE_NAMES,
-    broadcast,
-    check_axis,
-    check_same_type,
-    check_shape,
-    check_size,
-    integers,
-)
+from armrun.ops import check
+from armrun.ops.base import TYPE_NAMES, Operator, integers, operator, option
 from armrun.ops.tensor.reshaping import Mover
 
 
@@ -69,7 +60,7 @@ class Fill(Mover):
     output_types = (1,)
 
     def shapes(self, layer: Layer, shape: Tensor, value: Tensor) -> Shape:
-        check_size(value, 1)
+        check.size(value, 1)
         return tuple(integers(shape))
 
     def reference(self, layer: Layer, shape: Array, value: Array) -> Array:
@@ -84,10 +75,10 @@ class Range(Operator):
     """From `start` to before `limit`. Floats are summed step by step, and drift as sums do."""
 
     def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
-        check_type(inputs[0], np.float32, np.int32, np.int64)
-        check_same_type(*inputs)
+        check.dtype(inputs[0], np.float32, np.int32, np.int64)
+        check.same_type(*inputs)
         for tensor in inputs:
-            check_size(tensor, 1)
+            check.size(tensor, 1)
         start, limit, delta = (tensor.values.item() for tensor in inputs)
         message = f"steps of {delta} do not lead from {start} to {limit}"
         require(delta and (limit - start) * delta >= 0, message)
@@ -109,9 +100,9 @@ class BroadcastArgs(Operator):
     """The shape that two shapes broadcast to."""
 
     def shapes(self, layer: Layer, a: Tensor, b: Tensor) -> Shape:
-        check_type(a, np.int32, np.int64)
-        check_same_type(a, b)
-        return max(check_rank(a, 1), check_rank(b, 1))
+        check.dtype(a, np.int32, np.int64)
+        check.same_type(a, b)
+        return max(check.rank(a, 1), check.rank(b, 1))
 
     def reference(self, layer: Layer, a: Array, b: Array) -> Array:
         return np.array(broadcast(tuple(a.tolist()), tuple(b.tolist())), a.dtype)
@@ -133,11 +124,11 @@ class OneHot(Mover):
     def shapes(
         self, layer: Layer, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor
     ) -> Shape:
-        check_type(indices, *INDEX_TYPES)
-        check_same_type(on, off)
-        check_size(on, 1)
-        check_size(off, 1)
-        at = check_axis(self.axis, indices.rank + 1)
+        check.indices(indices)
+        check.same_type(on, off)
+        check.size(on, 1)
+        check.size(off, 1)
+        at = check.axis(self.axis, indices.rank + 1)
         return (*indices.shape[:at], *integers(depth, 1), *indices.shape[at:])
 
     def reference(self, layer: Layer, indices: Array, depth: Array, on: Array, off: Array) -> Array:
@@ -160,7 +151,7 @@ def _with_diagonal(build: Builder, shape: Shape, rest: Any, diagonal: View) -> V
 @operator("MATRIX_DIAG", "MatrixDiagOptions")
 class MatrixDiag(Mover):
     def shapes(self, layer: Layer, diagonal: Tensor) -> Shape:
-        return (*diagonal.shape, diagonal.shape[check_axis(-1, diagonal.rank)])
+        return (*diagonal.shape, diagonal.shape[check.axis(-1, diagonal.rank)])
 
     def reference(self, layer: Layer, diagonal: Array) -> Array:
         on_it = np.eye(diagonal.shape[-1], dtype=bool)
@@ -174,8 +165,7 @@ class MatrixDiag(Mover):
 class MatrixSetDiag(Mover):
     def shapes(self, layer: Layer, x: Tensor, diagonal: Tensor) -> Shape:
         require(x.rank >= 2, "its input must have rank 2 or more")
-        check_same_type(x, diagonal)
-        check_shape(diagonal, (*x.shape[:-2], min(x.shape[-2:])))
+        check.shape(diagonal, (*x.shape[:-2], min(x.shape[-2:])), x.dtype)
         return x.shape
 
     def reference(self, layer: Layer, x: Array, diagonal: Array) -> Array:

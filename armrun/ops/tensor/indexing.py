@@ -9,15 +9,8 @@ from armrun.errors import Error, require
 from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT8, INT32, INT64, Value, View, apply, constant, where
-from armrun.ops.base import Operator, Parameter, check_rank, check_type, operator, option
-from armrun.ops.checks import (
-    INDEX_TYPES,
-    TYPE_NAMES,
-    check_axis,
-    check_shape,
-    check_symmetric,
-    integers,
-)
+from armrun.ops import check
+from armrun.ops.base import TYPE_NAMES, Operator, Parameter, integers, operator, option
 from armrun.ops.elementwise import INTEGERS
 from armrun.ops.tensor.reshaping import Mover
 
@@ -47,15 +40,15 @@ class Gather(Mover):
     batch_dims: int = 0  # how many leading axes of the input and of the indices go together
 
     def _axes(self, layer: Layer) -> tuple[int, int]:
-        axis, rank = check_axis(self.axis, layer.input().rank), layer.input(1).rank
+        axis, rank = check.axis(self.axis, layer.input().rank), layer.input(1).rank
         batch = self.batch_dims + rank * (self.batch_dims < 0)
         require(0 <= batch <= min(axis, rank), f"batch_dims {self.batch_dims} is out of range")
         return axis, batch
 
     def shapes(self, layer: Layer, x: Tensor, indices: Tensor) -> Shape:
-        check_type(indices, *INDEX_TYPES)
+        check.indices(indices)
         axis, batch = self._axes(layer)
-        check_shape(indices, x.shape[:batch] + indices.shape[batch:])
+        check.shape(indices, x.shape[:batch] + indices.shape[batch:])
         if indices.is_constant:
             in_range(indices.values, x.shape[axis])
         return x.shape[:axis] + indices.shape[batch:] + x.shape[axis + 1 :]
@@ -80,8 +73,8 @@ class GatherNd(Mover):
     """The last axis of `indices` holds coordinates on the input's first axes."""
 
     def shapes(self, layer: Layer, x: Tensor, indices: Tensor) -> Shape:
-        check_type(indices, *INDEX_TYPES)
-        depth = indices.shape[check_axis(-1, indices.rank)]
+        check.indices(indices)
+        depth = indices.shape[check.axis(-1, indices.rank)]
         require(depth <= x.rank, f"{depth} coordinates are too many for rank {x.rank}")
         return indices.shape[:-1] + x.shape[depth:]
 
@@ -112,9 +105,9 @@ class EmbeddingLookup(Operator):
         return FLOAT32 if self._is_hybrid(layer) else layer.input(1).dtype
 
     def shapes(self, layer: Layer, ids: Tensor, table: Tensor) -> Shape:
-        check_type(ids, *INDEX_TYPES)
+        check.indices(ids)
         require(table.rank >= 2, "its table must have rank 2 or more")
-        check_symmetric(table)
+        check.symmetric(table)
         require(self._is_hybrid(layer) or not table.block_size, "block scales need a float output")
         if self._is_hybrid(layer) and table.scales.size > 1:
             assert table.quantization
@@ -164,13 +157,13 @@ class ReverseSequence(Mover):
     batch_dim: int = 0
 
     def _order(self, rank: int) -> list[int]:
-        first = [check_axis(self.batch_dim, rank), check_axis(self.seq_dim, rank)]
+        first = [check.axis(self.batch_dim, rank), check.axis(self.seq_dim, rank)]
         require(first[0] != first[1], "its seq_dim and batch_dim must differ")
         return first + [axis for axis in range(rank) if axis not in first]
 
     def shapes(self, layer: Layer, x: Tensor, lengths: Tensor) -> Shape:
-        check_type(lengths, *INDEX_TYPES)
-        check_shape(lengths, [x.shape[self._order(x.rank)[0]]])
+        check.indices(lengths)
+        check.shape(lengths, [x.shape[self._order(x.rank)[0]]])
         return x.shape
 
     def reference(self, layer: Layer, x: Array, lengths: Array) -> Array:
@@ -201,7 +194,7 @@ class Where(Operator):
     output_types = (INT64,)
 
     def shapes(self, layer: Layer, condition: Tensor) -> Shape:
-        check_type(condition, np.bool_, np.float32, *INTEGERS)
+        check.dtype(condition, np.bool_, np.float32, *INTEGERS)
         require(condition.rank, "its input must not be a scalar")
         return condition.size, condition.rank
 
@@ -233,8 +226,8 @@ class Unique(Operator):
         return [layer.input().dtype, np.dtype(self.idx_out_type)]
 
     def shapes(self, layer: Layer, x: Tensor) -> list[Shape]:
-        check_type(x, np.float32, *INTEGERS)
-        return [check_rank(x, 1)] * 2
+        check.dtype(x, np.float32, *INTEGERS)
+        return [check.rank(x, 1)] * 2
 
     def reference(self, layer: Layer, x: Array) -> list[Array]:
         places: dict[Any, int] = {}
@@ -273,9 +266,9 @@ class HashtableLookup(Mover):
 
     def shapes(self, layer: Layer, ids: Tensor, keys: Tensor, values: Tensor) -> list[Shape]:
         for tensor in (ids, keys):
-            check_type(tensor, INT32)
-            check_rank(tensor, 1)
-        check_shape(keys, values.shape[:1])
+            check.dtype(tensor, INT32)
+            check.rank(tensor, 1)
+        check.shape(keys, values.shape[:1])
         require(keys.size, "it has no keys")
         return [ids.shape + values.shape[1:], ids.shape]
 
@@ -303,10 +296,10 @@ class EmbeddingLookupSparse(Operator):
     def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
         ids, indices, dense_shape, weights, table = inputs
         for tensor, dtype in zip(inputs, (INT32, INT32, INT32, FLOAT32, FLOAT32)):
-            check_type(tensor, dtype)
-        count, rank = check_rank(indices, 2)
-        check_shape(ids, [count])
-        check_shape(weights, [count])
+            check.dtype(tensor, dtype)
+        count, rank = check.rank(indices, 2)
+        check.shape(ids, [count])
+        check.shape(weights, [count])
         require(rank and table.rank > 1, "its indices or its table lack an axis")
         return (*integers(dense_shape, rank)[:-1], *table.shape[1:])
 

@@ -7,20 +7,11 @@ from typing import Any
 import numpy as np
 
 from armrun.errors import require
-from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.graph import Array, Layer, Shape, Tensor, replaced
 from armrun.ir.builder import Builder
 from armrun.ir.values import View
-from armrun.ops.base import activation_option, check_type, operator, option, variant
-from armrun.ops.checks import (
-    check_axis,
-    check_same_type,
-    check_scale,
-    check_shape,
-    check_size,
-    integers,
-    is_scaled,
-    replaced,
-)
+from armrun.ops import check
+from armrun.ops.base import activation_option, integers, operator, option, variant
 from armrun.ops.elementwise import tabulate
 from armrun.ops.tensor.reshaping import Mover, margins
 from armrun.quant import rounding
@@ -28,7 +19,7 @@ from armrun.quant import rounding
 
 def _needs_rescaling(part: Tensor, output: Tensor) -> bool:
     differs = (part.scale, part.zero_point) != (output.scale, output.zero_point)
-    return differs and is_scaled(part) and is_scaled(output)
+    return differs and part.is_scaled and output.is_scaled
 
 
 @operator("CONCATENATION", "ConcatenationOptions")
@@ -39,17 +30,17 @@ class Concatenation(Mover):
     activation: str = activation_option()
 
     def shapes(self, layer: Layer, first: Tensor, *others: Tensor) -> Shape:
-        axis = check_axis(self.axis, max(first.rank, 1))  # scalars join into a vector
-        check_same_type(first, *others)
+        axis = check.axis(self.axis, max(first.rank, 1))  # scalars join into a vector
+        check.same_type(first, *others)
         total = 0
         for part in (first, *others):
-            check_shape(part, replaced(first.shape, axis, *part.shape[axis : axis + 1]))
+            check.shape(part, replaced(first.shape, axis, *part.shape[axis : axis + 1]))
             require(part.rank == first.rank, "its inputs differ in rank")
             if _needs_rescaling(part, layer.output):
-                check_scale(part, layer.output)
+                check.scale(part, layer.output)
             total += part.shape[axis] if part.rank else 1
         if self.activation != "none":
-            check_type(first, np.float32, np.float16, np.int8, np.uint8, np.int16, np.int32)
+            check.dtype(first, np.float32, np.float16, np.int8, np.uint8, np.int16, np.int32)
             rounding.activation_range(self.activation, layer.output)
         return replaced(first.shape, axis, total)
 
@@ -86,11 +77,10 @@ class Pack(Mover):
     axis: int = 0
 
     def shapes(self, layer: Layer, first: Tensor, *others: Tensor) -> Shape:
-        axis, count = check_axis(self.axis, first.rank + 1), len(others) + 1
+        axis, count = check.axis(self.axis, first.rank + 1), len(others) + 1
         require(self.values_count in (0, count), f"its values_count must be {count}")
-        check_same_type(first, *others)
         for part in others:
-            check_shape(part, first.shape)
+            check.shape(part, first.shape, first.dtype)
         return (*first.shape[:axis], count, *first.shape[axis:])
 
     def reference(self, layer: Layer, *parts: Array) -> Array:
@@ -108,10 +98,10 @@ class Unpack(Mover):
 
     def output_count(self, layer: Layer) -> int:
         x = layer.input()
-        return self.num or x.shape[check_axis(self.axis, x.rank)]
+        return self.num or x.shape[check.axis(self.axis, x.rank)]
 
     def shapes(self, layer: Layer, x: Tensor) -> list[Shape]:
-        axis, count = check_axis(self.axis, x.rank), len(layer.outputs)
+        axis, count = check.axis(self.axis, x.rank), len(layer.outputs)
         require(x.shape[axis] == count, f"it has {count} outputs for an axis of {x.shape[axis]}")
         return [replaced(x.shape, axis)] * count
 
@@ -139,7 +129,7 @@ class Split(Mover):
         return self.num_splits
 
     def shapes(self, layer: Layer, axis: Tensor, x: Tensor) -> list[Shape]:
-        at, count = check_axis(integers(axis, 1)[0], x.rank), self.num_splits
+        at, count = check.axis(integers(axis, 1)[0], x.rank), self.num_splits
         require(count == len(layer.outputs), f"its num_splits must be {len(layer.outputs)}")
         even = count > 0 and x.shape[at] % count == 0
         require(even, f"size {x.shape[at]} does not split evenly into {count}")
@@ -160,7 +150,7 @@ class SplitV(Mover):
         return self.num_splits
 
     def shapes(self, layer: Layer, x: Tensor, sizes: Tensor, axis: Tensor) -> list[Shape]:
-        at, parts = check_axis(integers(axis, 1)[0], x.rank), integers(sizes, self.num_splits)
+        at, parts = check.axis(integers(axis, 1)[0], x.rank), integers(sizes, self.num_splits)
         message = f"size {x.shape[at]} does not split into {parts}"
         if -1 in parts:
             parts[parts.index(-1)] = x.shape[at] - sum(parts) - 1
@@ -185,14 +175,14 @@ class Pad(Mover):
 
     def shapes(self, layer: Layer, x: Tensor, paddings: Tensor, value: Tensor | None) -> Shape:
         if value is not None:
-            check_same_type(x, value)
-            check_size(value, 1)
-        elif is_scaled(layer.output):
-            check_scale(layer.output)
+            check.same_type(x, value)
+            check.size(value, 1)
+        elif layer.output.is_scaled:
+            check.scale(layer.output)
         return _padded_shape(x, paddings)
 
     def _zero(self, layer: Layer) -> int:
-        return layer.output.zero_point if is_scaled(layer.output) else 0
+        return layer.output.zero_point if layer.output.is_scaled else 0
 
     def reference(
         self, layer: Layer, x: Array, paddings: Array, value: Array | None = None

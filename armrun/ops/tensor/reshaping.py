@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from armrun.errors import require
-from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.graph import Array, Layer, Shape, Tensor, broadcast, replaced
 from armrun.ir.builder import Builder
 from armrun.ir.values import View
-from armrun.ops.base import Operator, check_rank, operator
-from armrun.ops.checks import INDEX_TYPES, broadcast, check_axis, integers, replaced
+from armrun.ops import check
+from armrun.ops.base import Operator, integers, operator
 
 
 class Mover(Operator):
@@ -55,7 +55,7 @@ class Squeeze(Relabel):
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
         ones = {axis for axis, size in enumerate(x.shape) if size == 1}
-        gone = {check_axis(axis, x.rank) for axis in self.squeeze_dims} or ones
+        gone = {check.axis(axis, x.rank) for axis in self.squeeze_dims} or ones
         require(gone <= ones, f"axes {sorted(gone)} of shape {list(x.shape)} must have size 1")
         return tuple(size for axis, size in enumerate(x.shape) if axis not in gone)
 
@@ -66,7 +66,7 @@ class Squeeze(Relabel):
 @operator("EXPAND_DIMS", "ExpandDimsOptions")
 class ExpandDims(Relabel):
     def shapes(self, layer: Layer, x: Tensor, axis: Tensor) -> Shape:
-        at = check_axis(integers(axis, 1)[0], x.rank + 1)
+        at = check.axis(integers(axis, 1)[0], x.rank + 1)
         return (*x.shape[:at], 1, *x.shape[at:])
 
     def reference(self, layer: Layer, x: Array, axis: Array) -> Array:
@@ -76,7 +76,7 @@ class ExpandDims(Relabel):
 @operator("TRANSPOSE", "TransposeOptions")
 class Transpose(Mover):
     def shapes(self, layer: Layer, x: Tensor, permutation: Tensor) -> Shape:
-        axes = [check_axis(axis, x.rank) for axis in integers(permutation, x.rank)]
+        axes = [check.axis(axis, x.rank) for axis in integers(permutation, x.rank)]
         require(len(set(axes)) == x.rank, f"its permutation {axes} repeats an axis")
         return tuple(x.shape[axis] for axis in axes)
 
@@ -90,7 +90,7 @@ class Transpose(Mover):
 @operator("REVERSE_V2", "ReverseV2Options")
 class Reverse(Mover):
     def shapes(self, layer: Layer, x: Tensor, axes: Tensor) -> Shape:
-        chosen = [check_axis(axis, x.rank) for axis in integers(axes)]
+        chosen = [check.axis(axis, x.rank) for axis in integers(axes)]
         require(len(set(chosen)) == len(chosen), f"its axes {chosen} repeat one")
         return x.shape
 
@@ -145,7 +145,7 @@ class SpaceToDepth(Mover):
     block_size: int = 2
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
-        (batch, height, width, channels), block = check_rank(x, 4), self.block_size
+        (batch, height, width, channels), block = check.rank(x, 4), self.block_size
         return batch, _divided(height, block), _divided(width, block), channels * block * block
 
     def reference(self, layer: Layer, x: Array) -> Array:
@@ -164,7 +164,7 @@ class DepthToSpace(Mover):
     block_size: int = 2
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
-        (batch, height, width, channels), block = check_rank(x, 4), self.block_size
+        (batch, height, width, channels), block = check.rank(x, 4), self.block_size
         return batch, height * block, width * block, _divided(_divided(channels, block), block)
 
     def reference(self, layer: Layer, x: Array) -> Array:
@@ -181,7 +181,7 @@ class DepthToSpace(Mover):
 
 def margins(tensor: Tensor, count: int) -> list[tuple[int, int]]:
     """The (before, after) pair of each of `count` axes."""
-    flat = integers(tensor, 2 * count, (*INDEX_TYPES, np.int8))
+    flat = integers(tensor, 2 * count, (*check.INDEX_TYPES, np.int8))
     require(min(flat, default=0) >= 0, f"tensor {tensor.name!r} must not be negative")
     return list(zip(flat[::2], flat[1::2]))
 

@@ -10,15 +10,8 @@ from armrun.errors import DataDependent, require
 from armrun.graph import Array, DType, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import Value, View, apply
-from armrun.ops.base import Operator, check_rank, check_type, operator, variant
-from armrun.ops.checks import (
-    INDEX_TYPES,
-    check_axis,
-    check_same_type,
-    check_shape,
-    check_size,
-    integers,
-)
+from armrun.ops import check
+from armrun.ops.base import Operator, integers, operator, variant
 from armrun.ops.math.reduction import NUMBERS
 from armrun.ops.math.stablehlo import COMBINERS
 from armrun.ops.tensor.indexing import flat_indices, in_range
@@ -39,11 +32,11 @@ class ScatterNd(Mover):
     output_types = (1,)
 
     def shapes(self, layer: Layer, indices: Tensor, updates: Tensor, shape: Tensor) -> Shape:
-        check_type(indices, *INDEX_TYPES)
-        check_type(updates, *NUMBERS, np.bool_)
-        sizes, depth = tuple(integers(shape)), indices.shape[check_axis(-1, indices.rank)]
+        check.indices(indices)
+        check.dtype(updates, *NUMBERS, np.bool_)
+        sizes, depth = tuple(integers(shape)), indices.shape[check.axis(-1, indices.rank)]
         require(0 < depth <= len(sizes), f"{depth} coordinates do not suit rank {len(sizes)}")
-        check_shape(updates, indices.shape[:-1] + sizes[depth:])
+        check.shape(updates, indices.shape[:-1] + sizes[depth:])
         return sizes
 
     def reference(self, layer: Layer, indices: Array, updates: Array, shape: Array) -> Array:
@@ -70,17 +63,17 @@ class SparseToDense(Mover):
 
     def _points(self, layer: Layer) -> Shape:
         """The indices' shape as [points, coordinates]."""
-        return (*check_rank(layer.input(), 0, 1, 2), 1, 1)[:2]
+        return (*check.rank(layer.input(), 0, 1, 2), 1, 1)[:2]
 
     def shapes(
         self, layer: Layer, indices: Tensor, shape: Tensor, values: Tensor, default: Tensor
     ) -> Shape:
-        check_type(indices, *INDEX_TYPES)
-        check_same_type(values, default)
-        check_size(default, 1)
+        check.indices(indices)
+        check.same_type(values, default)
+        check.size(default, 1)
         count, depth = self._points(layer)
         require(depth, "its indices have no coordinates")
-        check_shape(values, [count] if values.rank else [])
+        check.shape(values, [count] if values.rank else [])
         return tuple(integers(shape, depth))
 
     def reference(
@@ -111,9 +104,9 @@ class Segments(Operator):
         return {"sum": 0, "product": 1, "max": limits.min, "min": limits.max}[self.kind]
 
     def _shape(self, x: Tensor, ids: Tensor, count: int) -> Shape:
-        check_type(x, np.float32, np.int32, np.int64)
-        check_type(ids, *INDEX_TYPES)
-        check_shape(ids, x.shape[: ids.rank])
+        check.dtype(x, np.float32, np.int32, np.int64)
+        check.indices(ids)
+        check.shape(ids, x.shape[: ids.rank])
         return count, *x.shape[ids.rank :]
 
     def combine(self, layer: Layer, x: Array, ids: Array) -> Array:
@@ -147,7 +140,7 @@ class SegmentSum(Segments):
     """The ids are sorted, and the last one says how many segments there are."""
 
     def shapes(self, layer: Layer, x: Tensor, ids: Tensor) -> Shape:
-        check_rank(ids, 1)
+        check.rank(ids, 1)
         values = [0, *integers(ids)]
         require(values == sorted(values), "its ids must be sorted and not negative")
         return self._shape(x, ids, values[-1] + 1 if ids.size else 0)

@@ -11,8 +11,8 @@ from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Copy
 from armrun.ir.values import INT32, Value, View, where
-from armrun.ops.base import check_type, operator
-from armrun.ops.checks import INDEX_TYPES, check_same_type, check_size, integers
+from armrun.ops import check
+from armrun.ops.base import integers, operator
 from armrun.ops.tensor.reshaping import Mover
 
 
@@ -27,8 +27,8 @@ def _box(shape: Shape, begins: list[int], sizes: list[int]) -> tuple[slice, ...]
 @operator("SLICE", "SliceOptions")
 class Slice(Mover):
     def shapes(self, layer: Layer, x: Tensor, begin: Tensor, size: Tensor) -> Shape:
-        check_type(begin, *INDEX_TYPES)
-        check_size(begin, x.rank)
+        check.indices(begin)
+        check.size(begin, x.rank)
         sizes = integers(size, x.rank)
         begins = integers(begin) if begin.is_constant or -1 in sizes else [0] * x.rank
         return tuple(part.stop - part.start for part in _box(x.shape, begins, sizes))
@@ -101,8 +101,8 @@ class StridedSlice(Mover):
 
     def shapes(self, layer: Layer, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor) -> Shape:
         for tensor in (begin, end):
-            check_type(tensor, *INDEX_TYPES)
-            check_size(tensor, strides.size)
+            check.indices(tensor)
+            check.size(tensor, strides.size)
         stand_in = np.broadcast_to(False, x.shape)
         return _indexed(stand_in, self._static_key(layer, lambda i: 0)).shape
 
@@ -133,9 +133,9 @@ class DynamicUpdateSlice(Mover):
     """A copy with `update` written at `start`, which moves as far as it must for that to fit."""
 
     def shapes(self, layer: Layer, x: Tensor, update: Tensor, start: Tensor) -> Shape:
-        check_same_type(x, update)
-        check_type(start, *INDEX_TYPES)
-        check_size(start, x.rank)
+        check.same_type(x, update)
+        check.indices(start)
+        check.size(start, x.rank)
         fits = update.rank == x.rank and all(a <= b for a, b in zip(update.shape, x.shape))
         require(fits, f"an update of {list(update.shape)} does not fit shape {list(x.shape)}")
         return x.shape

@@ -10,7 +10,8 @@ import numpy as np
 from armrun.errors import require
 from armrun.graph import Layer, Shape, Tensor
 from armrun.ir.values import UINT8
-from armrun.ops.base import Operator, check_rank, check_type, option, results
+from armrun.ops import check
+from armrun.ops.base import Operator, option, results
 
 BORDERS = ("constant", "replicate")
 MAX_PLANE_SIDE = 1 << 15  # a row's sum of squares fits in int32
@@ -35,7 +36,7 @@ class ImageOperator(Operator):
             require(not tensor.is_quantized, f"tensor {tensor.name!r} must not have a scale")
         shapes = self.sizes(layer, *inputs)
         for tensor, dtype in zip(layer.outputs, itertools.cycle(results(self.dtypes(layer)))):
-            check_type(tensor, np.dtype(dtype))
+            check.dtype(tensor, np.dtype(dtype))
         return shapes
 
 
@@ -51,15 +52,15 @@ def ranged(default: Any, low: float, high: float) -> Any:
 
 def check_image(tensor: Tensor) -> Shape:
     """The height, width and channels of a plane or of interleaved pixels."""
-    check_type(tensor, UINT8)
-    shape = (*check_rank(tensor, 2, 3), 1)[:3]
+    check.dtype(tensor, UINT8)
+    shape = (*check.rank(tensor, 2, 3), 1)[:3]
     wanted = "[height, width], or [height, width, channels] with at most 4"
     require(tensor.size and shape[2] <= 4, f"its image {tensor} must be {wanted}, and not empty")
     return shape
 
 
 def check_plane(tensor: Tensor, *types: Any) -> Shape:
-    check_type(tensor, *(types or [UINT8]))
+    check.dtype(tensor, *(types or [UINT8]))
     fits = tensor.rank == 2 and all(1 <= side <= MAX_PLANE_SIDE for side in tensor.shape)
     wanted = f"one plane, [height, width], with sides from 1 to {MAX_PLANE_SIDE}"
     require(fits, f"its image {tensor} must be {wanted}; see color_convert with `to: gray`")

@@ -14,8 +14,8 @@ from armrun.graph import Array, Layer, Shape, Tensor, bound
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Geometry
 from armrun.ir.values import FLOAT32, INT32, UINT8, Value, View, apply, constant
-from armrun.ops.base import Operator, Parameter, Specializer, check_type, operator, option
-from armrun.ops.checks import check_shape
+from armrun.ops import check
+from armrun.ops.base import Operator, Parameter, Specializer, operator, option
 from armrun.ops.evaluate import infer
 from armrun.ops.vision.conventions import MAX_POINTS, ImageOperator, check_plane, ranged, shifted
 from armrun.ops.vision.filters import Derivative, Sobel, check_side, is_peak
@@ -297,8 +297,7 @@ class HogDetector(PointDetector, HogDescriptor):
         return {"weights": Parameter((size + 1,), size)}
 
     def sizes(self, layer: Layer, x: Tensor, weights: Tensor) -> list[Shape]:  # type: ignore[override]
-        check_type(weights, FLOAT32)
-        check_shape(weights, self.parameters(x)["weights"].shape)
+        check.shape(weights, self.parameters(x)["weights"].shape, FLOAT32)
         return super().sizes(layer, x)
 
     def score_shape(self, x: Tensor) -> Shape:

@@ -1,5 +1,6 @@
 """Image filters. Each is a window around every pixel, taken channel by channel."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import compress
@@ -11,7 +12,7 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT16, UINT8, Value, View, apply, where
-from armrun.ops.base import operator, option, results
+from armrun.ops.base import operator, option, results, variant
 from armrun.ops.vision.conventions import (
     BORDERS,
     ImageOperator,
@@ -36,10 +37,7 @@ class Filter(ImageOperator):
     border_value: int = ranged(0, 0, 255)
 
     kind: ClassVar[Any] = "sum"
-
-    def windows(self) -> list[Array]:
-        """The weights for each output."""
-        raise NotImplementedError
+    windows: ClassVar[Callable[..., list[Array]]]  # gives the weights for each output
 
     def division(self) -> tuple[int, int]:
         """A sum's divisor, and what is added to its size before."""
@@ -135,8 +133,7 @@ class CustomConvolution(Mean):
     divisor: int = 0
     dtype: str = option("uint8", choices=("uint8", "int16"))
 
-    def dtypes(self, layer: Layer) -> Any:
-        return np.dtype(self.dtype)
+    output_types = ("dtype",)
 
     def windows(self) -> list[Array]:
         is_even = [len(shape) for shape in set(map(np.shape, self.matrix))] == [1]
@@ -172,9 +169,7 @@ class Erode(Filter):
         return [rectangle(self.size)]
 
 
-@operator("DILATE", origin="armrun")
-class Dilate(Erode):
-    kind = "max"
+variant(Erode, "DILATE", origin="armrun", kind="max")
 
 
 @operator("SCHARR", origin="armrun")

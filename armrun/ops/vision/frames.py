@@ -12,8 +12,8 @@ from armrun.ir.builder import Builder
 from armrun.ir.image_primitives import MATRIX_BITS
 from armrun.ir.primitives import Pair
 from armrun.ir.values import UINT8, View
-from armrun.ops.base import check_rank, check_type, operator, option
-from armrun.ops.checks import check_shape
+from armrun.ops import check
+from armrun.ops.base import operator, option
 from armrun.ops.vision.conventions import ImageOperator, one_of
 
 LUMA = {"bt601": (0.299, 0.587, 0.114), "bt709": (0.2126, 0.7152, 0.0722)}
@@ -52,12 +52,11 @@ class Format:
         if len(tensors) != len(names):
             wanted = f"{len(names)} plane{'s' * (len(names) > 1)} ({', '.join(names).upper()})"
             raise Error(f"it takes {wanted} for {self.name}, and is given {len(tensors)}")
-        height, width = check_rank(tensors[0], 2, 3)[:2]
+        height, width = check.rank(tensors[0], 2, 3)[:2]
         require(height and width, f"its plane {tensors[0]} is empty")
         self.check_even((height, width))
         for tensor, shape in zip(tensors, shapes_for((height, width))):
-            check_type(tensor, UINT8)
-            check_shape(tensor, shape)
+            check.shape(tensor, shape, UINT8)
         return height, width
 
     def pack(self, channels: Sequence[Array]) -> list[Array]:

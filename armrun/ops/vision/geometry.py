@@ -14,8 +14,8 @@ from armrun.ir.builder import Builder
 from armrun.ir.image_primitives import SAMPLE_BITS as BITS
 from armrun.ir.primitives import Pair
 from armrun.ir.values import FLOAT32, INT32, INT64, UINT8, Value, View
-from armrun.ops.base import check_rank, check_type, operator, option
-from armrun.ops.checks import check_shape
+from armrun.ops import check
+from armrun.ops.base import operator, option
 from armrun.ops.vision.conventions import (
     BORDERS,
     ImageOperator,
@@ -162,7 +162,7 @@ class Crop(ImageOperator):
         return tuple(slice(at, at + part) for at, part in zip(start, self.size))
 
     def sizes(self, layer: Layer, x: Tensor) -> Shape:
-        self.window(check_rank(x, 2, 3))
+        self.window(check.rank(x, 2, 3))
         return (*self.size, *x.shape[2:])
 
     def reference(self, layer: Layer, x: Array) -> Array:
@@ -230,10 +230,10 @@ class Sampling(ImageOperator):
 class Remap(Sampling):
     def sizes(self, layer: Layer, x: Tensor, map_x: Tensor, map_y: Tensor) -> Shape:
         check_sides(check_image(x)[:2], MAX_SIDE)
-        check_type(map_x, FLOAT32)
-        check_type(map_y, FLOAT32)
-        check_sides(check_rank(map_x, 2), MAX_SIDE)
-        check_shape(map_y, map_x.shape)
+        check.dtype(map_x, FLOAT32)
+        check.dtype(map_y, FLOAT32)
+        check_sides(check.rank(map_x, 2), MAX_SIDE)
+        check.shape(map_y, map_x.shape)
         return map_x.shape + x.shape[2:]
 
     def reference(self, layer: Layer, x: Array, map_x: Array, map_y: Array) -> Array:
@@ -251,8 +251,7 @@ class WarpAffine(Sampling):
 
     def sizes(self, layer: Layer, x: Tensor, matrix: Tensor) -> Shape:
         check_sides(check_image(x)[:2], MAX_SIDE)
-        check_type(matrix, FLOAT32, INT32)
-        check_shape(matrix, (2 if self.name == "WARP_AFFINE" else 3, 3))
+        check.shape(matrix, (2 if self.name == "WARP_AFFINE" else 3, 3), FLOAT32, INT32)
         size = self.size if any(self.size) else x.shape[:2]
         check_sides(size, MAX_SIDE)
         return size + x.shape[2:]

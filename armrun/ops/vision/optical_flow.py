@@ -8,8 +8,8 @@ from armrun.errors import require
 from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, Value, View, where
-from armrun.ops.base import check_type, operator
-from armrun.ops.checks import check_shape
+from armrun.ops import check
+from armrun.ops.base import operator
 from armrun.ops.vision.conventions import ImageOperator, check_plane, ranged, shifted
 from armrun.ops.vision.filters import GaussianPyramid, Scharr
 
@@ -50,11 +50,10 @@ class OpticalFlow(ImageOperator):
 
     def sizes(self, layer: Layer, *inputs: Tensor) -> list[Shape]:
         old, new, points, estimates = inputs
-        check_shape(old, check_plane(new))
+        check.shape(old, check_plane(new))
         check_plane(old)
         for each in (points, estimates or points):
-            check_type(each, FLOAT32, np.int32)
-            check_shape(each, points.shape)
+            check.shape(each, points.shape, FLOAT32, np.int32)
         require(points.shape[1:] in ((2,), (3,)), f"its points {points} must be rows of 2 or 3")
         return [points.shape, points.shape[:1]]
 

@@ -1,17 +1,18 @@
 """Image operators that take each pixel on its own. Their tensors may have any shape."""
 
 from dataclasses import MISSING
+from operator import and_, or_
 from typing import Any, ClassVar
 
 import numpy as np
 
 from armrun.errors import require
-from armrun.graph import Array, Layer, Shape, Tensor
+from armrun.graph import Array, Layer, Shape, Tensor, broadcast
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT16, INT32, INT64, UINT8, Value, View, apply, where
 from armrun.ir.values import table as looked_up
-from armrun.ops.base import check_type, operator, option
-from armrun.ops.checks import broadcast, check_same_type, check_shape
+from armrun.ops import check
+from armrun.ops.base import operator, option, variant
 from armrun.ops.vision.conventions import ImageOperator, one_of, ranged
 from armrun.quant import rounding
 
@@ -20,9 +21,8 @@ INTEGERS = ("uint8", "int8", "uint16", "int16", "int32")
 
 
 def check_pair(a: Tensor, b: Tensor, *types: Any) -> Shape:
-    check_type(a, *types)
-    check_type(b, *types)
-    check_shape(b, a.shape)
+    check.dtype(a, *types)
+    check.shape(b, a.shape, *types)
     return a.shape
 
 
@@ -38,7 +38,7 @@ class Threshold(ImageOperator):
     output_types = (UINT8,)
 
     def sizes(self, layer: Layer, x: Tensor) -> Shape:
-        check_type(x, UINT8, INT16, INT32)
+        check.dtype(x, UINT8, INT16, INT32)
         is_ordered = self.upper is None or self.upper >= self.threshold
         require(is_ordered, "its upper must not be below its threshold")
         return x.shape
@@ -67,9 +67,8 @@ class Threshold(ImageOperator):
 @operator("TABLE_LOOKUP", origin="armrun")
 class TableLookup(ImageOperator):
     def sizes(self, layer: Layer, x: Tensor, table: Tensor) -> Shape:
-        check_type(x, UINT8)
-        check_type(table, UINT8)
-        check_shape(table, (256,))
+        check.dtype(x, UINT8)
+        check.shape(table, (256,), UINT8)
         return x.shape
 
     def reference(self, layer: Layer, x: Array, table: Array) -> Array:
@@ -107,9 +106,8 @@ class Accumulate(ImageOperator):
     output_types: ClassVar[Any] = (INT16,)
 
     def sizes(self, layer: Layer, x: Tensor, accumulator: Tensor) -> Shape:
-        check_type(x, UINT8)
-        check_type(accumulator, *self.output_types)
-        check_shape(accumulator, x.shape)
+        check.dtype(x, UINT8)
+        check.shape(accumulator, x.shape, *self.output_types)
         return x.shape
 
     def total(self, x: Array, old: Array) -> Array:
@@ -159,32 +157,28 @@ class AccumulateWeighted(Accumulate):
 
 
 @operator("BITWISE_AND", origin="armrun")
-class BitwiseAnd(ImageOperator):
+class Bitwise(ImageOperator):
+    function: ClassVar[Any] = and_
+
     def sizes(self, layer: Layer, a: Tensor, b: Tensor) -> Shape:
-        check_type(a, *INTEGERS)
-        check_same_type(a, b)
+        check.dtype(a, *INTEGERS)
+        check.same_type(a, b)
         return broadcast(a.shape, b.shape)
 
     def reference(self, layer: Layer, a: Array, b: Array) -> Array:
-        return np.bitwise_and(a, b)
+        return self.function(a, b)
 
     def lower(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
-        return a & b
+        return self.function(a, b)
 
 
-@operator("BITWISE_OR", origin="armrun")
-class BitwiseOr(BitwiseAnd):
-    def reference(self, layer: Layer, a: Array, b: Array) -> Array:
-        return np.bitwise_or(a, b)
-
-    def lower(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
-        return a | b
+variant(Bitwise, "BITWISE_OR", origin="armrun", function=or_)
 
 
 @operator("BITWISE_NOT", origin="armrun")
 class BitwiseNot(ImageOperator):
     def sizes(self, layer: Layer, x: Tensor) -> Shape:
-        check_type(x, *INTEGERS)
+        check.dtype(x, *INTEGERS)
         return x.shape
 
     def reference(self, layer: Layer, x: Array) -> Array:
@@ -202,11 +196,10 @@ class ConvertDepth(ImageOperator):
     shift: int = ranged(0, 0, 15)
     overflow: str = option("saturate", choices=("saturate", "wrap"))
 
-    def dtypes(self, layer: Layer) -> Any:
-        return np.dtype(self.dtype)
+    output_types = ("dtype",)
 
     def sizes(self, layer: Layer, x: Tensor) -> Shape:
-        check_type(x, *DEPTHS)
+        check.dtype(x, *DEPTHS)
         is_plain = not self.shift and self.overflow == "saturate"
         has_floats = "float32" in (x.dtype.name, self.dtype)
         require(is_plain or not has_floats, "shift and `overflow: wrap` are for integers only")
