@@ -1,10 +1,19 @@
-"""Small ONNX models in the standard's text form, for the tests and the fuzzer."""
+"""Small ONNX models in the standard's text form, for the tests and the fuzzer.
+
+Run this file to count how many of the standard's own cases pass.
+"""
 
 import os
+import tempfile
+import warnings
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper, parser
+
+import armrun
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before ONNX Runtime is imported
 
@@ -142,7 +151,18 @@ QUANTIZED = {
     "matmul": rounded("b = MatMul (a, w)", "int8[2,3,20] x, int8[20,5] W, float[5] Sw", axis=1),
     "gemm": rounded("b = Gemm <transB = 1> (a, w)", "int8[3,20] x, int8[5,20] W, float[5] Sw"),
     "add": rounded("b = Add (a, w)", "int8[3,20] x, int8[20] W, float Sw"),
-    "pool": rounded("b = MaxPool <kernel_shape = [3,3], pads = [1,0,1,0]> (a)", "int8[1,4,6,6] x"),
+    "concat": rounded(
+        "c = DequantizeLinear (x, wide, Zy) b = Concat <axis = 1> (a, c)", "int8[3,20] x"
+    ),
+    "sigmoid": rounded("b = Sigmoid (a)", "int8[3,20] x"),
+    "relu6": rounded(
+        """low = Constant <value_float = 0.0> () high = Constant <value_float = 6.0> ()
+        c = Conv (a, w) b = Clip (c, low, high)""",
+        CONVOLVED.format("int8", 4),
+    ),
+    "pool": rounded(
+        "b = MaxPool <kernel_shape = [3,3], pads = [1,0,1,0]> (a)", "int8[1,4,6,6] x"
+    ).replace("wide, Zy", "S, Z"),
     "qlinear": one(
         "uint8[1,4,6,6] x, float S, uint8 Z, int8[4,4,3,3] W, float[4] Sw, int32[4] B",
         """a = QLinearConv <pads = [1,1,1,1]> (x, S, Z, W, Sw, zeros, wide, Z, B)
@@ -271,6 +291,9 @@ INTEGERS = {
         "q, s, z = DynamicQuantizeLinear (x) y = ConvInteger <pads = [1,1,1,1]> (q, W, z, Z)",
         "int32[] y",
     ),
+    "finer mean": rounded("b = AveragePool <kernel_shape = [4]> (a)", "int8[1,4,9] x").replace(
+        "{0.3}", "{0.0071}"
+    ),
     "halves to even": one(
         "int8[40] x",
         "a = Cast <to = 1> (x) y = QuantizeLinear (a, two, zero)",
@@ -285,3 +308,41 @@ INTEGERS = {
     ),
 }
 EVERY = [*FLOATS.values(), *QUANTIZED.values(), *DRIVEN.values(), *INTEGERS.values()]
+
+
+def standard_cases():
+    """Those with numeric tensors only, and no training, random numbers or expanded functions."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    def is_plain(case):
+        arrays = [x for side in case.data_sets[0] for x in side]
+        return (
+            all(isinstance(x, np.ndarray | np.generic) for x in arrays)
+            and all(x.dtype.isbuiltin == 1 and x.dtype.kind in "biuf" for x in arrays)
+            and all(node.domain in ("", "ai.onnx") for node in case.model.graph.node)
+            and not any(x in case.name for x in ("_expanded", "training", "random", "bernoulli"))
+        )
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return sorted(filter(is_plain, collect_testcases(None)), key=lambda case: case.name)
+
+
+def verdict(case, folder):
+    given, wanted = ([np.asarray(x) for x in side] for side in case.data_sets[0])
+    try:
+        got = armrun.load(saved(case.model, folder), "neon", threads=1).run(*given)
+    except armrun.Error:
+        return "refused"
+    for a, b in zip(got, wanted, strict=True):
+        share = {"float16": 1e-2, "float32": 1e-3, "float64": 1e-3}.get(b.dtype.name, 0)
+        peak = np.abs(b[np.isfinite(b)].astype(float)).max(initial=1)
+        is_alike = (a.shape, a.dtype) == (b.shape, b.dtype)
+        if not is_alike or not np.allclose(a, b, share, share * peak, equal_nan=True):
+            return "wrong"
+    return "passed"
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        print(dict(Counter(verdict(case, Path(scratch)) for case in standard_cases())))

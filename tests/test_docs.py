@@ -40,6 +40,8 @@ CLASSIFIER = """(float[1,3,32,32] x, float[8,3,3,3] W, float[8,10] D) => (float[
     d = Flatten (c)
     y = Gemm (d, D)
 }"""
+ONNX = """(float[batch,3,32,32] image, float[10,3,3,3] W) => (float[batch,10] y) {
+    a = Conv (image, W) b = GlobalAveragePool (a) c = Flatten (b) y = Softmax (c) }"""
 OTHERS = {
     "stream": """
 inputs: {audio: {shape: [1, 4]}, state: {shape: [1, 4]}}
@@ -77,6 +79,7 @@ def folder(tmp_path, monkeypatch):
     for name, array in (arrays | {"style": np.ones(3, np.float32)}).items():
         np.save(f"{name}.npy", array)
     bundle(Path("model.litertlm"))
+    onnx_models.saved(onnx_models.model(ONNX), tmp_path)
     onnx_models.saved(onnx_models.model(CLASSIFIER), tmp_path, "resnet18.onnx")
     for name in ("photo.jpg", "photos/class_a/1.jpg", "photos/class_b/2.png"):
         Path(name).parent.mkdir(parents=True, exist_ok=True)

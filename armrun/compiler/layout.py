@@ -122,14 +122,9 @@ def cancel_transposes(graph: Graph) -> Graph:
     state = _Pass()
     images = {layer.input() for layer in graph.layers if hasattr(layer.operator, "sliding")}
     for layer in graph.layers:
-        ends, is_view = (
-            layer.given_inputs + layer.outputs,
-            layer.operator.name in (*RESHAPES, "TRANSPOSE"),
-        )
-        is_free = all(
-            x.size and not x.is_variable and (not x.quantization or x.scales.size == 1)
-            for x in ends
-        )
+        ends, is_view = layer.given_inputs + layer.outputs, layer.kind in (*RESHAPES, "TRANSPOSE")
+        is_free = not any(x.is_variable or (x.quantization and x.scales.size > 1) for x in ends)
+        is_free &= all(x.size for x in ends if x.rank > 1 or not x.is_constant)
         is_free &= is_view or images.isdisjoint(layer.outputs)  # a window takes in its padding
         if is_free and (state.relabel(layer, layer.input()) if is_view else state.move(layer)):
             continue

@@ -1,10 +1,13 @@
-"""Keeps the table in docs/operators.md current. Run this file to rewrite it."""
+"""Keeps the tables in docs/operators.md current. Run this file to rewrite them."""
 
 import dataclasses
 import pickle
 from collections import defaultdict
 from pathlib import Path
 
+from onnx import defs
+
+from armrun.formats.onnx.reader import BLOCKS, FULL_OPSET, TRANSLATIONS, accepted
 from armrun.ops import OPERATORS
 from armrun.tools.validate.cases import all_cases
 
@@ -37,12 +40,39 @@ def row(kind, types):
     return f"| `{kind.name}`{MARKS[kind.origin]} | {' | '.join(cells)} |\n"
 
 
+ONNX = """
+## ONNX
+
+These operators are [translated](onnx.md) into those above. An attribute that is not listed must
+have its default value. Operators that the standard defines as functions also run, if their parts
+do: Attention, RotaryEmbedding, RMSNormalization, GroupNormalization, DepthToSpace, Elu and Mish,
+for example. MaxPool gives no indices, and Resize has no `tf_crop_and_resize`. Recurrent layers
+take Sigmoid, Tanh and Relu.
+
+| Operator | Attributes |
+|---|---|
+"""
+CONTRIBUTED = {*BLOCKS, "alpha", "axis", "transA", "transB"}
+
+
+def onnx_rows():
+    """Operators without attributes share the first row."""
+    names = {}
+    for kind in sorted(TRANSLATIONS, key=str.upper):
+        opsets = [opset for opset in (11, FULL_OPSET) if defs.has(kind, opset)]
+        known = {name for opset in opsets for name in defs.get_schema(kind, opset).attributes}
+        names[f"`{kind}`"] = sorted(accepted(kind) & (known if opsets else CONTRIBUTED))
+    bare = ", ".join(["`Constant`", *(kind for kind in names if not names[kind])])
+    return [f"| {bare} |  |\n"] + [f"| {k} | {', '.join(x)} |\n" for k, x in names.items() if x]
+
+
 def current_page():
-    """The page's prose, and then the table, which ends it."""
+    """The page's prose, and then the tables, which end it."""
     types = types_in_cases()
     rows = [row(OPERATORS[name], types[name]) for name in sorted(OPERATORS, key=str.upper)]
     prose = PAGE.read_text().partition(HEADER)[0]
-    return f"{prose}{HEADER}{''.join(rows)}\nThat makes {len(rows)} operators.\n"
+    own = f"{HEADER}{''.join(rows)}\nThat makes {len(rows)} operators.\n"
+    return prose + own + ONNX + "".join(onnx_rows())
 
 
 def test_the_table_is_current():

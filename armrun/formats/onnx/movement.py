@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from armrun.errors import require
-from armrun.formats.onnx.tracing import Value, choose, constant, ints, op, traced
+from armrun.formats.onnx.tracing import TRACE, Value, choose, constant, ints, op, traced
 from armrun.graph import placeholder
 from armrun.limits import check_shape
 
@@ -20,6 +20,12 @@ def _reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
 
 def _like_numpy(function: Any, x: Value, axes: Any) -> Value:
     return x.reshape(*function(np.broadcast_to(0, x.shape), axes and tuple(ints(axes))).shape)
+
+
+def concat(*parts: Value, axis: int) -> Value:
+    """Quantized parts first get the result's scale."""
+    alike = (op("QUANTIZE", x, dtype=x.dtype) if TRACE.get().target else x for x in parts)
+    return op("CONCATENATION", *alike, axis=axis)
 
 
 def _slice(x: Value, starts: Value, ends: Value, axes: Any = None, steps: Any = None) -> Value:
@@ -107,7 +113,7 @@ def _top_k(x: Value, k: Value, *, axis: int, largest: int, sorted: int) -> list[
 
 
 TABLE: dict[str, Any] = {
-    "Concat": lambda *parts, axis: op("CONCATENATION", *parts, axis=axis),
+    "Concat": concat,
     "ConstantOfShape": lambda shape, *, value=ZERO: op("FILL", shape, value),
     "Expand": lambda x, shape: x.broadcast(*np.broadcast_shapes(x.shape, tuple(ints(shape)))),
     "Flatten": lambda x, *, axis: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),

@@ -15,6 +15,8 @@ from armrun.graph import Array, Graph, Layer, Tensor
 from armrun.ops.base import Control, results
 from armrun.ops.flow.control import Call, rename
 
+KEEP_SCALES = "QLinear|QGemm|DequantizeLinear|MaxPool"  # other nodes compute with stored values
+
 
 @dataclass(eq=False)
 class Node(Control):
@@ -54,17 +56,14 @@ class Node(Control):
         return outputs
 
     def _apply(self, values: list[Any]) -> Any:
-        if not re.search(
-            "QLinear|QGemm|DequantizeLinear|MaxPool", self.name
-        ):  # scales mean nothing
+        if not re.search(KEEP_SCALES, self.name):
             values = [value and value.labelled(None) for value in values]
         if self.name in ON_INTEGERS.split():
             return replayable(self.translate, *values, is_clamp=self.name in ("Relu", "Clip"))
         own = len(values) - self.captured
         graphs = {key: x for key, x in self.attributes.items() if isinstance(x, Graph)}
-        return self.translate(
-            *values[:own], **{k: partial(call, x, values[own:]) for k, x in graphs.items()}
-        )
+        bodies = {key: partial(call, graph, values[own:]) for key, graph in graphs.items()}
+        return self.translate(*values[:own], **bodies)
 
 
 class Flow(Node):

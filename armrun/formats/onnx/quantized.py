@@ -7,14 +7,16 @@ has it traced again on the integers, and if their layers take it, the float ones
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from armrun.errors import Error, require
-from armrun.formats.onnx import arithmetic, movement
+from armrun.formats.onnx.arithmetic import TABLE as FLOATS
 from armrun.formats.onnx.arithmetic import larger, over, smaller
-from armrun.formats.onnx.tracing import TRACE, Value, constant, dtype_of, op, traced
+from armrun.formats.onnx.movement import concat
+from armrun.formats.onnx.tracing import TRACE, Value, constant, dtype_of, ints, op, traced
 from armrun.formats.onnx.windows import conv, dense, gemm, matmul
 from armrun.graph import SUB_BYTE, Quantization, unpack
 
@@ -27,13 +29,12 @@ ReduceMean Unsqueeze"""
 def replayable(function: Any, *inputs: Any, is_clamp: bool = False) -> Value:
     """Applies a function, and notes how to apply it to the integers behind its inputs."""
     result, notes, layer = function(*inputs), TRACE.get().specializer.notes, TRACE.get().layer
+    # Each input's way to its integers, and whether it is only those dequantized.
     found = [notes.get(x and x.tensor, (None, False)) for x in inputs]
 
     def replay() -> Value:
-        values = [
-            way() if is_stored or (way and is_clamp) else x
-            for x, (way, is_stored) in zip(inputs, found)
-        ]
+        ways = [found[0][0]] if is_clamp else [is_stored and way for way, is_stored in found]
+        values = [way() if way else x for x, way in zip_longest(inputs, ways)]
         TRACE.get().layer = layer
         return function(*values)
 
@@ -50,42 +51,33 @@ def _spread(x: Value, each: Value, axis: int = 1, block_size: int = 0) -> Value:
     return each.reshape() if each.size == 1 else each.along(axis, x.rank)
 
 
-def _dequantize(
-    x: Value, scale: Value, zero: Any = None, output_dtype: int = 0, **parts: Any
-) -> Value:
+def _dequantize(x: Value, scale: Value, zero: Any = None, **parts: Any) -> Value:
     def stored() -> Value:
         require(not parts.get("block_size") and (x.is_constant or scale.size == 1), "many scales")
         axis = x.axis(parts.get("axis", 1)) if scale.size > 1 else 0
-        return x.labelled(
-            Quantization.of(scale.data.ravel(), zero.data.ravel() if zero else 0, axis)
-        )
+        return x.labelled(Quantization.of(ints(scale), ints(zero) or 0, axis))
 
     steps = x.cast(np.float32) - _spread(x, zero, **parts) if zero else x.cast(np.float32)
-    real = steps * _spread(x, scale, **parts)
-    real = real.cast(dtype_of(output_dtype) if output_dtype else scale.dtype)
+    real = (steps * _spread(x, scale, **parts)).cast(scale.dtype)
     TRACE.get().specializer.notes[real.tensor] = stored, True
     return real
 
 
-def _quantize(
-    x: Value, scale: Value, zero: Any = None, output_dtype: int = 0, **parts: Any
-) -> Value:
+def _quantize(x: Value, scale: Value, zero: Any = None, **parts: Any) -> Value:
     """From floats it is no QUANTIZE, which rounds halves away from zero."""
-    dtype, trace = zero.dtype if zero else dtype_of(output_dtype or 2), TRACE.get()
-    narrow, (replay, _) = (
-        zero and zero.tensor.sub_byte,
-        trace.specializer.notes.get(x.tensor, (0, 0)),
-    )
+    code, trace = parts.pop("output_dtype", 0), TRACE.get()
+    dtype = zero.dtype if zero else dtype_of(code) if code else np.dtype(np.uint8)
+    narrow, replay = zero and zero.tensor.sub_byte, trace.specializer.notes.get(x.tensor, [0])[0]
 
     def on_integers() -> list[Value]:
-        target = Quantization.of(scale.data.item(), zero.data.item() if zero else 0)
+        target = Quantization.of(ints(scale), ints(zero) or 0)
         token = TRACE.set(replace(trace, target=target))
         try:
             y = replay()
-            require(y.dtype == dtype, "it changes the type")
-            return [y if y.labelled(target) is y else op("QUANTIZE", y, dtype=dtype)]
         finally:
             TRACE.reset(token)
+        require(y.dtype == dtype and y.labelled(target) is y, "it would be rounded twice")
+        return [y]
 
     if replay and dtype.itemsize == scale.size == 1 and not narrow:
         with suppress(Error):
@@ -137,13 +129,9 @@ def _matmul_integer(a: Value, b: Value, a_zero: Any = None, b_zero: Any = None) 
     return _sums(matmul, (1, a.shape[-1])[a.rank < 2 :], a, b, rows, b_zero)
 
 
-def _conv_integer(
-    x: Value, w: Value, x_zero: Any = None, w_zero: Any = None, **options: Any
-) -> Any:
-    def product(image: Value, weights: Value, dtype: Any) -> Value:
-        return conv(image, weights, None, dtype, **options)
-
-    return _sums(product, (1, *x.shape[1:]), x, w, x_zero, w_zero and w_zero.along(0, w.rank))
+def _conv_integer(x: Value, w: Value, x_zero: Any = None, w_zero: Any = None, **more: Any) -> Value:
+    ones, zeros = (1, *x.shape[1:]), w_zero and w_zero.along(0, w.rank)
+    return _sums(lambda y, w, dtype: conv(y, w, None, dtype, **more), ones, x, w, x_zero, zeros)
 
 
 def _matmul_bits(x: Value, w: Value, scales: Value, *more: Any, **options: Any) -> Value:
@@ -153,10 +141,8 @@ def _matmul_bits(x: Value, w: Value, scales: Value, *more: Any, **options: Any) 
     blocks = scales.data.reshape(units := options["N"], -1, 1)
 
     def unpacked(data: Any) -> Any:
-        values = (
-            unpack(data.ravel(), bits, data.dtype).astype(np.int16) if data.itemsize == 1 else data
-        )
-        return values.reshape(units, -1)
+        values = unpack(data.ravel(), bits, data.dtype) if data.itemsize == 1 else data
+        return values.reshape(units, -1).astype(np.promote_types(values.dtype, np.int16))
 
     middle = unpacked(zeros.data)[:, : blocks.shape[1], None] if zeros else 1 << bits - 1
     steps = unpacked(w.data).reshape(units, -1, options["block_size"]) - middle
@@ -169,7 +155,6 @@ def _matmul_bits(x: Value, w: Value, scales: Value, *more: Any, **options: Any) 
     return op("FULLY_CONNECTED", x, weights, bias, keep_num_dims=True)
 
 
-OTHERS = arithmetic.TABLE | movement.TABLE
 TABLE: dict[str, Any] = {
     "ConvInteger": _conv_integer,
     "DequantizeLinear": _dequantize,
@@ -181,10 +166,10 @@ TABLE: dict[str, Any] = {
     "com.microsoft.MatMulNBits": _matmul_bits,
     "com.microsoft.QGemm": _qgemm,
     "com.microsoft.QLinearConcat": lambda *x, axis: _qlinear(
-        partial(OTHERS["Concat"], axis=axis), *x[2:], *x[:2]
+        partial(concat, axis=axis), *x[2:], *x[:2]
     ),
     **{
-        f"com.microsoft.QLinear{name}": partial(lambda f, *x: _qlinear(f, *x), OTHERS[name])
+        f"com.microsoft.QLinear{name}": partial(lambda f, *x: _qlinear(f, *x), FLOATS[name])
         for name in ("Add", "GlobalAveragePool", "Mul", "Sigmoid")
     },
 }

@@ -22,26 +22,13 @@ from armrun.ops.flow.control import close
 from armrun.ops.unknown import Unknown, check_operators
 
 OLDEST_OPSET = 11
+UNUSED = np.zeros(0)  # stands for an optional output that is left out
 STANDARD = ("", "ai.onnx")
 TRANSLATIONS = arithmetic.TABLE | movement.TABLE | windows.TABLE | control.TABLE | quantized.TABLE
 # A translation with **options implements all that the operator has in this opset, but for these.
 FULL_OPSET = 21
-LEFT_OUT = {
-    "activation_alpha",
-    "activation_beta",
-    "clip",
-    "input_forget",
-    "saturate",
-    "storage_order",
-}
+LEFT_OUT = "activation_alpha activation_beta clip input_forget saturate storage_order"
 BLOCKS = ("K", "N", "accuracy_level", "bits", "block_size")  # MatMulNBits has no schema to say so
-CONSTANTS = {
-    "value": None,
-    "value_float": "f",
-    "value_floats": "f",
-    "value_int": "q",
-    "value_ints": "q",
-}
 
 
 class Missing(Unknown):
@@ -53,19 +40,25 @@ def accepted(kind: str) -> set[str]:
     """The names by which a translation takes attributes."""
     signature = inspect.getfullargspec(TRANSLATIONS[kind])
     rest = defs.get_schema(kind, FULL_OPSET).attributes if defs.has(kind, FULL_OPSET) else BLOCKS
-    return {*signature.args, *signature.kwonlyargs, *(rest if signature.varkw else ())} - LEFT_OUT
+    names = {*signature.args, *signature.kwonlyargs, *(rest if signature.varkw else ())}
+    return names - set(LEFT_OUT.split())
 
 
 @cache
 def _schema(kind: str, opset: int) -> tuple[Any, dict[str, Any]]:
     """With its defaults. It is the newest, if the operator has only since become a function."""
     if not defs.has(kind, opset):
-        return None, {"channels_last": 0}
+        return None, {"channels_last": 0}  # of ONNX Runtime's pooling
     schema: Any = defs.get_schema(kind, opset)
-    if kind not in TRANSLATIONS and not schema.all_function_opset_versions:
+    if kind not in TRANSLATIONS and not _versions(schema):
         schema = defs.get_schema(kind)
     stated = {key: x.default_value for key, x in schema.attributes.items() if x.default_value.type}
     return schema, {key: _value(x) for key, x in stated.items()}
+
+
+def _versions(schema: Any) -> list[int]:
+    """The opsets for which the standard defines an operator as a function."""
+    return sorted(schema.function_opset_versions + schema.context_dependent_function_opset_versions)
 
 
 def _value(attribute: Any) -> Any:
@@ -110,14 +103,11 @@ def _find(name: str, scope: Any) -> Any:
 
 def _function(schema: Any, opset: int, ends: Any, attributes: Any, *inputs: Any) -> Any:
     """Expands an operator that the standard defines as a function. Some depend on types."""
-    versions = schema.all_function_opset_versions
-    version = max((each for each in versions if each <= opset), default=min(versions))
+    version = max((x for x in _versions(schema) if x <= opset), default=_versions(schema)[0])
     if version in schema.context_dependent_function_opset_versions:
         node = helper.make_node(schema.name, *ends, **attributes).SerializeToString()
-        codes = (x and helper.np_dtype_to_tensor_dtype(x.dtype) for x in inputs)
-        types = (
-            x and helper.make_tensor_type_proto(code, x.shape) for x, code in zip(inputs, codes)
-        )
+        code = helper.np_dtype_to_tensor_dtype
+        types = (x and helper.make_tensor_type_proto(code(x.dtype), x.shape) for x in inputs)
         stored = [each.SerializeToString() if each else b"" for each in types]
         body = schema.get_context_dependent_function_with_opset_version(version, node, stored)
     else:
@@ -127,9 +117,7 @@ def _function(schema: Any, opset: int, ends: Any, attributes: Any, *inputs: Any)
     given = {name: x and Tensor(name, x.shape, x.dtype) for name, x in zip(function.input, inputs)}
     scope: Any = ChainMap({}, given, dict.fromkeys(["", *function.input]))
     layers = Reader(function, attributes).layers(function.node, scope, {})
-    wanted = [
-        scope[x] if y else _constant(x, np.zeros(0)) for x, y in zip(function.output, ends[1])
-    ]
+    wanted = [scope[x] if y else _constant(x, UNUSED) for x, y in zip(function.output, ends[1])]
     graph = Graph(schema.name, [*filter(None, given.values())], wanted, needed(layers, wanted))
     check_operators(graph)
     return call(graph, (), *inputs)
@@ -166,19 +154,16 @@ class Reader:
             name = str(node.name or next(iter(node.output), node.op_type))
             with located(f"node {name!r}"):
                 attributes = dict(self.attributes(node, scope))
-                if node.op_type == "Constant" and (key := min(attributes)) in CONSTANTS:
-                    array = np.asarray(attributes[key], CONSTANTS[key])
+                if node.op_type == "Constant" and (key := min(attributes)).startswith("value"):
+                    array = np.asarray(attributes[key], "f" if "float" in key else None)
                     scope[node.output[0]] = _constant(node.output[0], array)
                     continue
-                layer = Layer(
-                    name, None, [_find(x, scope) for x in node.input], [], index=len(layers)
-                )
+                inputs = [_find(x, scope) for x in node.input]
+                layer = Layer(name, None, inputs, [], index=len(layers))
                 guess = next((tensor.dtype for tensor in layer.given_inputs), np.dtype("f"))
                 for x in np.trim_zeros(np.array(node.output, object), "b"):
-                    layer.outputs.append(
-                        _declared(stated[x]) if x in stated else Tensor(str(x), (), guess)
-                    )
-                    scope[x or None] = layer.outputs[-1]
+                    scope[x or None] = _declared(stated[x]) if x in stated else Tensor(x, (), guess)
+                    layer.outputs.append(scope[x or None])
                 layer.operator = self.operator(layer, node, attributes)
                 layers.append(layer)
         return layers
@@ -189,10 +174,9 @@ class Reader:
         if kind in TRANSLATIONS:
             taken = accepted(kind) & set(schema.attributes if schema else attributes)
             every = defaults | attributes | {"opset": self.opset, "outputs": len(layer.outputs)}
-            translate = partial(
-                TRANSLATIONS[kind], **{k: every[k] for k in accepted(kind) & {*every}}
-            )
-        elif schema and schema.all_function_opset_versions:
+            given = {key: every[key] for key in accepted(kind) & every.keys()}
+            translate = partial(TRANSLATIONS[kind], **given)
+        elif schema and _versions(schema):
             taken, ends = set(schema.attributes), (list(node.input), list(node.output))
             translate = partial(_function, schema, self.opset, ends, defaults | attributes)
         else:

@@ -39,10 +39,8 @@ def matmul(a: Value, b: Value, dtype: Any = None, /) -> Value:
 
 def gemm(a: Value, b: Value, c: Any = None, **options: Any) -> Value:
     alpha, beta = options.get("alpha", 1), options.get("beta", 1)
-    a, b = (
-        a.moveaxis(-1, -2) if options.get("transA") else a,
-        b.moveaxis(0, not options.get("transB")),
-    )
+    a = a.moveaxis(-1, -2) if options.get("transA") else a
+    b = b if options.get("transB") else b.transpose(1, 0)
     if alpha == beta == 1 and (not c or c.shape == b.shape[:1]):
         return dense(a, b, c)
     require(a.dtype.kind == "f", "its factors need floats")
@@ -115,17 +113,14 @@ def _conv_transpose(x: Value, w: Value, bias: Any = None, **options: Any) -> Val
     name, w = ("CONV_3D_TRANSPOSE", w.moveaxis(0, 3)) if x.rank == 5 else ("TRANSPOSE_CONV", w)
     groups = zip(w.split(group), x.split(group), bias.split(group) if bias else [None] * group)
     parts = [op(name, shape, *each, stride=window.strides, padding="valid") for each in groups]
-    return window.leave(
-        window.padded(op("CONCATENATION", *parts, axis=-1) if parts[1:] else parts[0])
-    )
+    y = op("CONCATENATION", *parts, axis=-1) if parts[1:] else parts[0]
+    return window.leave(window.padded(y))
 
 
 def _pool(is_max: bool, x: Value, **options: Any) -> Value:
     """A mean of padded windows is corrected by a constant, where the padding does not count."""
-    window, counts_pads = (
-        Window(x, options["kernel_shape"], options),
-        options.get("count_include_pad"),
-    )
+    window = Window(x, options["kernel_shape"], options)
+    counts_pads = options.get("count_include_pad")
     image, steps, (before, after) = window.image, np.array(window.strides), window.pads
     moves = (room := image + before + after - window.extents) // steps
     if options["ceil_mode"] and window.mode == "NOTSET":  # no window may start in the far padding
@@ -142,11 +137,8 @@ def _pool(is_max: bool, x: Value, **options: Any) -> Value:
     fill = constant(lowest, x.dtype, x.tensor.quantization) if is_max else None
     x = window.padded(x, fill)
     sizes = (np.array([1, *each, 1]) for each in (window.kernel, window.strides, window.dilations))
-    y = (
-        pool(x)
-        if is_plain
-        else op("REDUCE_WINDOW", x, fill or 0, *sizes, function="max" if fill else "sum")
-    )
+    kind = "max" if is_max else "sum"
+    y = pool(x) if is_plain else op("REDUCE_WINDOW", x, fill or 0, *sizes, function=kind)
     factors = np.array(math.prod(window.kernel) if is_plain else 1.0)
     for axis, n in enumerate([] if is_max else image):
         taps = np.arange(window.kernel[axis]) * window.dilations[axis] - before[axis]
@@ -157,7 +149,7 @@ def _pool(is_max: bool, x: Value, **options: Any) -> Value:
     return window.leave(y if is_done else y * constant(factors[..., None], y.dtype))
 
 
-# Where outputs i of m lie among n inputs, at a scale s.
+# Where outputs i of m lie among n inputs, at a scale s. RESIZE_BILINEAR has the first four.
 POSITIONS = {
     "half_pixel": lambda i, m, n, s: (i + 0.5) / s - 0.5,
     "pytorch_half_pixel": lambda i, m, n, s: ((i + 0.5) / s - 0.5) * (m > 1),
@@ -188,9 +180,7 @@ def _resample(x: Value, axis: int, at: Any, scale: float, options: dict[str, Any
     return reduce(Value.__add__, map(Value.__mul__, picked, shares))
 
 
-def _resize(
-    x: Value, _: Any = None, scales: Any = None, sizes: Any = None, **options: Any
-) -> Value:
+def _resize(x: Value, _: Any = None, scales: Any = None, sizes: Any = None, **options: Any) -> Any:
     axes, old = options.get("axes", list(range(x.rank))), np.array(x.shape)
     rule, factors = options["coordinate_transformation_mode"], np.ones(x.rank)
     policy = options.get("keep_aspect_ratio_policy", "stretch")
@@ -200,10 +190,8 @@ def _resize(
     check_shape(tuple(new.tolist()), 8)
     require(new.all(), f"it cannot resize {x.tensor} to {new.tolist()}")
     is_image = x.rank == 4 and all(new[:2] == old[:2]) and np.allclose(factors * old, new, 1e-7)
-    is_plain = (
-        options["mode"] == "linear" and not options.get("antialias") and rule in [*POSITIONS][:4]
-    )
-    if is_image and is_plain and min(new[2:]) > 1:
+    is_plain = options["mode"] == "linear" and not options.get("antialias")
+    if is_image and is_plain and rule in [*POSITIONS][:4] and min(new[2:]) > 1:
         own: Any = {"half_pixel_centers": "half" in rule, "align_corners": "corners" in rule}
         return op("RESIZE_BILINEAR", x.moveaxis(1, -1), list(new[2:]), **own).moveaxis(-1, 1)
     for axis in reversed(range(x.rank)):
