@@ -27,15 +27,14 @@ def open_model(source: str | Path) -> Model | CompiledFile:
     if is_compiled(path):
         return CompiledFile(path)
     if is_yaml(path):
-        return _read_yaml(path)
+        return _format("yaml").read(path)
     is_onnx = path.suffix.lower() == ".onnx"
     content = read_bytes(path, is_tflite=not is_onnx)
     with located(path):
         if is_onnx:
-            return _onnx("reader").read(content, path.stem, path.parent)
-        return read_source(
-            "litertlm" if content[:8] == BUNDLE else "tflite", content, b"", path.stem
-        )
+            return _format("onnx.reader").read(content, path.stem, path.parent)
+        kind = "litertlm" if content[:8] == BUNDLE else "tflite"
+        return read_source(kind, content, b"", path.stem)
 
 
 def read_model(source: str | Path) -> Model:
@@ -62,9 +61,8 @@ def source_of(model: Model) -> tuple[str, Any, bytes]:
         return model.format, model.content, b""
     require(model.format != "onnx", "with its weights, it is past the limit of 2 GiB for one file")
     from armrun.data.arrays import write_archive
-    from armrun.formats.yaml import writer
 
-    (text, arrays), weights = writer.write(model, SOURCE_WEIGHTS), io.BytesIO()
+    (text, arrays), weights = _format("yaml.writer").write(model, SOURCE_WEIGHTS), io.BytesIO()
     write_archive(weights, arrays)
     return "yaml", text.encode(), weights.getvalue()
 
@@ -72,15 +70,11 @@ def source_of(model: Model) -> tuple[str, Any, bytes]:
 def read_source(kind: str, content: Any, weights: bytes, name: str) -> Model:
     """The reverse of `source_of`."""
     if kind == "tflite":
-        from armrun.formats import tflite
-
-        return tflite.read(content, name)
+        return _format("tflite").read(content, name)
     if kind == "onnx":
-        return _onnx("reader").read(content, name)
+        return _format("onnx.reader").read(content, name)
     if kind == "litertlm":
-        from armrun.formats.litertlm import Bundle
-
-        bundle = Bundle(content)
+        bundle = _format("litertlm").Bundle(content)
         model = read_source("tflite", bundle.decoder, b"", name)
         model.bundle = bundle
         return model
@@ -91,31 +85,22 @@ def read_source(kind: str, content: Any, weights: bytes, name: str) -> Model:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, SOURCE_WEIGHTS).write_bytes(weights)
         Path(folder, "source.yaml").write_bytes(content)
-        model = _read_yaml(Path(folder, "source.yaml"))
+        model = _format("yaml").read(Path(folder, "source.yaml"))
     model.name = name
     return model
 
 
 def as_plain(model: Model, shapes: Sequence[Shape]) -> Model:
     """An ONNX model in the operators that other formats hold. Its inputs get these shapes."""
-    return _onnx("export").plain(model, shapes) if model.format == "onnx" else model
+    return _format("onnx.export").plain(model, shapes) if model.format == "onnx" else model
 
 
 def as_tflite(model: Model) -> Model:
     """The model as it is after a way through a .tflite file."""
-    from armrun.formats import tflite
-
-    return tflite.read(tflite.write(model), model.name)
+    return read_source("tflite", _format("tflite").write(model), b"", model.name)
 
 
-def _onnx(module: str) -> Any:
-    require(
-        find_spec("onnx"), "ONNX models need the onnx package; run `pip install 'armrun[onnx]'`"
-    )
-    return import_module(f"armrun.formats.onnx.{module}")
-
-
-def _read_yaml(path: Path) -> Model:
-    from armrun.formats.yaml import read
-
-    return read(path)
+def _format(module: str) -> Any:
+    if module.startswith("onnx") and not find_spec("onnx"):
+        raise Error("ONNX models need the onnx package; run `pip install 'armrun[onnx]'`")
+    return import_module(f"{__name__}.{module}")

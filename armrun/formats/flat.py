@@ -4,6 +4,7 @@ The `flatbuffers` package trusts its input, and takes several times as long to r
 """
 
 import struct
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -121,6 +122,11 @@ class Table:
 
 
 Tree = dict[int, Any]
+
+
+def slots(names: str) -> SimpleNamespace:
+    """The numbers of a table's slots, from their names in order. One that is not read is `_`."""
+    return SimpleNamespace(**{name: at for at, name in enumerate(names.split())})
 
 
 def build(root: Tree, identifier: bytes) -> bytes:

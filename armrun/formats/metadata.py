@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from armrun.errors import Error, located, require
-from armrun.formats.flat import Document, Table
+from armrun.formats.flat import Document, Table, slots
 from armrun.graph import Model
 
 KEY = "TFLITE_METADATA"
@@ -24,21 +24,10 @@ NORMALIZATION = 1  # a kind of process unit
 IMAGE, BOXES, AUDIO = 2, 3, 4  # kinds of content
 LABEL_KINDS = (2, 3)  # kinds of file: labels along an axis, and labels by value
 
-
-class RootSlot:
-    NAME, DESCRIPTION, VERSION, GRAPHS, AUTHOR, LICENSE = range(6)
-
-
-class GraphSlot:
-    INPUTS, OUTPUTS, FILES = range(2, 5)
-
-
-class TensorSlot:
-    NAME, DESCRIPTION, _, CONTENT, PROCESS_UNITS, _, FILES = range(7)
-
-
-class FileSlot:
-    NAME, _, KIND = range(3)
+RootSlot = slots("NAME DESCRIPTION VERSION GRAPHS AUTHOR LICENSE")
+GraphSlot = slots("_ _ INPUTS OUTPUTS FILES")
+TensorSlot = slots("NAME DESCRIPTION _ CONTENT PROCESS_UNITS _ FILES")
+FileSlot = slots("NAME _ KIND")
 
 
 @dataclass
@@ -175,16 +164,13 @@ def export(model: Model) -> Export | None:
     if not isinstance(stated, dict) or not stated.keys() >= {"task", "names"}:
         return None
     try:
-        (height, width), (count, each) = (
-            stated.get("imgsz", (0, 0)),
-            stated.get("kpt_shape", (0, 3)),
-        )
+        height, width = stated.get("imgsz", (0, 0))
+        count, each = stated.get("kpt_shape", (0, 3))
         require(each in (2, 3) and count >= 0, "its keypoints have an unknown shape")
         names = [f"{int(index)}: {name}" for index, name in stated["names"].items()]
         is_decoded = bool(stated.get("end2end") or stated.get("args", {}).get("nms"))
-        return Export(
-            str(stated["task"]), names, (int(width), int(height)), (int(count), each), is_decoded
-        )
+        size, keypoints = (int(width), int(height)), (int(count), each)
+        return Export(str(stated["task"]), names, size, keypoints, is_decoded)
     except (ValueError, TypeError, AttributeError) as error:
         raise Error(f"its export metadata is damaged ({error})") from None
 

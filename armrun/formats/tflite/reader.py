@@ -69,21 +69,21 @@ class Reader:
         # They all exist before any is read, because a layer may call a later one.
         for index, table in enumerate(tables):
             self.graphs.append(Graph(table.text(schema.Graph.NAME) or f"graph_{index}", [], [], []))
-        tensors = [self.graph(graph, table) for graph, table in zip(self.graphs, tables)]
+        for graph, table in zip(self.graphs, tables):
+            self.fill(graph, table)
         check_nesting(self.graphs)
 
         model = Model(name, self.graphs, content=root.document.content)
         model.description = root.text(schema.Model.DESCRIPTION)
         for table in root.tables(schema.Model.SIGNATURES):
-            model.signatures[table.text(schema.Signature.KEY)] = self.signature(table, tensors)
+            model.signatures[table.text(schema.Signature.KEY)] = self.signature(table)
         for table in root.tables(schema.Model.METADATA):
             data = self.tensors.buffer(table.scalar(schema.Entry.INDEX, "I"))
             root.document.spend(data.size)
             model.metadata[table.text(schema.Entry.NAME)] = data.tobytes()
         return model
 
-    def graph(self, graph: Graph, table: Table) -> list[Tensor]:
-        """Fills the graph, and returns its tensors by index."""
+    def fill(self, graph: Graph, table: Table) -> None:
         tensors = graph.tensors = self.tensors.read_all(table.tables(schema.Graph.TENSORS))
         graph.inputs = pick_tensors(tensors, table, schema.Graph.INPUTS)
         graph.outputs = pick_tensors(tensors, table, schema.Graph.OUTPUTS)
@@ -105,7 +105,6 @@ class Reader:
             graph.layers.append(layer)
         for tensor in graph.outputs:
             self.check_readable(tensor, written)
-        return tensors
 
     def check_readable(self, tensor: Tensor, written: set[Tensor]) -> None:
         if tensor in written or tensor.is_constant or tensor.is_variable:
@@ -138,12 +137,11 @@ class Reader:
         label = outputs[0].name if outputs else name.lower()
         return Layer(label, operator, inputs, outputs, intermediates)
 
-    def signature(self, table: Table, tensors: list[list[Tensor]]) -> Signature:
-        index = table.scalar(schema.Signature.GRAPH, "I")
-        graph = pick(self.graphs, index, "subgraph")
+    def signature(self, table: Table) -> Signature:
+        graph = pick(self.graphs, table.scalar(schema.Signature.GRAPH, "I"), "subgraph")
 
         def named(slot: int, ends: list[Tensor]) -> dict[str, Tensor]:
-            find = functools.partial(pick, tensors[index], noun="tensor")
+            find = functools.partial(pick, graph.tensors, noun="tensor")
             found = {
                 entry.text(schema.Entry.NAME): find(entry.scalar(schema.Entry.INDEX, "I"))
                 for entry in table.tables(slot)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from armrun.formats import flat
+from armrun.formats.flat import slots
 
 IDENTIFIER = b"TFL3"
 VERSION = 3
@@ -27,60 +28,24 @@ TYPES = (
     *("int4", "bfloat16", "int2", "uint4", "float8_e4m3fn", "float8_e5m2"),
 )
 
-
-class Model:
-    VERSION, CODES, GRAPHS, DESCRIPTION, BUFFERS, _, METADATA, SIGNATURES = range(8)
-
-
-class Code:
-    OLD_CODE, CUSTOM_NAME, VERSION, CODE = range(4)
-
-
-class Graph:
-    TENSORS, INPUTS, OUTPUTS, LAYERS, NAME = range(5)
-
-
-class Tensor:
-    SHAPE, TYPE, BUFFER, NAME, QUANTIZATION, IS_VARIABLE, SPARSITY, SIGNATURE, HAS_RANK = range(9)
-    OTHER_FILE = 10
-
-
-class Layer:
-    CODE, INPUTS, OUTPUTS, OPTIONS_TYPE, OPTIONS, CUSTOM = range(6)
-    INTERMEDIATES, CUSTOM_OFFSET, CUSTOM_SIZE, OPTIONS_2_TYPE, OPTIONS_2 = range(8, 13)
-
-
-class Buffer:
-    DATA, OFFSET, SIZE = range(3)
-
-
-class Quantization:
-    SCALES, ZERO_POINTS, DETAILS_TYPE, DETAILS, AXIS = range(2, 7)
-
-
-BLOCKWISE = 2  # the type of details that has these slots
-
-
-class Block:
-    SCALES, ZERO_POINTS, SIZE, SHAPE = range(4)
-
-
-class Sparsity:
-    ORDER, BLOCK_MAP, LEVELS = range(3)
-
-
-class Level:
-    IS_SPARSE, SIZE, SEGMENTS_TYPE, SEGMENTS, INDICES_TYPE, INDICES = range(6)
-
-
-class Signature:
-    INPUTS, OUTPUTS, KEY, _, GRAPH = range(5)
-
-
-class Entry:
-    """A signature's tensor, or a metadata buffer."""
-
-    NAME, INDEX = range(2)
+Model = slots("VERSION CODES GRAPHS DESCRIPTION BUFFERS _ METADATA SIGNATURES")
+Code = slots("OLD_CODE CUSTOM_NAME VERSION CODE")
+Graph = slots("TENSORS INPUTS OUTPUTS LAYERS NAME")
+Tensor = slots(
+    "SHAPE TYPE BUFFER NAME QUANTIZATION IS_VARIABLE SPARSITY SIGNATURE HAS_RANK _ OTHER_FILE"
+)
+Layer = slots(
+    "CODE INPUTS OUTPUTS OPTIONS_TYPE OPTIONS CUSTOM _ _ INTERMEDIATES CUSTOM_OFFSET CUSTOM_SIZE "
+    "OPTIONS_2_TYPE OPTIONS_2"
+)
+Buffer = slots("DATA OFFSET SIZE")
+Quantization = slots("_ _ SCALES ZERO_POINTS DETAILS_TYPE DETAILS AXIS")
+BLOCKWISE = 2  # the type of details that has the slots of `Block`
+Block = slots("SCALES ZERO_POINTS SIZE SHAPE")
+Sparsity = slots("ORDER BLOCK_MAP LEVELS")
+Level = slots("IS_SPARSE SIZE SEGMENTS_TYPE SEGMENTS INDICES_TYPE INDICES")
+Signature = slots("INPUTS OUTPUTS KEY _ GRAPH")
+Entry = slots("NAME INDEX")  # a signature's tensor, or a metadata buffer
 
 
 @dataclass
