@@ -107,6 +107,9 @@ armv7l-setup: wheel-armv7l
 
 arm-test: $(ARM_TESTS)
 
+# These run a case once on each instruction set, and leave its other settings to `test`.
+$(ARM_TESTS) clang-test-host clang-test-aarch64 numpy1-test: export ARMRUN_TEST_BRIEF := 1
+
 # Emulation is slow, and a CPU runs the tests on each instruction set that it has. So the A76 takes
 # the cases, the A53 shows that plain NEON has no newer instruction, and i8mm adds only products.
 TESTS_cortex-a76 := $(CASES) $(MATRIX_TESTS)
@@ -147,7 +150,7 @@ clang-test-host: tools
 clang-test-aarch64: arm-setup
 	$(call build_with_clang,clang-aarch64,-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_CXX_COMPILER_TARGET=$(TRIPLE_aarch64))
 	ARMRUN_LIBRARY="$(CURDIR)/build/clang-aarch64/_core.so" CPU=i8mm \
-	  scripts/arm-python -P -m pytest $(KERNEL_TESTS) --sample 8
+	  scripts/arm-python -P -m pytest $(KERNEL_TESTS) --sample 12
 
 clean:
 	rm -rf build dist armrun/include armrun/lib

@@ -1,6 +1,8 @@
 """Holds a case on every instruction set to the reference."""
 
 import itertools
+import os
+import zlib
 
 import armrun
 from armrun.backends.cpu.target import isas
@@ -23,6 +25,9 @@ def check_natively(case):
     tensors = tensors_of(model)
     settings = [{"isa": isa, "threads": count} for isa, count in itertools.product(isas(), (1, 3))]
     settings.append({"isa": isas()[0], "threads": 1, "fuse": False})
+    if os.environ.get("ARMRUN_TEST_BRIEF"):  # for slow runs that repeat the host's
+        turn = zlib.crc32(case.name.encode())
+        settings = [{"isa": isa, "threads": (1, 3)[(turn + i) % 2]} for i, isa in enumerate(isas())]
     for exact in (False, True) if case.is_quantized else (False,):
         expected = run_twice(model if exact else with_default_ranges(model), arrays, backend="ref")
         distinct = set()

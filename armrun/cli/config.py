@@ -19,8 +19,7 @@ def command(cflags: bool, libs: bool) -> None:
       armrun config --cflags --libs
     """
     folder = native.core_path().absolute().parent
-    library = folder / "libarmrun.so"
-    require(library.exists(), f"{library} is missing; {native.REBUILD}")
+    require(any(folder.glob("libarmrun.*")), f"{folder} lacks libarmrun; {native.REBUILD}")
     flags = [f"-I{folder.parent / 'include'}"] * (cflags or not libs)
     flags += [f"-L{folder}", f"-Wl,-rpath,{folder}", "-larmrun"] * (libs or not cflags)
     click.echo(shlex.join(flags))

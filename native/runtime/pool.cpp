@@ -103,7 +103,8 @@ void Pool::await(int thread) {
     if (stopping_ || now_ns() > deadline) {
       std::unique_lock lock(mutex_);
       ++sleepers_;
-      if (!stopping_) wake_.wait(lock);
+      // A plain wait would tie a wheel to a newer libstdc++.
+      if (!stopping_) wake_.wait_for(lock, std::chrono::hours(1));
       --sleepers_;
       return;
     }

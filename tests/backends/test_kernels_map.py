@@ -56,7 +56,7 @@ EXACT = {
 UNARY = {
     "negate": np.negative,
     "abs": np.abs,
-    "sqrt": np.sqrt,
+    "sqrt": lambda x: np.sqrt(x.astype(float)).astype(x.dtype),  # ARMv7 NumPy estimates float32's
     "floor": np.floor,
     "ceil": np.ceil,
     "round_even": np.rint,

@@ -103,7 +103,7 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
     places = np.broadcast_to(np.tile(places.ravel(), len(parts)), used.shape)[used]
     first = np.minimum(np.arange(4 * blocks) * lanes, (fold * channels - 1) // lanes * lanes)
     columns = first + first // channels * channels * (geometry.stride[1] - 1)
-    rows = np.minimum(np.arange(planes * slots) * geometry.dilation[0], 1 << 30)
+    rows = np.minimum(np.arange(planes * slots, dtype=np.int64) * geometry.dilation[0], 1 << 30)
     zeros = np.full(step.input.shape[2] * channels, step.input_zero & 255, np.uint8)
 
     params.pass_rows, params.planes, params.plane_bytes = pass_rows, planes, plane_bytes

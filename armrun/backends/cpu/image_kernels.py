@@ -95,7 +95,7 @@ def _in_words(step: Filter) -> dict[str, int] | None:
         return None
     if step.divisor == 1:
         return {"lane_bytes": 2}
-    sizes = np.arange(most + 1)
+    sizes = np.arange(most + 1, dtype=np.int64)
     for shift in range(16):
         multiplier = -(-(1 << 16 + shift) // step.divisor)
         if multiplier < 2**16 and (sizes * multiplier >> 16 + shift == sizes // step.divisor).all():

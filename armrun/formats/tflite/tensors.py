@@ -226,7 +226,7 @@ def sparse_places(sparsity: Table, shape: Shape, most_values: int) -> Array:
     for level, axis in zip(levels, order):
         if level.scalar(schema.Level.IS_SPARSE, "b"):
             counts, indices = sparse_level(level, places.size, sizes[axis])
-            places = np.repeat(places, counts) + indices * strides[axis]
+            places = np.repeat(places, counts.astype(np.intp)) + indices * strides[axis]
             continue
         # Each position is backed by a stored value or by a later level's segment.
         too_many = places.size * sizes[axis] > max(most_values, level.document.size)

@@ -190,7 +190,9 @@ class Div(Activated):
         x, y = _centred_inputs(layer, a, b)
         sign, y = abs(y) / y, abs(y)  # a divisor of zero fails the run
         multiplier, exponent = self._multiplier(layer)
-        reciprocals = _reciprocal(np.arange(256**a.dtype.itemsize).clip(1)).astype(np.int32)
+        reciprocals = _reciprocal(np.arange(256**a.dtype.itemsize, dtype=np.int64).clip(1)).astype(
+            np.int32
+        )
         inverse = table(reciprocals, y)
         if b.size < layer.output.size:  # once for each divisor, and not for each quotient
             sign, inverse = build.store(sign), build.store(inverse)

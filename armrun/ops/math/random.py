@@ -60,7 +60,7 @@ def _blocks(count: int, rounds: Rounds = philox) -> int:
 
 
 def _word_array(state: Array, count: int, rounds: Rounds = philox) -> Array:
-    counters = state[1:2] + np.arange(_blocks(count, rounds))
+    counters = state[1:2] + np.arange(_blocks(count, rounds), dtype=np.int64)
     words = rounds(state[:1], counters, state[2:] if len(state) > 2 else state[:1], np.asarray)
     return np.stack(words, -1).ravel()[:count].astype(np.int32)
 

@@ -92,7 +92,7 @@ class ResizeBilinear(Resize):
             inputs, outputs = self.spans(layer, axis)
             step = (inputs * one + outputs // 2) // outputs
             first = step // 2 - one // 2 if self.half_pixel_centers else 0
-            positions = first + np.arange(layer.output.shape[axis]) * step
+            positions = first + np.arange(layer.output.shape[axis], dtype=np.int64) * step
         low, high = np.clip(positions // one, 0, last), np.clip(-(-positions // one), 0, last)
         return Taps(low.astype(INT32), high.astype(INT32), positions - low * one)
 

@@ -24,7 +24,7 @@ SHORT = (-32768, 32767)
 @cache
 def gate_table(integer_bits: int | None) -> Array:
     """tanh of every int16 with this many integer bits, or for None the logistic function."""
-    inputs = np.arange(-32768, 32768)
+    inputs = np.arange(-32768, 32768, dtype=np.int64)
     if integer_bits is None:
         return fixed_point.logistic(inputs).astype(INT16)
     return fixed_point.tanh(inputs, integer_bits).astype(INT16)

@@ -58,7 +58,7 @@ class Gather(Mover):
         in_range(indices, x.shape[axis])
         result = np.empty(layer.output.shape, x.dtype)
         for item in np.ndindex(*x.shape[:batch]) if result.size else ():
-            result[item] = np.take(x[item], indices[item], axis - batch)
+            result[item] = np.take(x[item], indices[item].astype(np.intp), axis - batch)
         return result
 
     def lower(self, build: Builder, layer: Layer, x: View, indices: View) -> View:

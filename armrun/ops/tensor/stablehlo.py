@@ -66,7 +66,9 @@ class Slices:
         grid = np.indices(self.shape, sparse=True)
         grid = tuple(grid[axis] for axis in self.order)
         vectors = np.moveaxis(indices.reshape(self.index_shape), self.vector_axis, 0)
-        starts = {a: v[grid[: len(self.batch)]] for a, v in zip(self.starts, vectors.astype(int))}
+        starts = {
+            a: v[grid[: len(self.batch)]] for a, v in zip(self.starts, vectors.astype(np.int64))
+        }
         offsets, places = dict(zip(self.kept, grid[len(self.batch) :])), []
         for axis, (n, size) in enumerate(zip(self.x.shape, self.sizes)):
             start = np.clip(starts.get(axis, 0), 0, n - size) if clamp else starts.get(axis, 0)
@@ -156,7 +158,7 @@ class Scatter(Operator):
 
     def reference(self, layer: Layer, x: Array, indices: Array, updates: Array) -> Array:
         places = self.slices(layer).coordinates(indices, clamp=False)
-        inside, flat = np.ones(updates.shape, bool), np.zeros(updates.shape, int)
+        inside, flat = np.ones(updates.shape, bool), np.zeros(updates.shape, np.int64)
         for at, size in zip(places, x.shape):
             inside, flat = inside & (at >= 0) & (at < size), flat * size + at
         result = x.flatten()

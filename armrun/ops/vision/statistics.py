@@ -39,10 +39,10 @@ class Histogram(ImageOperator):
     def reference(self, layer: Layer, x: Array) -> Array:
         values = x.astype(INT32) - self.offset
         values = values[(values >= 0) & (values < self.range)]
-        return np.bincount(values * self.bins // self.range, minlength=self.bins)
+        return np.bincount((values * self.bins // self.range).astype(np.intp), minlength=self.bins)
 
     def lower(self, build: Builder, layer: Layer, x: View) -> Value:
-        starts = self.offset - (-np.arange(self.bins + 1) * self.range // self.bins)
+        starts = self.offset - (-np.arange(self.bins + 1, dtype=np.int64) * self.range // self.bins)
         below = build.gather(build.pad(counts_up_to(build, x), [(1, 0)]), starts.clip(max=256))
         return below[1:] - below[:-1]
 
