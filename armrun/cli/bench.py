@@ -1,7 +1,5 @@
 """`armrun bench`: how long does it take, and where does the time go?"""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence

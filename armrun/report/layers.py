@@ -1,7 +1,5 @@
 """The per-layer table and the totals by operator."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any

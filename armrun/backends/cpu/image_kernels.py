@@ -1,7 +1,5 @@
 """Binds the image primitives to native/kernels/vision.cpp."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -180,10 +180,10 @@ class ReverseSequence(Mover):
         return build.gather(x.transpose(order), picks, 1, 1).transpose(np.argsort(order).tolist())
 
 
-def scattered(build: Builder, count: int, places: Value, values: Value, kind: str = "set") -> View:
-    """A vector of zeros with each value combined into its place. A negative place is skipped."""
+def scattered(build: Builder, count: int, places: Value, values: Value) -> View:
+    """A vector of zeros with each value in its place. A negative place is skipped."""
     target = build.assign(build.empty((count, 1), values.dtype, mutable=True), 0)
-    return build.scatter(kind, target, places, values, skip_negative=True)[:, 0]
+    return build.scatter("set", target, places, values, skip_negative=True)[:, 0]
 
 
 @operator("WHERE", "WhereOptions")

@@ -109,7 +109,7 @@ class Segments(Operator):
         check.shape(ids, x.shape[: ids.rank])
         return count, *x.shape[ids.rank :]
 
-    def combine(self, layer: Layer, x: Array, ids: Array) -> Array:
+    def reference(self, layer: Layer, x: Array, ids: Array) -> Array:
         result = np.full(layer.output.shape, self._start(x.dtype), x.dtype)
         COMBINERS[self.kind][0].at(result, in_range(ids[ids >= 0], len(result)), x[ids >= 0])
         return result
@@ -125,8 +125,8 @@ class UnsortedSegmentSum(Segments):
     def shapes(self, layer: Layer, x: Tensor, ids: Tensor, num_segments: Tensor) -> Shape:
         return self._shape(x, ids, integers(num_segments, 1)[0])
 
-    def reference(self, layer: Layer, x: Array, ids: Array, num_segments: Array) -> Array:
-        return self.combine(layer, x, ids)
+    def reference(self, layer: Layer, x: Array, ids: Array, num_segments: Array) -> Array:  # type: ignore[override]
+        return super().reference(layer, x, ids)
 
 
 _unsorted = partial(variant, UnsortedSegmentSum)
@@ -144,9 +144,6 @@ class SegmentSum(Segments):
         values = [0, *integers(ids)]
         require(values == sorted(values), "its ids must be sorted and not negative")
         return self._shape(x, ids, values[-1] + 1 if ids.size else 0)
-
-    def reference(self, layer: Layer, x: Array, ids: Array) -> Array:
-        return self.combine(layer, x, ids)
 
 
 class SetRow(Operator):

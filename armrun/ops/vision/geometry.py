@@ -1,7 +1,5 @@
 """Scaling, cropping and warping of images."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

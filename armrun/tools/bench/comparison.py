@@ -1,7 +1,5 @@
 """Did it get slower, and in which layers? For two stored benchmarks, or models that took turns."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections import Counter, defaultdict, deque

@@ -1,7 +1,5 @@
 """Turns the events of profiled inferences into times for each layer that add up."""
 
-from __future__ import annotations
-
 import math
 import re
 import time

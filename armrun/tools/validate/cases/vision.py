@@ -1,7 +1,5 @@
 """Cases for the image operators. All but float sums must be bit-exact with the reference."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 
