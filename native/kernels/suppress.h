@@ -67,7 +67,7 @@ class Candidates {
                       (load<F32>(right_ + first) - load<F32>(left_ + first));
     const F32 area = splat<F32>((bottom_[one] - top_[one]) * (right_[one] - left_[one]));
     const F32 both = shared(top_, bottom_) * shared(left_, right_);
-    return (areas > 0) & (area > 0) ? both / (area + areas - both) : F32{};
+    return ((areas > 0) & (area > 0)) ? both / (area + areas - both) : F32{};
   }
 
   float *scores_, *top_, *left_, *bottom_, *right_;
