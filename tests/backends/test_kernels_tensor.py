@@ -199,7 +199,11 @@ def test_scatter(isa, dtype):
         for index, update in zip(indices[indices >= 0], updates[indices >= 0]):
             expected[index] = join(expected[index], update)
         result = run(
-            isa, lambda b, *views, k=kind: b.scatter(k, *views, True), start, indices, updates
+            isa,
+            lambda b, *views, k=kind: b.scatter(k, *views, skip_negative=True),
+            start,
+            indices,
+            updates,
         )
         assert_array_equal(result, expected)
 

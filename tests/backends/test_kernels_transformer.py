@@ -23,7 +23,7 @@ def test_a_norm_and_its_quantization(isa, centred, count, keeps_floats):
     want = want * gain + bias if centred else want
 
     def make(build, x):
-        result = build.norm(x, 1e-3, centred, gain, bias)
+        result = build.norm(x, 1e-3, centred=centred, gain=gain, bias=bias)
         floats = [result] * keeps_floats
         quantized = build.dynamic_quantize(result, False)
         build.steps = transformer_kernels.with_quantizing_norms(
