@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from armrun.data.files import replace
 from armrun.data.shapes import Layout, Window, layout_of
@@ -148,13 +148,6 @@ def _white_of(values: Array, mode: str) -> int:
     return next(white for white in whites if most <= white)
 
 
-def upright_size(path: Path) -> tuple[int, int]:
-    """The size that `open_picture` gives, without the time that decoding takes."""
-    with Image.open(path) as file:
-        is_on_side = file.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (file.height, file.width) if is_on_side else file.size
-
-
 def read_picture(
     path: Path,
     target: Target,
@@ -213,8 +206,8 @@ def _fitted(picture: Image.Image, size: Array, fit: str) -> tuple[Image.Image, A
     inner = np.rint(ratios.min() * np.array(picture.size)).clip(1) if fit == "letterbox" else size
     before, cut = (size - inner) // 2, (1 - 1 / shares) / 2
     box: Any = tuple((np.stack([cut, 1 - cut]) * picture.size).flat)
+    window = Window(tuple(cut - before / inner), tuple(size / inner / shares), picture.size)
     picture = picture.resize(inner.astype(int).tolist(), Image.Resampling.BILINEAR, box)
-    window = Window(tuple(cut - before / inner), tuple(size / inner / shares))
     return picture, np.stack([before, size - inner - before], 1).astype(int), window
 
 

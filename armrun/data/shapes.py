@@ -30,6 +30,7 @@ class Window:
 
     corner: tuple[float, float] = (0.0, 0.0)
     size: tuple[float, float] = (1.0, 1.0)
+    picture_size: tuple[int, int] | None = None  # width and height in pixels, when upright
 
     def on_picture(self, places: Array) -> Array:
         """Takes x and y, along the last axis, from fractions of the input."""

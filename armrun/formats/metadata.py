@@ -10,6 +10,8 @@ from ast import literal_eval
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from armrun.errors import Error, located, require
 from armrun.formats.flat import Document, Table, slots
 from armrun.graph import Model
@@ -145,7 +147,7 @@ def with_packed(content: bytes, model: Model) -> bytes:
 
 def _exported(model: Model) -> Any:
     """ONNX properties and the older file hold Python literals."""
-    with located("its export metadata"):
+    with located(f"{model.name}: its export metadata"):
         try:
             if model.metadata.keys() >= {"task", "names"}:
                 texts = {k: x.decode() for k, x in model.metadata.items() if k in EXPORT_KEYS}
@@ -164,15 +166,17 @@ def export(model: Model) -> Export | None:
     if not isinstance(stated, dict) or not stated.keys() >= {"task", "names"}:
         return None
     try:
-        height, width = stated.get("imgsz", (0, 0))
-        count, each = stated.get("kpt_shape", (0, 3))
-        require(each in (2, 3) and count >= 0, "its keypoints have an unknown shape")
-        names = [f"{int(index)}: {name}" for index, name in stated["names"].items()]
+        height, width = map(int, np.broadcast_to(stated.get("imgsz", 0), 2).tolist())
+        count, each = map(int, stated.get("kpt_shape", (0, 3)))
+        if each not in (2, 3) or min(count, height, width) < 0:
+            raise ValueError("its imgsz or kpt_shape is impossible")
+        given = stated["names"]
+        pairs = enumerate(given) if isinstance(given, list) else given.items()
+        names = [f"{int(index)}: {name}" for index, name in pairs]
         is_decoded = bool(stated.get("end2end") or stated.get("args", {}).get("nms"))
-        size, keypoints = (int(width), int(height)), (int(count), each)
-        return Export(str(stated["task"]), names, size, keypoints, is_decoded)
-    except (ValueError, TypeError, AttributeError) as error:
-        raise Error(f"its export metadata is damaged ({error})") from None
+        return Export(str(stated["task"]), names, (width, height), (count, each), is_decoded)
+    except (ValueError, TypeError, AttributeError, OverflowError) as error:
+        raise Error(f"{model.name}: its export metadata is damaged ({error})") from None
 
 
 def labels_text(model: Model, output: int = 0) -> str | None:

@@ -107,8 +107,22 @@ def test_draw_says_what_it_cannot_decode(tmp_path):
     assert "cannot decode outputs of [1, 7, 84]" in result.stderr
 
 
-def test_damaged_metadata_is_an_error(tmp_path):
-    result = invoke("infer", detector(tmp_path, raw_head(), names=7), tmp_path / "wide.png")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+def test_boxes_are_on_the_upright_photo(tmp_path, suffix):
+    (exif := Image.Exif())[0x112] = 6
+    Image.new("RGB", (100, 200)).save(picture := tmp_path / f"side.{suffix}", exif=exif)
+    best = found(detector(tmp_path, raw_head()), picture=picture)[0]
+    assert best["box_pixels"] == [50, 25, 150, 75]
+
+
+def test_names_may_be_a_list_and_the_size_one_number(tmp_path):
+    model = detector(tmp_path, raw_head(), names=["cat", "dog"], imgsz=64)
+    assert found(model)[0]["label"] == "dog"
+
+
+@pytest.mark.parametrize("stated", [{"names": 7}, {"imgsz": [1e999, 1]}, {"imgsz": [-5, 5]}])
+def test_damaged_metadata_is_an_error(tmp_path, stated):
+    result = invoke("infer", detector(tmp_path, raw_head(), **stated), tmp_path / "wide.png")
     assert (result.exit_code, "export metadata is damaged" in result.stderr) == (2, True)
 
 

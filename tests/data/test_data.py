@@ -12,7 +12,7 @@ from armrun import Error
 from armrun.data import arrays, files
 from armrun.data.arrays import Archive
 from armrun.data.labels import fit_labels, read_label_lines
-from armrun.data.pictures import Normalization, read_picture, to_picture, upright_size
+from armrun.data.pictures import Normalization, read_picture, to_picture
 from armrun.data.random import random_inputs
 from armrun.data.sound import read_sound
 from armrun.data.values import Target
@@ -83,7 +83,6 @@ def test_a_picture_is_turned_upright(tmp_path):
     exif[0x0112] = 6
     array, _ = picture_as(tmp_path / "a.png", picture, target((1, -1, -1, 1), "uint8"), exif=exif)
     assert array[0, :, :, 0].tolist() == [[40, 10], [50, 20], [60, 30]]
-    assert upright_size(tmp_path / "a.png") == (2, 3)
 
 
 @pytest.mark.parametrize(

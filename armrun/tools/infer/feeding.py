@@ -45,11 +45,7 @@ class Feed:
     @property
     def size(self) -> tuple[int, int] | None:
         """The picture's width and height."""
-        if self.picture is None:
-            return None
-        from armrun.data.pictures import upright_size
-
-        return upright_size(self.picture)
+        return self.window.picture_size
 
 
 def kind_of(path: Path) -> str:
