@@ -82,10 +82,13 @@ def command(
     with located(source):
         sizes = complete_shapes(model.graphs[0].inputs, input_shapes(model.graphs[0], shapes))
         if model.format == "onnx" and any(x.shape_signature for x in model.graphs[0].inputs):
-            notice(f"{source}: its inputs are fixed at {', '.join(str(list(x)) for x in sizes)}")
+            text = f"its inputs are fixed at {', '.join(str(list(x)) for x in sizes)}"
+            is_free = any(-1 in (x.shape_signature or ())[1:] for x in model.graphs[0].inputs)
+            require(shapes or not (dtype and is_free), f"{text}; give the real sizes with --shape")
+            notice(f"{source}: {text}; --shape changes that")
         described, model = model, formats.as_plain(model, sizes)
         if dtype:
-            fixed = {tensor.name: size for tensor, size in zip(model.graphs[0].inputs, sizes)}
+            fixed = {x.name: x.shape for x in model.graphs[0].inputs if described.format == "onnx"}
             feeder = Feeder(described, described.graphs[0], fixed, reading, 0)
             model = quantized(model, calibration(feeder, named), dtype, keep_float)
         written = (
@@ -121,6 +124,14 @@ def quantized(
         found = {x for x in graph.layers if name in (x.name, x.kind) or fnmatchcase(x.name, name)}
         require(found, f"--keep-float {name!r} matches no layer; `armrun inspect` lists them")
         kept |= found
+    # One range cannot hold an output that joins unlike values, such as boxes and their scores.
+    ends, tail = set(graph.outputs), set[Layer]()
+    for layer in reversed(graph.layers):
+        if layer.kind in ("CONCATENATION", "TRANSPOSE", "RESHAPE") and layer.output in ends:
+            ends.update(layer.given_inputs)
+            tail.add(layer)
+    if any(layer.kind == "CONCATENATION" for layer in tail):
+        kept |= tail
     quantize(model, samples, np.dtype(dtype), True, kept)
     floats = [
         x

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -79,8 +80,9 @@ def calibrate(graph: Graph, samples: Iterable[list[Array]]) -> dict[Tensor, Rang
         note(layer.outputs, outputs)
         note([tensor if tensor and tensor.is_variable else None for tensor in layer.inputs], inputs)
 
-    static = specialize(graph)
+    for_shapes = lru_cache(1)(lambda *shapes: specialize(graph, shapes))
     for arrays in samples:
+        static = for_shapes(*(array.shape for array in arrays))
         note(static.inputs, arrays)
         run_graph(static, arrays, watch)
     return ranges
@@ -116,7 +118,7 @@ class Quantizer:
     def share_range(self, layer: Layer) -> None:
         """Tensors that are joined unchanged get one range, which spares rescaling them."""
         inputs = real_inputs(layer)
-        if layer.operator.keeps_quantization and len(inputs) > 1:
+        if layer.operator.keeps_quantization and len(inputs) > 1 and layer not in self.kept:
             known = [tensor for tensor in inputs + layer.outputs if tensor in self.ranges]
             whole = joined((0, 0), *(self.ranges[tensor] for tensor in known))
             self.ranges.update(dict.fromkeys(known, whole))
