@@ -73,13 +73,17 @@ def command(
         answers = [each.answer(feed) for each, feed in zip(entrants, feeds)]
         for each, feed, answer in zip(entrants, feeds, answers):
             if not each.classes:
+                each.match(answer, samples, numbers)
                 for note in placement_notes(each.network) + feed.notes + each.explainer.notes:
                     notice(f"{each.path.name}: {note}")
-                each.match(answer, samples, numbers)
-            each.add(sample, feed, answer.found, answers[0].found)
+            each.add(sample, feed, answer, entrants[0].best(answers[0]))
     count = len(samples) - len(failures)
     require(count, f"{folder}: none of its {plural(len(samples), 'file')} could be read")
     results = [each.document(count) for each in entrants]
+    for each in entrants:
+        if any(abs(offset) == 1 for offset, _ in each.offsets.most_common(1)):
+            advice = "the classes may be numbered otherwise, so name them and give --labels"
+            notice(f"{each.path.name}: warning: its answers are most often off by one; {advice}")
     if as_json:
         print_json(
             {"format": FORMAT_VERSION, "files": count, "failed": failures, "results": results}

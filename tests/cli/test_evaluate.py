@@ -1,6 +1,7 @@
 """`evaluate` on data sets whose scores are known, mAP beside pycocotools, and quantizing."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,6 +76,40 @@ def test_a_class_must_match_one_label(folder, name, message):
     assert message in evaluate("model.tflite", "set", "--labels", "labels.txt", status=2)
 
 
+def colours(name, count, first, *tail):
+    """Red, green and blue are its classes from `first` on."""
+
+    def draw(g):
+        weights = const(f32(values=np.eye(count, 3, -first)))
+        x = g.layer("FULLY_CONNECTED", g.layer("MEAN", f32(1, 8, 8, 3), [1, 2]), weights, None)
+        return g.layer(tail[0], x, *tail[1:]) if tail else x
+
+    return saved(model_of(draw)[0], Path()).rename(f"{name}.tflite")
+
+
+def test_numbers_suit_imagenet_with_and_without_its_background(folder):
+    (folder / "set/Blue/a 5.png").rename(folder / "set/at 10.15.32 AM.png")
+    (folder / "list.txt").write_text("red/a 0.png 0\nat 10.15.32 AM.png 2\n")
+    models = colours("a", 1000, 0), colours("b", 1001, 1), colours("c", 5, 1)
+    result = invoke("evaluate", *models, "set", "--annotations", "list.txt", "--json")
+    scores = [(x["top1"], x["agreement"]) for x in json.loads(result.stdout)["results"]]
+    assert scores == [(1, 1), (1, 1), (0, 0)]
+    assert [x[0] for x in result.stderr.splitlines() if "off by one" in x] == ["c"]
+
+
+def test_a_yaml_networks_size_includes_its_weights(folder):
+    assert invoke("convert", colours("a", 1000, 0), "a.yaml").exit_code == 0
+    (folder / "list.txt").write_text("Blue/a 5.png 2")
+    assert evaluate("a.yaml", "set", "--annotations", "list.txt")["results"][0]["bytes"] > 12_000
+
+
+def test_a_model_may_give_only_its_best_class(folder):
+    model = colours("best", 7, 0, "ARG_MAX", 1)
+    assert evaluate(model, "set", "--labels", "labels.txt")["results"][0]["top1"] == 5 / 6
+    (folder / "list.txt").write_text("Blue/a 5.png 2")
+    assert evaluate(model, "set", "--annotations", "list.txt")["results"][0]["top1"] == 1
+
+
 def test_a_bad_picture_is_counted_and_the_rest_go_on(folder):
     (folder / "set/Blue/a 0.png").write_bytes(b"\x89PNG")
     document = evaluate("model.tflite", "set", "--labels", "labels.txt", status=2)
@@ -111,6 +146,22 @@ def test_a_bad_conversion_writes_nothing(folder, flags, message):
     assert not (folder / "out.tflite").exists()
 
 
+def test_quantizing_keeps_scores_beside_boxes_and_calibrates_at_real_sizes(folder):
+    def draw(g):
+        image = g.tensor(f32(1, 1, 1, 3))
+        image.shape_signature = (1, -1, -1, 3)
+        x = g.layer("REDUCE_MAX", image, [1, 2])
+        parts = (g.layer("MUL", x, const(f32(values=[gain]))) for gain in (640, 0.5))
+        return g.layer("TRANSPOSE", g.layer("CONCATENATION", *parts, axis=1), [1, 0])
+
+    saved(model_of(draw)[0], folder)
+    Image.fromarray(np.eye(8, dtype=np.uint8) * 255).save("line.png")
+    flags = "--quantize", "int8", "-i", "line.png", "--normalize", "0..1"
+    assert invoke("convert", "model.tflite", "out.tflite", *flags).exit_code == 0
+    (got,) = armrun.load("out.tflite").run(np.ones((1, 1, 1, 3), np.float32))
+    assert got.ravel() == pytest.approx([640] * 3 + [0.5] * 3, rel=0.01)
+
+
 def coco(images, boxes):
     return {
         "images": [{"id": at, "file_name": name} for at, name in enumerate(images)],
@@ -129,6 +180,9 @@ def test_a_detector_is_scored_in_the_photos_pixels(tmp_path):
     file.write_text(json.dumps(coco(["wide.png"], boxes)))
     (result,) = evaluate(model, tmp_path, "--annotations", file)["results"]
     assert (result["map"], result["map50"]) == (0.75, 1)
+    np.save(tmp_path / "a.npy", np.zeros((1, 64, 64, 3), np.float32))
+    file.write_text(json.dumps(coco(["a.npy"], boxes)))
+    assert "need a picture" in evaluate(model, tmp_path, "--annotations", file, status=2)
     file.write_text('{"images": []}')
     assert "lacks 'categories'" in evaluate(model, tmp_path, "--annotations", file, status=2)
 

@@ -16,7 +16,9 @@ from armrun.errors import Error, located, require
 from armrun.graph import Array
 
 MAX_FILE_BYTES = 1 << 30
-_ROW = re.compile(r"""["']?(.{1,4096}?\.\w{2,5})["']?\s*[,;|\s]\s*["']?([^"]+?)["']?[,;\s]*""")
+_ROW = re.compile(
+    r"""["']?(.{1,4096}?\.[a-zA-Z]\w{1,4})["']?\s*[,;|\s]\s*["']?([^"]+?)["']?[,;\s]*"""
+)
 
 
 @dataclass(frozen=True)

@@ -207,9 +207,10 @@ class Explainer:
         if any(size != 1 for size in shape[1:-1]):
             return False
         if (chooser := self._made_by(tensor, "ARG_MAX")) and answer.array.size == 1:
-            index = int(answer.array.item())
-            label = self._labels(tensor, chooser.input().size).get(index)
-            answer.kind, answer.found = "classes", [Found(index, label, None)] if label else []
+            index, answer.class_count = int(answer.array.item()), chooser.input().size
+            answer.kind, answer.labels = "classes", self._labels(tensor, answer.class_count)
+            label = answer.labels.get(index)
+            answer.found = [Found(index, label, None)] if label or self.top else []
             return True
         is_real = tensor.is_quantized or tensor.dtype.kind == "f"
         if not is_real or not shape or shape[-1] < 2:
