@@ -14,6 +14,7 @@ from bundles import ANSWER, END, SIZE, bundle, reciter, tokenizer
 from click.testing import CliRunner
 
 import armrun
+from armrun.backends.base import Options
 from armrun.cli import main
 from armrun.formats import read_model, sources
 from armrun.language import tokenizer as tokenizer_module
@@ -242,7 +243,7 @@ def test_bench_compare_and_inspect(path, tmp_path):
 
 
 def test_main_memory_limits_a_layer_that_streams_its_weights():
-    peak = layer_times._peak(1, None, 8 << 20)
+    peak = layer_times._peak(Options(threads=1), 8 << 20, "fp32")
     row = layer_times.LayerTime(
         0, "", "", [], [], "int8", time_ms=1, multiply_adds=1, bytes_moved=999
     )
