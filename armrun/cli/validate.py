@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -12,8 +13,8 @@ from armrun import backends
 from armrun.cli.common import CHECK_FAILED, FILE_NAME, open_network, options
 from armrun.cli.reading import reading_options
 from armrun.cli.unused import note_backend_options, note_input_options, typed_options
-from armrun.errors import Unsupported, require
-from armrun.formats import read_model
+from armrun.errors import Error, Unsupported, require
+from armrun.formats import as_plain, read_model
 from armrun.graph import Array, Shape
 from armrun.network import Network
 from armrun.report import validation as report
@@ -152,9 +153,12 @@ def open_other(source: str, network: Network) -> Network:
         own.shape if -1 in (their.shape_signature or ()) else their.shape
         for own, their in zip(network.inputs, other.inputs)
     ]
-    return (
-        other.with_signature(other.signature, shapes) if len(shapes) == len(other.inputs) else other
-    )
+    if len(shapes) != len(other.inputs):
+        return other
+    if other.model.format == "onnx" != network.model.format:
+        with suppress(Error):  # in the form that `convert` gives it, its layers have the same axes
+            return Network(as_plain(other.model, shapes), "ref")
+    return other.with_signature(other.signature, shapes)
 
 
 def read_feeds(feeder: Feeder, arguments: Sequence[str]) -> list[list[Array]]:

@@ -286,6 +286,13 @@ def test_a_named_size_reaches_every_input(shapes, tmp_path):
 # Commands
 
 
+def test_a_converted_file_has_each_layers_counterpart_in_its_source(tmp_path):
+    path, target = saved(model(models.CNN), tmp_path), tmp_path / "model.tflite"
+    assert command("convert", path, target).exit_code == 0
+    (own,) = json.loads(command("validate", target, "--against", path, "--json").stdout)["models"]
+    assert len(own["layers"]) == len(armrun.load(target).graph.layers)
+
+
 def test_every_command_takes_the_file_and_shows_its_nodes(tmp_path):
     path, sized = saved(model(models.CNN), tmp_path), ("--shape", "n=2")
     for words in (
