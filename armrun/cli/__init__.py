@@ -37,10 +37,6 @@ class BadInput(click.ClickException):
     exit_code = 2
 
 
-def _warning_text(message: Warning | str, *_: Any, **__: Any) -> str:
-    return f"Warning: {printable(str(message))}\n"
-
-
 def _discard_unwritten() -> None:
     """After a closed pipe or a full disk, Python would try again at exit, and change the status."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -60,7 +56,7 @@ class Commands(click.Group):
         sys.stdout = sys.stdout or io.StringIO()  # Python has None for one that is closed
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # a label may be outside its encoding
-        warnings.formatwarning = _warning_text
+        warnings.formatwarning = lambda message, *_, **__: f"Warning: {printable(message)}\n"
         try:
             return self.main(*arguments, **settings)
         except BrokenPipeError:  # while an error was being shown

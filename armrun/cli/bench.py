@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import click
 from armrun.backends import check_used, parse_names
 from armrun.backends.topology import Topology
 from armrun.cli import unused
-from armrun.cli.common import BAD_INPUT, FILE_NAME, OutputPath, options
+from armrun.cli.common import BAD_INPUT, FILE_NAME, check_apart, file_option, options
 from armrun.cli.compare import conclude, verdict_options
 from armrun.cli.hosts import Outcome, run_on, serve
 from armrun.cli.reading import reading_options
@@ -21,15 +22,8 @@ from armrun.data.files import write_text
 from armrun.errors import Error, require
 from armrun.limits import MAX_THREADS
 from armrun.network import Network
+from armrun.report import benchmark as report
 from armrun.report.armnn import armnn_json
-from armrun.report.benchmark import (
-    conditions_text,
-    hosts_table,
-    machine_text,
-    result_tables,
-    summary_tables,
-    timing_text,
-)
 from armrun.report.console import fields, show
 from armrun.report.exports import layers_csv, trace_json
 from armrun.report.layers import MAX_ROWS
@@ -41,7 +35,7 @@ from armrun.tools.bench.comparison import compare_turns
 from armrun.tools.bench.layer_times import Recording
 from armrun.tools.bench.machine import conditions, describe, pin, start_benchmark
 from armrun.tools.bench.remote import check_host
-from armrun.tools.bench.results import Benchmark, Machine, Result, to_document
+from armrun.tools.bench.results import Benchmark, Machine, to_document
 
 SUITE = ("mobilenet_v2", "mobilenet_v2_int8", "resnet18", "keyword_spotter_int8")
 SECONDS_FOR_ONE, SECONDS_FOR_EACH = 2.0, 1.0
@@ -52,8 +46,8 @@ MAX_SECONDS = 3600
 MAX_CPU = 8191
 
 
-def _numbers(low: int, high: int) -> Callable[[Any, Any, str | None], list[int]]:
-    """Parses a list such as 1,2,4 or 4-7."""
+def _list_option(name: str, low: int, high: int, help: str) -> Any:
+    """It takes a list such as 1,2,4 or 4-7."""
 
     def parse(_ctx: Any, _param: Any, text: str | None) -> list[int]:
         if text is None:
@@ -69,25 +63,19 @@ def _numbers(low: int, high: int) -> Callable[[Any, Any, str | None], list[int]]
             numbers |= dict.fromkeys(range(first, last + 1))
         return list(numbers)
 
-    return parse
-
-
-def _file_option(name: str, description: str) -> Any:
-    return click.option(name, type=OutputPath(), metavar="FILE", help=description)
+    return click.option(name, metavar="LIST", callback=parse, help=help)
 
 
 @click.command("bench")
 @click.argument("models", metavar="[MODEL]...", nargs=-1, type=FILE_NAME)
 @options(without=("threads",))
-@click.option(
+@_list_option(
     "--threads",
-    metavar="LIST",
-    callback=_numbers(1, MAX_THREADS),
-    help="How many CPU threads to use. A list, such as 1,2,4, times each count.",
+    1,
+    MAX_THREADS,
+    "How many CPU threads to use. A list, such as 1,2,4, times each count.",
 )
-@click.option(
-    "--cpus", metavar="LIST", callback=_numbers(0, MAX_CPU), help="Keep to these cores, as in 4-7."
-)
+@_list_option("--cpus", 0, MAX_CPU, "Keep to these cores, as in 4-7.")
 @click.option(
     "--host",
     "hosts",
@@ -130,10 +118,10 @@ def _file_option(name: str, description: str) -> Any:
     metavar="N",
     help="List only the N slowest layers, or all for 0.  [default: 80, or 5 for several models]",
 )
-@_file_option("--csv", "Write the layers' times.")
-@_file_option("--trace", "Write a timeline for Perfetto.")
-@_file_option("--armnn-json", "Write the profile as Arm NN's profiler would.")
-@_file_option("--html", "Write a page with plots.")
+@file_option("--csv", help="Write the layers' times.")
+@file_option("--trace", help="Write a timeline for Perfetto.")
+@file_option("--armnn-json", help="Write the profile as Arm NN's profiler would.")
+@file_option("--html", help="Write a page with plots.")
 def command(
     models: tuple[str, ...],
     backend: str,
@@ -189,7 +177,9 @@ def command(
         paths += find_models([baseline])
         require(len(paths) == 2, "--baseline compares two models: give one MODEL and one baseline")
     is_single = len(paths) == 1 and len(threads) <= 1 and len(hosts) <= 1
-    _check_files(files, [*paths, *(Path(each.rpartition("=")[2]) for each in named)], is_single)
+    advice = "give one model, one thread count and one host"
+    require(is_single or not files["armnn_json"], f"--armnn-json holds one profile: {advice}")
+    check_apart(files.values(), [*paths, *(Path(each.rpartition("=")[2]) for each in named)])
     require(not math.isnan(seconds or 0), "--seconds is not a number")
     check_used([backend, *vs], others["isa"], others["device"])
     unused.note_backend_options([backend, *vs])
@@ -213,7 +203,7 @@ def command(
     )
 
     boards = [run_on(host, remote_armrun or "armrun", paths, setup) for host in hosts]
-    benchmark = start_benchmark(describe())
+    benchmark = start_benchmark()
     recordings: list[Recording] = []
     errors: list[Error] = []
     try:
@@ -221,8 +211,9 @@ def command(
             if isinstance(outcome, Machine):
                 _take_machine(benchmark, outcome, as_json)
             elif isinstance(outcome, tuple):
-                max_rows = None if as_json or is_gate else layers
-                _take_result(benchmark, recordings, *outcome, max_rows, is_gate)
+                benchmark.results.append(outcome[0])
+                recordings.append(outcome[1])
+                _show_result(benchmark, None if as_json or is_gate else layers, is_gate)
             elif len(paths) == 1 + is_gate and len(hosts) <= 1 and not benchmark.results:
                 raise outcome
             else:
@@ -234,9 +225,9 @@ def command(
         elif benchmark.results and as_json:
             print_json(to_document(benchmark))
         elif benchmark.results and len(hosts) > 1:
-            show(*hosts_table(benchmark.machines, benchmark.results))
+            show(*report.hosts_table(benchmark.machines, benchmark.results))
         elif benchmark.results and (not is_single or benchmark.results[0].phase):
-            show(*summary_tables(benchmark.results))
+            show(*report.summary_tables(benchmark.results))
     finally:  # a closed pipe or Ctrl-C loses nothing that was measured
         for board in boards:
             board.close()
@@ -248,29 +239,16 @@ def command(
         raise SystemExit(BAD_INPUT)
 
 
-def _check_files(files: dict[str, Path | None], models: list[Path], is_single: bool) -> None:
-    require(
-        is_single or not files["armnn_json"],
-        "--armnn-json holds one profile: give one model, one thread count and one host",
-    )
-    taken = {path.resolve() for path in models}
-    for path in filter(None, files.values()):
-        require(path.resolve() not in taken, f"{path} is named twice, and would be overwritten")
-        taken.add(path.resolve())
-
-
 def _run_here(paths: Sequence[Path], setup: Setup) -> Iterator[Outcome]:
-    said = set()
+    noted, notice_once = set(), cache(notice)
 
     def notify(network: Network, *notes: str) -> None:
-        if network.model.name not in said:
-            said.add(network.model.name)
+        if network.model.name not in noted:
+            noted.add(network.model.name)
             unused.note_model_options(network.model.name, network.graph, setup.backends[0])
             unused.note_input_options(network.graph, bool(setup.files))
         for line in [*notes, *placement_notes(network)[1:]]:  # the results name the backend
-            if line not in said:
-                said.add(line)
-                notice(line)
+            notice_once(line)
 
     if setup.cpus:
         pin(set(setup.cpus))
@@ -294,32 +272,24 @@ def _take_machine(benchmark: Benchmark, machine: Machine, as_json: bool) -> None
         benchmark.hosts = [*others, machine]
     benchmark.machine = benchmark.hosts[0] if benchmark.hosts else machine
     if machine.before and machine.after:
-        if not as_json and (text := conditions_text(machine)):
+        if not as_json and (text := report.conditions_text(machine)):
             show(fields([("conditions", text)]), "")
         for sign in dict.fromkeys(machine.before.throttling + machine.after.throttling):
             notice(f"Warning: {machine.host or 'this machine'} is throttled: {sign}")
 
 
-def _take_result(
-    benchmark: Benchmark,
-    recordings: list[Recording],
-    result: Result,
-    recording: Recording,
-    max_rows: int | None,
-    is_gate: bool,
-) -> None:
-    """Shows it too, unless `max_rows` is None."""
-    is_first = all(each.host != result.host for each in benchmark.results)
-    benchmark.results.append(result)
-    recordings.append(recording)
+def _show_result(benchmark: Benchmark, max_rows: int | None, is_gate: bool) -> None:
+    """The latest one, or only its warnings if `max_rows` is None."""
+    *earlier, result = benchmark.results
     if max_rows is not None:
-        heading = [machine_text(benchmark.machines[-1]), ""] if is_first else []
-        show(*heading, *result_tables(result, max_rows))
+        is_first = all(each.host != result.host for each in earlier)
+        heading = [report.machine_text(benchmark.machines[-1]), ""] if is_first else []
+        show(*heading, *report.result_tables(result, max_rows))
     for warning in result.warnings:
         notice(f"Warning: the machine was busy while {result.model} ran: {warning}")
     for timing in [] if is_gate else [result.timing, *result.versus]:  # its interval has the noise
         for warning in timing.latency.warnings:
-            notice(f"Warning: {result.model} on {timing_text(timing)}: {warning}")
+            notice(f"Warning: {result.model} on {report.timing_text(timing)}: {warning}")
 
 
 def _write_files(

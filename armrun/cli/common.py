@@ -2,7 +2,8 @@
 
 import platform
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from armrun.backends.cpu.target import features
 from armrun.cli.unused import note_backend_options, note_model_options
 from armrun.data.files import check_writable
 from armrun.data.random import aliases, input_shapes
-from armrun.errors import located
+from armrun.errors import located, require
 from armrun.formats import open_model, read_model
 from armrun.graph import Model, Shape
 from armrun.limits import MAX_THREADS
@@ -23,7 +24,9 @@ from armrun.report.text import notice
 
 CHECK_FAILED = 1
 BAD_INPUT = 2
+TWICE = "is named twice, and would be overwritten"
 FILE_NAME = click.Path(readable=False)  # checks nothing, but has the shell complete file names
+INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 class OutputPath(click.Path):
@@ -32,6 +35,18 @@ class OutputPath(click.Path):
     def convert(self, value: Any, param: Any, ctx: Any) -> Path:
         check_writable(Path(value))
         return Path(value)
+
+
+def file_option(*names: str, help: str) -> Any:
+    return click.option(*names, type=OutputPath(), metavar="FILE", help=help)
+
+
+def check_apart(outputs: Iterable[Path | None], inputs: Iterable[Path], fault: str = TWICE) -> None:
+    """Refuses an output that is also an input, or another output."""
+    taken = {path.resolve() for path in inputs}
+    for path in filter(None, outputs):
+        require(path.resolve() not in taken, f"{path} {fault}")
+        taken.add(path.resolve())
 
 
 def parse_shapes(_ctx: Any, _param: Any, values: tuple[str, ...]) -> dict[str, Shape]:
@@ -54,6 +69,7 @@ def _explain_neon(context: Any, _param: Any, backends: str) -> str:
     return backends
 
 
+shape_option = partial(click.option, "--shape", "shapes", metavar="NAME=1x224x224x3", multiple=True)
 OPTIONS = {
     "backend": click.option(
         "--backend",
@@ -83,11 +99,7 @@ OPTIONS = {
     ),
     "device": click.option("--device", help="The OpenCL device, as `armrun devices` lists it."),
     "signature": click.option("--signature", metavar="NAME", help="The model's entry point."),
-    "shape": click.option(
-        "--shape",
-        "shapes",
-        metavar="NAME=1x224x224x3",
-        multiple=True,
+    "shape": shape_option(
         callback=parse_shapes,
         help="A dynamic input's shape, or a size that ONNX names. A sole input needs no NAME=.",
     ),

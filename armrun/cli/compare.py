@@ -7,9 +7,8 @@ from typing import Any
 
 import click
 
-from armrun.cli.common import CHECK_FAILED, OutputPath, options
+from armrun.cli.common import CHECK_FAILED, INPUT_FILE, check_apart, file_option, options
 from armrun.data.files import write_text
-from armrun.errors import require
 from armrun.report.comparison import comparison_tables
 from armrun.report.console import markdown, show
 from armrun.report.text import print_json
@@ -38,13 +37,12 @@ def verdict_options(command: Any) -> Any:
         help="How much slower the new model may be.",
     )
     about = "Write the comparison's summary for a pull request."
-    summary = click.option("--markdown", "md", type=OutputPath(), metavar="FILE", help=about)
-    return limit(summary(command))
+    return limit(file_option("--markdown", "md", help=about)(command))
 
 
 @click.command("compare")
-@click.argument("old", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.argument("new", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("old", type=INPUT_FILE)
+@click.argument("new", type=INPUT_FILE)
 @verdict_options
 @options("json")
 def command(old: Path, new: Path, max_regression: float, md: Path | None, as_json: bool) -> None:
@@ -58,8 +56,7 @@ def command(old: Path, new: Path, max_regression: float, md: Path | None, as_jso
       armrun bench model.tflite --json > new.json
       armrun compare old.json new.json --max-regression 5%
     """
-    is_input = md and md.resolve() in (old.resolve(), new.resolve())
-    require(not is_input, f"{md} is named twice, and would be overwritten")
+    check_apart([md], [old, new])
     conclude(compare(read_benchmark(old), read_benchmark(new), max_regression), md, as_json)
 
 

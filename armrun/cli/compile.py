@@ -11,7 +11,7 @@ from armrun.backends.base import Options
 from armrun.backends.cpu.backend import CpuBackend
 from armrun.backends.cpu.target import DEFAULT_CACHE_BYTES, Target, isas
 from armrun.backends.topology import Topology
-from armrun.cli.common import FILE_NAME, OutputPath, options, parse_shapes
+from armrun.cli.common import FILE_NAME, OutputPath, options, parse_shapes, shape_option
 from armrun.data.random import aliases, find_input
 from armrun.errors import located, require
 from armrun.formats import read_model
@@ -19,9 +19,8 @@ from armrun.graph import Graph, Model, Shape
 from armrun.planner.arguments import complete_shapes
 from armrun.planner.saved import inherit
 from armrun.planner.saving import Shapes, save
-from armrun.report.text import bytes_text, plural, print_json, printable
+from armrun.report.text import bytes_text, plural, print_document, printable
 
-FORMAT_VERSION = 1
 BOARD_THREADS = 4
 
 
@@ -47,11 +46,7 @@ def _shape_sets(model: Model, graph: Graph, named: list[tuple[str, Shape]]) -> l
 @click.argument("source", metavar="MODEL", type=FILE_NAME)
 @click.option("-o", "--output", type=OutputPath(), required=True, help="The .armrun file to write.")
 @options("backend", "threads", "exact", "isa", "precision", "signature")
-@click.option(
-    "--shape",
-    "named_shapes",
-    metavar="NAME=1x224x224x3",
-    multiple=True,
+@shape_option(
     callback=_parse_each,
     help="The shape of a dynamic input. Repeat it for an input to save several sizes.",
 )
@@ -71,7 +66,7 @@ def command(
     isa: str | None,
     precision: str | None,
     signature: str | None,
-    named_shapes: list[tuple[str, Shape]],
+    shapes: list[tuple[str, Shape]],
     cache_kib: int | None,
     no_fuse: bool,
     no_winograd: bool,
@@ -90,7 +85,7 @@ def command(
     require(parse_names(backend)[0] == "neon", "a .armrun file holds programs for the CPU only")
     model = read_model(source)
     with located(source):
-        shapes = _shape_sets(model, model.entry_point(signature)[0], named_shapes)
+        shape_sets = _shape_sets(model, model.entry_point(signature)[0], shapes)
     settings = Options(1, exact, isa, None, not no_fuse, not no_winograd, precision or "fp32")
     isa = isa or isas()[0]
     if isa in isas():
@@ -104,13 +99,12 @@ def command(
         settings = replace(settings, precision=precision or model.compiled.manifest["precision"])
     cpu = CpuBackend(replace(settings, threads=target.threads), target)
     cpu.check_precision()
-    entries = save(output, model, cpu, signature, shapes)
+    entries = save(output, model, cpu, signature, shape_sets)
     size_bytes = output.stat().st_size
     if as_json:
         listed = [{"signature": each.signature, "shapes": each.shapes} for each in entries]
         facts = {"isa": isa, "threads": target.threads, "cache_bytes": target.cache_bytes}
-        file = {"file": str(output), "bytes": size_bytes}
-        print_json({"format": FORMAT_VERSION, **file, **facts, "entries": listed})
+        print_document(file=str(output), bytes=size_bytes, **facts, entries=listed)
     else:
         programs = plural(len({(each.graph, each.shapes) for each in entries}), "program")
         click.echo(

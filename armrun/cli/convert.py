@@ -1,7 +1,7 @@
 """`armrun convert`: a model to `.tflite` or to YAML, quantized if that is asked for."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from functools import partial
@@ -12,7 +12,7 @@ import numpy as np
 
 from armrun import formats
 from armrun.cli.common import FILE_NAME, OutputPath, options
-from armrun.cli.reading import OPTIONS, reading_options
+from armrun.cli.reading import OPTIONS, read_runs, reading_options
 from armrun.cli.unused import note_unused
 from armrun.data.arrays import write_archive
 from armrun.data.files import replace
@@ -90,27 +90,18 @@ def command(
         if dtype:
             fixed = {x.name: x.shape for x in model.graphs[0].inputs if described.format == "onnx"}
             feeder = Feeder(described, described.graphs[0], fixed, reading, 0)
-            model = quantized(model, calibration(feeder, named), dtype, keep_float)
-        written = (
-            write_yaml(model, target, force)
-            if is_yaml(target)
-            else write_tflite(model, target, described)
-        )
+            samples = read_runs(feeder, progress(feeder.plan(named), "calibrating"))
+            model = quantized(model, samples, dtype, keep_float)
+        if is_yaml(target):
+            written = write_yaml(model, target, force)
+        else:
+            written = write_tflite(model, target, described)
     if is_yaml(target) and (metadata.KEY in model.metadata or metadata.export(described)):
         notice(f"{source}: its labels and other metadata are left out of {target}")
     if model.bundle:
         notice(f"{source}: its tokenizer, chat template and stop tokens are left out of {target}")
     for path in written:
         click.echo(f"wrote {printable(path)} ({bytes_text(path.stat().st_size)})")
-
-
-def calibration(feeder: Feeder, named: Sequence[str]) -> Iterator[list[Array]]:
-    runs = feeder.plan(named)
-    for files in progress(runs, "calibrating"):
-        feed = feeder.read(files)
-        for note in feed.notes if files is runs[0] else ():
-            notice(note)
-        yield feed.arrays
 
 
 def quantized(
@@ -133,11 +124,8 @@ def quantized(
     if any(layer.kind == "CONCATENATION" for layer in tail):
         kept |= tail
     quantize(model, samples, np.dtype(dtype), True, kept)
-    floats = [
-        x
-        for x in graph.layers
-        if x.kind != "DEQUANTIZE" and any(y.dtype.kind == "f" for y in x.outputs)
-    ]
+    computing = (layer for layer in graph.layers if layer.kind != "DEQUANTIZE")
+    floats = [layer for layer in computing if any(y.dtype.kind == "f" for y in layer.outputs)]
     if floats:
         kinds = ", ".join(dict.fromkeys(layer.kind for layer in floats))
         notice(f"{len(floats)} of {len(graph.layers)} layers stay in float: {kinds}")

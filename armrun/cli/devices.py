@@ -11,25 +11,22 @@ from armrun.backends.base import Options
 from armrun.backends.cpu.target import Target, isas
 from armrun.backends.opencl.driver import choose_device, devices
 from armrun.backends.topology import Topology, system_text
-from armrun.cli.common import OutputPath, options
+from armrun.cli.common import file_option, options
 from armrun.data.files import write_text
 from armrun.errors import Unsupported
 from armrun.report.console import fields, show, table
-from armrun.report.text import bytes_text, notice, print_json
+from armrun.report.text import bytes_text, notice, print_document
 from armrun.tools.bench.machine import describe
 from armrun.tools.board_report import board_report
 
-FORMAT_VERSION = 1
 DEVICE_KEYS = ["index", "name", "platform", "kind", "version", "driver", "compute_units"]
 DEVICE_KEYS += ["max_group", "local_bytes", "memory_bytes"]
 
 
 @click.command("devices")
 @options("isa", "device", "json")
-@click.option(
+@file_option(
     "--report",
-    type=OutputPath(),
-    metavar="FILE",
     help="Also validate and time the built-in suite, and write a file to attach to an issue.",
 )
 def command(isa: str | None, device: str | None, as_json: bool, report: Path | None) -> None:
@@ -40,13 +37,10 @@ def command(isa: str | None, device: str | None, as_json: bool, report: Path | N
       armrun devices --json
       armrun devices --report board.json
     """
-    found: dict[str, Any] = {
-        "cpu": describe_cpu(isa),
-        "opencl": describe_opencl(device),
-        "litert": litert_version(),
-    }
+    cpu, opencl = describe_cpu(isa), describe_opencl(device)
+    found: dict[str, Any] = {"cpu": cpu, "opencl": opencl, "litert": litert_version()}
     if as_json:
-        print_json({"format": FORMAT_VERSION} | found)
+        print_document(**found)
     else:
         show(*parts(**found))
     if report:
@@ -109,9 +103,8 @@ def parts(cpu: dict[str, Any], opencl: dict[str, Any], litert: str | None) -> li
         ("OpenCL", opencl["problem"] or f"device {opencl['chosen']} is in use"),
     ]
     columns = [">#", "device", "platform", "kind", ">units", ">memory"]
+    keys = "index", "name", "platform", "kind", "compute_units"
     listed = [
-        [each[key] for key in ("index", "name", "platform", "kind", "compute_units")]
-        + [bytes_text(each["memory_bytes"])]
-        for each in opencl["devices"]
+        [*map(each.get, keys), bytes_text(each["memory_bytes"])] for each in opencl["devices"]
     ]
     return [fields(rows), *(["", table(columns, listed)] if listed else [])]

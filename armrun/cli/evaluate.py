@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from armrun.cli.common import BAD_INPUT, FILE_NAME, open_network, options
+from armrun.cli.common import BAD_INPUT, FILE_NAME, INPUT_FILE, open_network, options
 from armrun.cli.reading import LABELS, reading_options
 from armrun.errors import Error, require
 from armrun.formats.sources import find
@@ -13,12 +13,11 @@ from armrun.graph import Shape
 from armrun.report.console import progress, show, table
 from armrun.report.layers import time_text
 from armrun.report.placement import placement_notes
-from armrun.report.text import bytes_text, notice, plural, print_json
+from armrun.report.text import bytes_text, notice, plural, print_document
 from armrun.tools.evaluate.datasets import read_samples
 from armrun.tools.evaluate.entrant import Entrant
 from armrun.tools.infer.feeding import Feeder, Reading
 
-FORMAT_VERSION = 1
 WORST_CLASSES = 5
 HEADINGS = {"top1": "top-1", "top5": "top-5", "map": "mAP", "map50": "mAP50"}
 
@@ -28,7 +27,7 @@ HEADINGS = {"top1": "top-1", "top5": "top-5", "map": "mAP", "map50": "mAP50"}
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option(
     "--annotations",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=INPUT_FILE,
     help="A list with a file and its class on each line, or COCO's .json for a detector.",
 )
 @LABELS
@@ -85,15 +84,12 @@ def command(
             advice = "the classes may be numbered otherwise, so name them and give --labels"
             notice(f"{each.path.name}: warning: its answers are most often off by one; {advice}")
     if as_json:
-        print_json(
-            {"format": FORMAT_VERSION, "files": count, "failed": failures, "results": results}
-        )
+        print_document(files=count, failed=failures, results=results)
     else:
         show(*_tables(results, f"{plural(count, 'file')} scored, {len(failures)} unreadable"))
     if failures:
-        notice(
-            f"Error: {len(failures)} of {len(samples)} files could not be read, and are left out"
-        )
+        share = f"{len(failures)} of {len(samples)}"
+        notice(f"Error: {share} files could not be read, and are left out")
         raise SystemExit(BAD_INPUT)
 
 
@@ -109,9 +105,8 @@ def _tables(results: list[dict[str, Any]], title: str) -> list[Any]:
         ">size": lambda x: bytes_text(x["bytes"]),
     }
     scores = [{x["name"]: x["score"] for x in result["classes"]} for result in results]
-    worst = sorted(
-        results[0]["classes"], key=lambda x: min(own.get(x["name"], 1) for own in scores)
-    )
+    classes = results[0]["classes"]
+    worst = sorted(classes, key=lambda x: min(own.get(x["name"], 1) for own in scores))
     rows = [
         (x["name"], x["count"], *(f"{own.get(x['name'], 0):.1%}" for own in scores))
         for x in worst[:WORST_CLASSES]

@@ -28,8 +28,7 @@ def run_on(
     try:
         with closing(remote.ask(host, program, paths, request)) as messages:
             for message in messages:
-                for line in message["notices"].splitlines():
-                    notice(f"{host}: {line}")
+                notice(*(f"{host}: {line}" for line in message["notices"].splitlines()))
                 if "machine" in message:
                     yield replace(typed(Machine, message["machine"]), host=host)
                 elif "result" in message:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,10 @@ from armrun.network import Network
 from armrun.report.answers import answer_document, answer_parts
 from armrun.report.console import progress, show, styled
 from armrun.report.placement import placement_document, placement_notes
-from armrun.report.text import notice, print_json
+from armrun.report.text import notice, print_document
 from armrun.tools.infer.answers import Explainer
 from armrun.tools.infer.feeding import Feed, Feeder, Reading
 from armrun.tools.infer.tracing import dump_layers, first_not_finite, is_finite
-
-FORMAT_VERSION = 1
 
 
 @click.command("infer")
@@ -112,7 +111,7 @@ def command(
         is_unused = "threshold" not in explainer.used
         note_unused("threshold", is_unused, "the model gives no detections or foreground mask")
     if as_json:
-        print_json({"format": FORMAT_VERSION, **placement_document(network), "runs": documents})
+        print_document(**placement_document(network), runs=documents)
     if failures := sum("error" in document for document in documents):
         notice(f"Error: {failures} of {len(runs)} inputs failed")
         raise SystemExit(BAD_INPUT)
@@ -135,7 +134,7 @@ class Session:
     tracer: Network  # a twin for looking inside a run, which leaves the network's state alone
 
     def __post_init__(self) -> None:
-        self.said: set[str] = set()
+        self.notice_once = cache(notice)  # however many files a note holds for
 
     def run(self, feed: Feed, to: Destinations, title: Path | None = None) -> dict[str, Any]:
         """Runs once and shows the results, or returns them for the JSON document."""
@@ -148,15 +147,11 @@ class Session:
         notes = self.explainer.notes + self.look_inside(feed, is_finite(outputs), to.layers)
         self.say(placement_notes(self.network) + notes)
         document: dict[str, Any] = {"files": list(map(str, feed.files))}
-        parts: list[Any] = [styled(title, "bold underline")] if title else []
-        size = (
-            feed.size
-            if any(answer.kind in ("detections", "points") for answer in answers)
-            else None
-        )
+        size = feed.window.picture_size
         if self.as_json:
             document["notes"] = feed.notes + notes
             document["outputs"] = [answer_document(answer, size) for answer in answers]
+        parts: list[Any] = [styled(title, "bold underline")] if title else []
         parts += answer_parts(answers, size)
         if self.profile:
             from armrun.report.layers import layer_tables
@@ -192,8 +187,5 @@ class Session:
         return notes
 
     def say(self, notes: list[str]) -> None:
-        """Each note is given once, however many files it holds for."""
         for note in notes:
-            if note not in self.said:
-                self.said.add(note)
-                notice(note)
+            self.notice_once(note)

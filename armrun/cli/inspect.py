@@ -14,10 +14,8 @@ from armrun.formats import read_model
 from armrun.graph import Shape
 from armrun.report.console import show
 from armrun.report.inspection import dot_text, inspection_document, inspection_parts
-from armrun.report.text import notice, print_json
+from armrun.report.text import notice, print_document
 from armrun.tools.inspection import inspect
-
-FORMAT_VERSION = 1
 
 
 @click.command("inspect")
@@ -44,6 +42,6 @@ def command(
         write_text(dot, dot_text(found))
         notice(f"wrote {dot}")
     if as_json:
-        print_json({"format": FORMAT_VERSION} | inspection_document(found))
+        print_document(**inspection_document(found))
     else:
         show(*inspection_parts(found))

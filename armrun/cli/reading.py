@@ -1,19 +1,18 @@
 """The options that say how to read input files."""
 
 import functools
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import click
 
-from armrun.cli.common import FILE_NAME
-from armrun.tools.infer.feeding import Reading
+from armrun.cli.common import FILE_NAME, INPUT_FILE
+from armrun.graph import Array
+from armrun.report.text import notice
+from armrun.tools.infer.feeding import Feeder, Files, Reading
 
 LABELS = click.option(
-    "--labels",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="The classes' names, if the model does not hold them.",
+    "--labels", type=INPUT_FILE, help="The classes' names, if the model does not hold them."
 )
 OPTIONS = (
     click.option(
@@ -50,11 +49,18 @@ def reading_options(function: Any, chosen: Sequence[Any] = OPTIONS) -> Any:
 
     @functools.wraps(function)
     def command(**given: Any) -> None:
-        reading = Reading(
-            **{name: given.pop(name, usual) for name, usual in vars(Reading()).items()}
-        )
+        defaults = vars(Reading())
+        reading = Reading(**{name: given.pop(name, usual) for name, usual in defaults.items()})
         function(reading=reading, **given)
 
     for option in reversed(chosen):
         command = option(command)
     return command
+
+
+def read_runs(feeder: Feeder, runs: Iterable[Files]) -> Iterator[list[Array]]:
+    """Each run's arrays. The notes on the first stand for all."""
+    for number, feed in enumerate(map(feeder.read, runs)):
+        if number == 0:
+            notice(*feed.notes)
+        yield feed.arrays

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from armrun.cli.common import check_apart
 from armrun.data import arrays
 from armrun.data.files import file_name
 from armrun.data.shapes import Window
@@ -31,10 +32,7 @@ class Destinations:
 
                 kinds = "" if path is self.draw else ".npz, .npy, .txt, .raw, "
                 require(picture_format(path), f"{path}: name a {kinds}.png or .jpg file")
-        taken = {path.resolve() for path in sources}
-        for path in filter(None, (self.output, self.draw)):
-            require(path.resolve() not in taken, f"{path} is also an input or another output")
-            taken.add(path.resolve())
+        check_apart([self.output, self.draw], sources, "is also an input or another output")
         if self.layers:
             place = self.layers.absolute()
             existing = next(each for each in (place, *place.parents) if each.exists())
@@ -56,11 +54,8 @@ class Destinations:
             notes.append(f"wrote {self.output}")
         elif self.output:
             notes += _write_pictures(self.output, answers)
-        if (
-            self.draw
-            and picture
-            and any(a.found or a.kind in ("detections", "points") for a in answers)
-        ):
+        has_marks = any(a.found or a.kind in ("detections", "points") for a in answers)
+        if self.draw and picture and has_marks:
             from armrun.data.pictures import open_picture, write_picture
             from armrun.report.drawing import draw
 

@@ -11,10 +11,8 @@ from armrun.data.files import check_writable
 from armrun.errors import located, require
 from armrun.graph import Shape
 from armrun.report.console import progress, show, table
-from armrun.report.text import notice, plural, print_json
+from armrun.report.text import notice, plural, print_document
 from armrun.tools.bench.tuner import LEVELS, Tuned, tune
-
-FORMAT_VERSION = 1
 
 
 @click.command("tune")
@@ -56,25 +54,18 @@ def command(
     tuning.store_schedules(backend.device, {each.signature: each.schedule for each in results})
     notice(f"stored {plural(len(results), 'shape')} in {path}")
     if as_json:
-        document = {"format": FORMAT_VERSION, "device": backend.device.identity, "file": str(path)}
-        print_json(document | {"level": level, "shapes": [_entry(each) for each in results]})
+        listed = [
+            {"signature": each.signature, "schedule": asdict(each.schedule)}
+            | {"before_ms": each.before_ns / 1e6, "after_ms": each.after_ns / 1e6}
+            for each in results
+        ]
+        print_document(device=backend.device.identity, file=str(path), level=level, shapes=listed)
     else:
         show(_table(results))
-
-
-def _entry(tuned: Tuned) -> dict[str, Any]:
-    return {
-        "signature": tuned.signature,
-        "schedule": asdict(tuned.schedule),
-        "before_ms": tuned.before_ns / 1e6,
-        "after_ms": tuned.after_ns / 1e6,
-    }
 
 
 def _table(results: list[Tuned]) -> Any:
     rows: list[Any] = [(x.layer, x.signature, x.schedule, x.before_ns, x.after_ns) for x in results]
     rows.append(("all", "", "", sum(row[3] for row in rows), sum(row[4] for row in rows)))
-    return table(
-        ["~first layer", "~shape", "schedule", ">before ms", ">after ms"],
-        [(*row[:3], f"{row[3] / 1e6:.4f}", f"{row[4] / 1e6:.4f}") for row in rows],
-    )
+    columns = ["~first layer", "~shape", "schedule", ">before ms", ">after ms"]
+    return table(columns, [(*row[:3], *(f"{ns / 1e6:.4f}" for ns in row[3:])) for row in rows])

@@ -13,11 +13,9 @@ from armrun.report.text import notice
 def typed_options() -> dict[str, str]:
     """The flag of each option on the command line, by its parameter's name."""
     context = click.get_current_context()
-    return {
-        parameter.name or "": parameter.opts[-1]
-        for parameter in context.command.params
-        if context.get_parameter_source(parameter.name or "") == ParameterSource.COMMANDLINE
-    }
+    flags = {each.name or "": each.opts[-1] for each in context.command.params}
+    source_of, typed = context.get_parameter_source, ParameterSource.COMMANDLINE
+    return {name: flag for name, flag in flags.items() if source_of(name) == typed}
 
 
 def note_unused(name: str, is_unused: object, reason: str) -> None:

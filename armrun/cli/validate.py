@@ -11,22 +11,21 @@ import numpy as np
 
 from armrun import backends
 from armrun.cli.common import CHECK_FAILED, FILE_NAME, open_network, options
-from armrun.cli.reading import reading_options
+from armrun.cli.reading import read_runs, reading_options
 from armrun.cli.unused import note_backend_options, note_input_options, typed_options
 from armrun.errors import Error, Unsupported, require
 from armrun.formats import as_plain, read_model
-from armrun.graph import Array, Shape
+from armrun.graph import Shape
 from armrun.network import Network
 from armrun.report import validation as report
 from armrun.report.console import progress, show
 from armrun.report.placement import placement_document, placement_notes
-from armrun.report.text import notice, print_json
+from armrun.report.text import notice, print_document
 from armrun.tools.infer.feeding import Feeder, Reading
 from armrun.tools.validate.diagnosis import diagnose
 from armrun.tools.validate.model import check_model
 from armrun.tools.validate.operators import Tally, Validation, choose_cases, tallies_for
 
-FORMAT_VERSION = 1
 SECONDS = 45  # after which no more cases start, so that the command ends within a minute
 FOR_MODELS = {"named", "min_snr", "shapes", "seed", "signature", "reading", *vars(Reading())}
 FOR_MODELS |= {"precision"}
@@ -73,22 +72,15 @@ def command(models: tuple[str, ...], against: str | None, as_json: bool, **given
         given["backend"] = given["backend"] if "backend" in typed else None
         document = check_cases(against, as_json, **given)
     if as_json:
-        print_json({"format": FORMAT_VERSION} | document)
+        print_document(**document)
     if not document["passed"]:
         raise SystemExit(CHECK_FAILED)
 
 
 def check_cases(
-    against: str | None,
-    as_json: bool,
-    operators: Sequence[str],
-    run_all: bool,
-    backend: str | None,
-    threads: int | None,
-    exact: bool,
-    isa: str | None,
-    device: str | None,
+    against: str | None, as_json: bool, operators: Sequence[str], run_all: bool, **settings: Any
 ) -> dict[str, Any]:
+    backend, isa, device = settings["backend"], settings["isa"], settings["device"]
     deadline = time.monotonic() + (math.inf if run_all else SECONDS)
     names = backends.parse_names(backend or "neon,opencl")
     backends.check_used([names], isa, device)
@@ -96,15 +88,16 @@ def check_cases(
     against = against or ("litert" if names == ["ref"] else "ref")
     require(against in ("ref", "litert"), f"--against {against} needs a MODEL")
     tallies: list[Tally] = []
+    threads = settings["threads"] or backends.default_threads()
     for name in (name for name in names if name != against):
         try:
-            tallies += tallies_for(name, isa, device, threads or backends.default_threads())
+            tallies += tallies_for(name, isa, device, threads)
         except Unsupported as error:
             if backend or device or name == "neon":
                 raise
             notice(f"{name} is not checked: {error}")
     require(tallies, "the backend and --against are the same")
-    validation = Validation(choose_cases(operators, against), against, exact, deadline)
+    validation = Validation(choose_cases(operators, against), against, settings["exact"], deadline)
     validation.run(tallies, lambda cases: progress(cases, "checking"))
     if not as_json:
         show(*report.cases_parts(tallies, against))
@@ -124,7 +117,8 @@ def check_one(
     **settings: Any,
 ) -> dict[str, Any]:
     network = open_network(model, shapes, **settings)
-    feeds = read_feeds(Feeder(network.model, network.graph, shapes, reading, seed), named)
+    feeder = Feeder(network.model, network.graph, shapes, reading, seed)
+    feeds = list(read_runs(feeder, feeder.plan(named)))
     note_input_options(network.graph, bool(named))
     notes = placement_notes(network)
     if not named and any(t.sub_byte for layer in network.graph.walk() for t in layer.outputs):
@@ -139,8 +133,7 @@ def check_one(
         passed = min_snr is None or diagnosis.snr_db >= min_snr
         document = {"against": against} | report.diagnosis_document(diagnosis)
         parts = report.diagnosis_parts(diagnosis, min_snr)
-    for note in notes:
-        notice(note)
+    notice(*notes)
     if not as_json:
         show(*parts)
     return placement_document(network) | {"passed": passed} | document
@@ -159,10 +152,3 @@ def open_other(source: str, network: Network) -> Network:
         with suppress(Error):  # in the form that `convert` gives it, its layers have the same axes
             return Network(as_plain(other.model, shapes), "ref")
     return other.with_signature(other.signature, shapes)
-
-
-def read_feeds(feeder: Feeder, arguments: Sequence[str]) -> list[list[Array]]:
-    feeds = [feeder.read(files) for files in feeder.plan(arguments)]
-    for note in feeds[0].notes:
-        notice(note)
-    return [feed.arrays for feed in feeds]

@@ -20,17 +20,14 @@ def answer_parts(answers: Sequence[Answer], size: tuple[int, int] | None) -> Ite
     for answer in answers:
         if answer.kind == "part":
             continue
-        heading = styled(answer.tensor.name, "bold")
-        if answer.kind == "detections":
-            yield styled("") + heading + f": {len(answer.found)} detected"
-        elif answer.kind == "points":
-            points = _points(answer, size)
-            yield styled("") + heading + f": {len(points)} points"
+        points = _points(answer, size)
+        counts = {"detections": f"{len(answer.found)} detected", "points": f"{len(points)} points"}
+        described = f"{answer.array.dtype} {shape_text(answer.array.shape)}"
+        text = counts.get(answer.kind) or described + _values_text(answer)
+        yield styled("") + styled(answer.tensor.name, "bold") + f": {text}"
+        if points:
             cells = [[f"{x:.6g}" for x in each.values()] for each in points[: answer.listed]]
-            yield from [table([f">{name}" for name in points[0]], cells)] if points else []
-        else:
-            described = f"{answer.array.dtype} {shape_text(answer.array.shape)}"
-            yield styled("") + heading + f": {described}{_values_text(answer)}"
+            yield table([f">{name}" for name in points[0]], cells)
         if answer.found:
             yield _found_table(answer, size)
         for found in (each for each in answer.found if each.keypoints):

@@ -7,8 +7,6 @@ CPU kernel's name, and is in each entry of "Graph".
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from armrun.tools.bench.layer_times import Recording, Window
@@ -43,14 +41,8 @@ WORKLOAD_OF = {name: workload for workload, names in WORKLOADS.items() for name 
 PREFIXES = {"neon": "Neon", "opencl": "Cl"}
 TIMERS = {"neon": "NeonKernelTimer", "opencl": "OpenClKernelTimer"}
 SECTIONS = {"optimise": "optimize_measurements", "compile": "loaded_network_measurements"}
-
-
-@dataclass
-class Event:
-    name: str
-    measurements: dict[str, list[float]]  # nanoseconds, one for each inference
-    children: "list[Event]" = field(default_factory=list)
-    guid: str | None = None
+Node = dict[str, Any]
+Times = dict[str, list[float]]  # nanoseconds, one for each inference
 
 
 def armnn_json(result: Result, recording: Recording) -> str:
@@ -59,28 +51,32 @@ def armnn_json(result: Result, recording: Recording) -> str:
     for number, inference in enumerate(runs):
         for window in inference.windows:
             windows[window.row][number].append(window)
-    graph, workloads = [], []
-    for position, by_run in windows.items():
-        row, guid = rows[position], str(position)
-        graph.append(_details(row, guid))
-        measurements = _measurements(row, by_run)
-        workloads.append(Event(f"{_workload(row)}_Execute", measurements, guid=guid))
+    numbers = itertools.count(1)
 
+    def add(parent: Node, name: str, times: Times, **head: str) -> Node:
+        """Events are numbered depth first, and a measurement has the number of its event."""
+        number = next(numbers)
+        event: Node = {**head, "type": "Event"}
+        for title, values in times.items():
+            raw = [round(value / 1e3, 3) for value in values]
+            event[f"{title}_#{number}"] = {"type": "Measurement", "raw": raw, "unit": "us"}
+        parent[f"{name}_#{number}"] = event
+        return event
+
+    top: Node = {"Graph": [_details(rows[position], str(position)) for position in windows]}
+    for name, section in SECTIONS.items():
+        if scope := next((each for each in recording.scopes if each.name == name), None):
+            add(top, section, _wall_clock([scope.start_ns], [scope.end_ns]))
     starts, ends = [run.start_ns for run in runs], [run.end_ns for run in runs]
     firsts = [run.first_step_ns for run in runs]
-    parts = [
-        Event("PrepareInputs", _wall_clock(starts, firsts)),
-        Event("PrepareOutputs", _wall_clock(firsts, firsts)),  # done along with the inputs
-        Event("Execute", _wall_clock(firsts, ends), workloads),
-    ]
-    events = [
-        Event(section, _wall_clock([scope.start_ns], [scope.end_ns]))
-        for name, section in SECTIONS.items()
-        for scope in [scope for scope in recording.scopes if scope.name == name][:1]
-    ]
-    events.append(Event("inference_measurements", _wall_clock(starts, ends), parts))
-    body = _numbered(events, itertools.count(1))
-    return json.dumps({"ArmNN": {"Graph": graph, **body}}, indent="\t")
+    whole = add(top, "inference_measurements", _wall_clock(starts, ends))
+    add(whole, "PrepareInputs", _wall_clock(starts, firsts))
+    add(whole, "PrepareOutputs", _wall_clock(firsts, firsts))  # done along with the inputs
+    execute = add(whole, "Execute", _wall_clock(firsts, ends))
+    for position, by_run in windows.items():
+        row = rows[position]
+        add(execute, f"{_workload(row)}_Execute", _measurements(row, by_run), GUID=str(position))
+    return json.dumps({"ArmNN": top}, indent="\t")
 
 
 def _workload(row: LayerTime) -> str:
@@ -90,7 +86,7 @@ def _workload(row: LayerTime) -> str:
     return f"{PREFIXES.get(row.backend, 'Ref')}{name}Workload"
 
 
-def _details(row: LayerTime, guid: str) -> dict[str, Any]:
+def _details(row: LayerTime, guid: str) -> Node:
     tensors = {
         f"{side} {i}": {"Shape": str(shape).replace(" ", ""), "Num Dims": str(len(shape))}
         for side, shapes in (("Input", row.inputs), ("Output", row.outputs))
@@ -100,7 +96,7 @@ def _details(row: LayerTime, guid: str) -> dict[str, Any]:
     return {"Name": name, "GUID": guid, "Layer": row.name, "Level": row.level, **tensors}
 
 
-def _wall_clock(starts: list[int], ends: list[int]) -> dict[str, list[float]]:
+def _wall_clock(starts: list[int], ends: list[int]) -> Times:
     return {
         "Wall clock time": [end - start for start, end in zip(starts, ends)],
         "Wall clock time (Start)": list(starts),
@@ -108,7 +104,7 @@ def _wall_clock(starts: list[int], ends: list[int]) -> dict[str, list[float]]:
     }
 
 
-def _measurements(row: LayerTime, by_run: list[list[Window]]) -> dict[str, list[float]]:
+def _measurements(row: LayerTime, by_run: list[list[Window]]) -> Times:
     """A layer's time is its share of the clock: less than stop minus start if layers interleave."""
     kernels = dict.fromkeys(window.kernel for run in by_run for window in run)
     timers = {
@@ -122,17 +118,3 @@ def _measurements(row: LayerTime, by_run: list[list[Window]]) -> dict[str, list[
     ends = [max((window.span[1] for window in run), default=0) for run in by_run]
     shares = [sum(window.share_ns for window in run) for run in by_run]
     return timers | _wall_clock(starts, ends) | {"Wall clock time": shares}
-
-
-def _numbered(events: list[Event], numbers: Iterator[int]) -> dict[str, Any]:
-    """Events are numbered depth first, and a measurement has the number of its event."""
-    document = {}
-    for event in events:
-        number = next(numbers)
-        body: dict[str, Any] = {"GUID": event.guid} if event.guid else {}
-        body["type"] = "Event"
-        for name, values in event.measurements.items():
-            raw = [round(value / 1e3, 3) for value in values]
-            body[f"{name}_#{number}"] = {"type": "Measurement", "raw": raw, "unit": "us"}
-        document[f"{event.name}_#{number}"] = body | _numbered(event.children, numbers)
-    return document

@@ -39,10 +39,6 @@ def title_text(result: Result) -> str:
     return f"{result.model} on {place}, {plural(result.threads, 'thread')}"
 
 
-def memory_text(timing: Timing) -> str:
-    return "unknown" if timing.memory_bytes is None else bytes_text(timing.memory_bytes)
-
-
 def _factor(value: Any) -> str:
     return f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
 
@@ -53,18 +49,15 @@ def ratio_text(ratio: Ratio) -> str:
 
 
 def latency_figures(timing: Timing) -> dict[str, str]:
-    latency = timing.latency
+    latency, memory = timing.latency, timing.memory_bytes
+    times = "median", "mean", "p90", "p99", "min"
     return {
-        "median": time_text(latency.median_ms),
-        "mean": time_text(latency.mean_ms),
-        "p90": time_text(latency.p90_ms),
-        "p99": time_text(latency.p99_ms),
-        "min": time_text(latency.min_ms),
+        **{name: time_text(getattr(latency, f"{name}_ms")) for name in times},
         "spread": f"{latency.spread:.1%}",
         "samples": str(latency.samples),
         "first run": time_text(timing.first_run_ms),
         "load": time_text(timing.load_ms),
-        "peak memory": memory_text(timing),
+        "peak memory": "unknown" if memory is None else bytes_text(memory),
     }
 
 
@@ -79,27 +72,14 @@ def result_tables(result: Result, max_rows: int) -> list[Any]:
             if result.phase == "prefill":
                 each["time to first token"] = each["median"]
     rows = [[name, *(each[name] for each in figures)] for name in figures[0]]
-    notes = [("histogram", _histogram_text(result.timing))]
-    notes += [
-        ("speed-up", f"{ratio_text(result.speedup(other))} over {timing_text(other)}")
-        for other in result.versus
-    ]
-    return [
-        styled(f"{title_text(result)}, input {shapes_text(result.inputs)}", "bold"),
-        "",
-        *layer_tables(result.profile, max_rows),
-        "",
-        table(["unprofiled", *(f">{timing_text(timing)}" for timing in timings)], rows),
-        "",
-        fields(notes),
-        "",
-    ]
-
-
-def _histogram_text(timing: Timing) -> str:
-    counts, edges = histogram(timing.rounds_ms, BINS)
-    heights = -(-counts * (len(BARS) - 1) // counts.max())
-    return f"{time_text(edges[0])} {''.join(BARS[h] for h in heights)} {time_text(edges[-1])}+"
+    counts, edges = histogram(result.timing.rounds_ms, BINS)
+    bars = "".join(BARS[height] for height in -(-counts * (len(BARS) - 1) // counts.max()))
+    notes = [("histogram", f"{time_text(edges[0])} {bars} {time_text(edges[-1])}+")]
+    for other in result.versus:
+        notes.append(("speed-up", f"{ratio_text(result.speedup(other))} over {timing_text(other)}"))
+    title = styled(f"{title_text(result)}, input {shapes_text(result.inputs)}", "bold")
+    latency = table(["unprofiled", *(f">{timing_text(timing)}" for timing in timings)], rows)
+    return [title, "", *layer_tables(result.profile, max_rows), "", latency, "", fields(notes), ""]
 
 
 def summary_tables(results: list[Result]) -> list[Any]:
@@ -150,20 +130,12 @@ def hosts_table(hosts: list[Machine], results: list[Result]) -> list[Any]:
 
 def _race_table(race: list[tuple[Result, Timing]]) -> Any:
     ratios = [result.speedup(other) for result, other in race]
-    rows = [
-        [
-            result.model,
-            time_text(other.latency.median_ms),
-            time_text(other.load_ms),
-            memory_text(other),
-            f"{_factor(ratio.value)}x",
-            "" if ratio.low is None else f"{_factor(ratio.low)}-{_factor(ratio.high)}",
-        ]
-        for (result, other), ratio in zip(race, ratios)
-    ]
+    rows = []
+    for (result, other), ratio in zip(race, ratios):
+        figures = [latency_figures(other)[name] for name in ("median", "load", "peak memory")]
+        interval = "" if ratio.low is None else f"{_factor(ratio.low)}-{_factor(ratio.high)}"
+        rows.append([result.model, *figures, f"{_factor(ratio.value)}x", interval])
     mean = geometric_mean(ratio.value for ratio in ratios)
     rows.append(["geometric mean", "", "", "", f"{_factor(mean)}x", ""])
-    return table(
-        ["~model", ">its\nmedian", ">its\nload", ">its\nmemory", ">speed-up", ">95%\ninterval"],
-        rows,
-    )
+    columns = ["~model", ">its\nmedian", ">its\nload", ">its\nmemory", ">speed-up"]
+    return table([*columns, ">95%\ninterval"], rows)

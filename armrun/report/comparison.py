@@ -48,7 +48,7 @@ def _change_tables(change: Change) -> list[Any]:
         columns = [">#", "~name", "~operator", ">old", ">new", ">change"]
         parts += ["", table(columns, map(_layer_row, moved))]
     # Two kernels' names do not fit beside the numbers in 80 columns.
-    kernels: list[tuple[str, object]] = [
+    kernels = [
         (f"kernel of {layer.index}", f"{layer.old_kernel} -> {layer.new_kernel}")
         for layer in moved
         if layer.old_kernel and layer.new_kernel and layer.old_kernel != layer.new_kernel

@@ -48,9 +48,8 @@ def draw(picture: Image.Image, answers: Sequence[Answer], window: Window) -> Ima
             for found in answer.found[:LEGEND_ROWS]:
                 is_mask = answer.kind == "mask"
                 colour = colour_of(found.index) if is_mask and found.index else (255, 255, 255)
-                figure = (
-                    "" if found.score is None else format(found.score, ".1%" if is_mask else ".2f")
-                )
+                form = ".1%" if is_mask else ".2f"
+                figure = "" if found.score is None else format(found.score, form)
                 pen.caption(0, legend_top, found, figure, colour)
                 legend_top += pen.line_height
     return canvas
@@ -61,9 +60,8 @@ def _tint(canvas: Image.Image, mask: Array, window: Window) -> None:
     indices, positions = np.unique(mask, return_inverse=True)
     palette = [(*colour_of(index), MASK_OPACITY if index else 0) for index in indices.tolist()]
     overlay = Image.fromarray(np.array(palette, np.uint8)[positions.reshape(mask.shape)])
-    (left, top), (right, bottom) = (
-        (np.array([[0], [1]]) - window.corner) / window.size * overlay.size
-    )
+    corners = (np.array([[0], [1]]) - window.corner) / window.size * overlay.size
+    (left, top), (right, bottom) = corners
     overlay = overlay.transform(canvas.size, Image.Transform.EXTENT, (left, top, right, bottom))
     canvas.paste(overlay, mask=overlay)
 
@@ -95,9 +93,8 @@ class Pen:
     def track(self, track: Array, colour: Colour) -> None:
         places = track * (self.width, self.height) - 0.5
         self.draw.line(places.ravel().tolist(), colour, -(-self.margin // 2))
-        self.draw.ellipse(
-            [*(places[-1] - self.margin), *(places[-1] + self.margin)], colour, "black"
-        )
+        box = [*(places[-1] - self.margin), *(places[-1] + self.margin)]
+        self.draw.ellipse(box, colour, "black")
 
     def caption(self, left: float, top: float, found: Found, figure: str, colour: Colour) -> None:
         text = f"{printable(found.label or f'class {found.index}')[:CAPTION_CHARACTERS]} {figure}"

@@ -17,11 +17,7 @@ from armrun.tools.inspection import Inspection, LayerFacts
 def inspection_parts(found: Inspection) -> list[Any]:
     columns = [">#", "~name", "operator", "output", ">mult-adds", "backend"]
     parts = [table(columns, map(_layer_row, found.layers)), ""]
-    ends = [("in", tensor) for tensor in found.inputs] + [("out", t) for t in found.outputs]
-    rows = [
-        (end, tensor.name, tensor.dtype, _shapes(tensor), *_quantization(tensor))
-        for end, tensor in ends
-    ]
+    rows = [_end_row("in", x) for x in found.inputs] + [_end_row("out", x) for x in found.outputs]
     parts += [table(["", "name", "type", "shape", ">scale", ">zero"], rows), ""]
     parts.append(fields(_summary(found)))
     parts += [styled(f"Warning: {warning}", "yellow") for warning in found.warnings]
@@ -43,13 +39,11 @@ def _layer_row(facts: LayerFacts) -> tuple[Any, ...]:
     return *layer_cells(facts.layer), output, cost, facts.place
 
 
-def _shapes(tensor: Tensor) -> str:
-    is_dynamic = -1 in (tensor.shape_signature or ())
-    return shape_text(tensor.shape) + f" ({shape_text(tensor.shape_signature or ())})" * is_dynamic
-
-
-def _quantization(tensor: Tensor) -> tuple[Any, Any]:
-    return (f"{tensor.scale:.6g}", tensor.zero_point) if tensor.is_quantized else ("", "")
+def _end_row(end: str, tensor: Tensor) -> tuple[Any, ...]:
+    signature = tensor.shape_signature or ()
+    shape = shape_text(tensor.shape) + f" ({shape_text(signature)})" * (-1 in signature)
+    quantization = (f"{tensor.scale:.6g}", tensor.zero_point) if tensor.is_quantized else ("", "")
+    return end, tensor.name, tensor.dtype, shape, *quantization
 
 
 def _weight_kinds(found: Inspection) -> dict[str, int]:

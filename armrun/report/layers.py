@@ -115,11 +115,10 @@ def _cells(row: LayerTime, total_ms: float, name_width: int) -> dict[str, Any]:
         "kernel": kernel_text(row),
     }
     if row.kernel or isinstance(row, BlockTime):
+        is_hot = row.kernel and share >= HOT_SHARE
         cells |= {
             "time": time_text(row.time_ms),
-            "share": styled(
-                f"{share:.1%}", "bold red" if row.kernel and share >= HOT_SHARE else ""
-            ),
+            "share": styled(f"{share:.1%}", "bold red" if is_hot else ""),
             "MACs": count_text(row.multiply_adds) if row.multiply_adds else "",
             "moved": bytes_text(row.bytes_moved) if row.bytes_moved else "",
             "of limit": "" if row.of_limit is None else f"{row.of_limit:.0%}",

@@ -1,31 +1,13 @@
 """A benchmark as one HTML page that needs no other file."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from string import Template
 from typing import Any
 
-from armrun.report.benchmark import (
-    latency_figures,
-    machine_text,
-    ratio_text,
-    timing_text,
-    title_text,
-)
-from armrun.report.layers import (
-    BlockTime,
-    by_block,
-    by_operator,
-    kernel_text,
-    last_rows,
-    peak_text,
-    runner_text,
-    shapes_text,
-    short_name,
-    time_text,
-)
+from armrun.report import benchmark as report
+from armrun.report import layers
+from armrun.report.layers import BlockTime, shapes_text, short_name, time_text
 from armrun.report.plots import distribution, roofline, text, timeline
 from armrun.report.text import bytes_text, count_text
 from armrun.tools.bench.layer_times import Recording
@@ -35,7 +17,7 @@ COLOURS = 8  # c0 to c7 in the style sheet; the last is for all the quickest ope
 
 
 def html_page(benchmark: Benchmark, recordings: Sequence[Recording]) -> str:
-    machines = map(machine_text, benchmark.machines)
+    machines = map(report.machine_text, benchmark.machines)
     heading = " · ".join([f"armrun {benchmark.armrun}", *machines, benchmark.date])
     body = f"<h1>{text(heading)}</h1>" + "".join(map(_section, benchmark.results, recordings))
     title = ", ".join(dict.fromkeys(result.model for result in benchmark.results))
@@ -45,17 +27,17 @@ def html_page(benchmark: Benchmark, recordings: Sequence[Recording]) -> str:
 
 def _section(result: Result, recording: Recording) -> str:
     profile, warnings = result.profile, result.warnings + result.timing.latency.warnings
-    ranked, total_ms = by_operator(profile), profile.total_ms
+    ranked, total_ms = layers.by_operator(profile), profile.total_ms
     styles = {row.name: f"c{min(i, COLOURS - 1)}" for i, row in enumerate(ranked)}
     legend = " ".join(
         f'<span class="key {styles[x.name]}">{text(x.name)} {x.time_ms / total_ms:.1%}</span>'
         for x in ranked
         if x.time_ms
     )
-    limits = f"Limits, as measured: {peak_text(profile.peak)}." if profile.peak else ""
+    limits = f"Limits, as measured: {layers.peak_text(profile.peak)}." if profile.peak else ""
     return f"""
 <section>
-<h2>{text(title_text(result))}</h2>
+<h2>{text(report.title_text(result))}</h2>
 {_latency_table(result)}
 {"".join(f'<p class="warning">Warning: {each}.</p>' for each in warnings)}
 <h3>Timeline</h3>
@@ -96,9 +78,9 @@ def _table(name: str, headings: str, groups: Sequence[list[list[str]]], footer: 
 def _latency_table(result: Result) -> str:
     rows = []
     for timing in [result.timing, *result.versus]:
-        figures = {"backend": timing_text(timing)} | latency_figures(timing)
+        figures = {"backend": report.timing_text(timing)} | report.latency_figures(timing)
         if result.versus:
-            ratio = "" if timing is result.timing else ratio_text(result.speedup(timing))
+            ratio = "" if timing is result.timing else report.ratio_text(result.speedup(timing))
             figures["speed-up over it (95%)"] = ratio
         rows.append([[*map(_cell, figures.values())]])
     return _table("latency", ",".join(figures), rows)
@@ -115,8 +97,8 @@ def _layer_table(profile: Profile, styles: dict[str, str]) -> str:
             f"<td>{button}</td>" if is_block and row.operator else _cell(name, row.name),
             f'<td class="{style}">{text(row.operator)}</td>',
             _cell(shapes_text(row.outputs), f"from {shapes_text(row.inputs)}"),
-            _cell(runner_text(row)),
-            _cell(short_name(kernel_text(row), 28), row.kernel),
+            _cell(layers.runner_text(row)),
+            _cell(short_name(layers.kernel_text(row), 28), row.kernel),
             _number(row.time_ms if is_timed else None, time_text),
             _number(row.time_ms / profile.total_ms if is_timed else None, "{:.1%}".format),
             _number(row.multiply_adds or None, count_text),
@@ -125,7 +107,7 @@ def _layer_table(profile: Profile, styles: dict[str, str]) -> str:
             _cell(row.bound or ""),
         ]
 
-    groups = [[*map(cells, rows)] for rows in by_block(profile)]
-    footer = "".join(f"<tr>{''.join(cells(row))}</tr>" for row in last_rows(profile))
+    groups = [[*map(cells, rows)] for rows in layers.by_block(profile)]
+    footer = "".join(f"<tr>{''.join(cells(row))}</tr>" for row in layers.last_rows(profile))
     headings = ">#,name,operator,output,backend,kernel,>time,>share,>MACs,>moved,>of limit,bound"
     return _table("layers", headings, groups, footer)

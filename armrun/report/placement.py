@@ -37,13 +37,5 @@ def placement_document(network: Network) -> dict[str, Any]:
         "backends": [{"name": each.name, "level": each.level} for each in used_backends(network)],
         "exact": network.options.exact,
         "precision": network.options.precision,
-        "fallbacks": [
-            {
-                "layer": each.layer and each.layer.index,
-                "refused_by": each.refused_by,
-                "backend": each.backend,
-                "reason": each.reason,
-            }
-            for each in network.fallbacks
-        ],
+        "fallbacks": [vars(x) | {"layer": x.layer and x.layer.index} for x in network.fallbacks],
     }

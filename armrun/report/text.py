@@ -32,13 +32,19 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" + "s" * (count != 1)
 
 
-def notice(message: object) -> None:
+def notice(*messages: object) -> None:
     """Tells the user something on standard error, apart from the results."""
-    print(printable(message), file=sys.stderr)
+    for message in messages:
+        print(printable(message), file=sys.stderr)
 
 
-def print_json(document: Any) -> None:
+def print_json(document: dict[str, Any]) -> None:
     print(json.dumps(_strict(document), indent=1 if sys.stdout.isatty() else None), flush=True)
+
+
+def print_document(**fields: Any) -> None:
+    """What --json prints, under the version of its format."""
+    print_json({"format": 1, **fields})
 
 
 def _strict(value: Any) -> Any:

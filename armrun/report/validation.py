@@ -11,7 +11,7 @@ from armrun.report.placement import backend_text
 from armrun.report.text import plural
 from armrun.tools.validate.deviation import Deviation
 from armrun.tools.validate.diagnosis import Diagnosis, Finding
-from armrun.tools.validate.model import LayerCheck, ModelCheck, OutputCheck
+from armrun.tools.validate.model import ModelCheck, OutputCheck
 from armrun.tools.validate.operators import Tally
 
 LISTED_FAILURES = 20
@@ -29,17 +29,12 @@ def _snr(deviation: Deviation | None) -> str:
     return "exact" if deviation.snr_db == math.inf else f"{deviation.snr_db:.1f}"
 
 
-def _worst(deviation: Deviation | None) -> str:
-    """In steps for integers, and as a share of the largest value for floats."""
+def _errors(deviation: Deviation | None) -> tuple[str, str]:
+    """The worst, in steps or else as a share of the largest value, and the SNR."""
     if deviation is None:
-        return ""
-    if deviation.steps is not None:
-        return f"{deviation.steps:.4g}"
-    return f"{deviation.worst / (deviation.peak or 1):.0e}" if deviation.worst else "0"
-
-
-def _percent(share: float | None) -> str:
-    return "" if share is None else f"{share:.1%}"
+        return "", ""
+    share = f"{deviation.worst / (deviation.peak or 1):.0e}" if deviation.worst else "0"
+    return share if deviation.steps is None else f"{deviation.steps:.4g}", _snr(deviation)
 
 
 def _deviation_document(deviation: Deviation | None) -> dict[str, Any] | None:
@@ -54,22 +49,13 @@ def _layer_document(layer: Layer) -> dict[str, Any]:
 
 def cases_parts(tallies: Sequence[Tally], against: str) -> list[Any]:
     columns = ["backend", ">operators", ">passed", ">failed", ">declined", ">not reached"]
-    rows = [
-        (
-            backend_text(each.backend, each.level),
-            len(each.passed),
-            each.passed.total(),
-            styled(len(each.failed), "bold red" if each.failed else ""),
-            len(each.declined),
-            each.not_reached,
-        )
-        for each in tallies
-    ]
-    failures = [
-        f"{backend_text(tally.backend, tally.level)}: {case}: {fault}"
-        for tally in tallies
-        for case, fault in tally.failed.items()
-    ]
+    rows, failures = [], []
+    for each in tallies:
+        name = backend_text(each.backend, each.level)
+        failed = styled(len(each.failed), "bold red" if each.failed else "")
+        counts = len(each.passed), each.passed.total(), failed, len(each.declined)
+        rows.append((name, *counts, each.not_reached))
+        failures += [f"{name}: {case}: {fault}" for case, fault in each.failed.items()]
     parts: list[Any] = [table(columns, rows), "", *failures[:LISTED_FAILURES]]
     if failures[LISTED_FAILURES:]:
         parts.append(f"and {len(failures) - LISTED_FAILURES} more, which --json lists")
@@ -99,10 +85,6 @@ def cases_document(tallies: Sequence[Tally]) -> list[dict[str, Any]]:
     ]
 
 
-def _own(check: LayerCheck) -> Deviation | None:
-    return min(check.own, key=lambda deviation: deviation.snr_db, default=None)
-
-
 def _allowance(check: OutputCheck) -> str:
     text = f"{check.allowed:.2%}"
     text += f" or {plural(check.allowed_steps, 'step')}" if check.allowed_steps else ""
@@ -114,25 +96,18 @@ def model_parts(name: str, check: ModelCheck) -> list[Any]:
     if check.layers:
         columns = [">#", "~name", "operator", ">own\nsteps", ">own\ndB"]
         columns += [">so far\nsteps", ">so far\ndB", ">"]
-        rows = [
-            (
-                *layer_cells(each.layer),
-                *(_worst(_own(each)), _snr(_own(each))),
-                *(_worst(each.accumulated), _snr(each.accumulated)),
-                "ref" if each.backend == "ref" else "" if each.passed else verdict(False),
-            )
-            for each in check.layers
-        ]
+        rows = []
+        for each in check.layers:
+            mark = "ref" if each.backend == "ref" else "" if each.passed else verdict(False)
+            errors = *_errors(each.worst), *_errors(each.accumulated)
+            rows.append((*layer_cells(each.layer), *errors, mark))
         legend = "Steps: the largest error; for floats, its share of the largest value. dB: SNR."
         parts += [table(columns, rows), styled(legend, "dim"), ""]
     columns = ["~output", "against", ">steps", ">dB", ">error", ">allowed", ">"]
-    outputs = [
-        (
-            *(each.tensor.name, each.against, _worst(each.deviation), _snr(each.deviation)),
-            *(f"{each.deviation.relative:.2%}", _allowance(each), verdict(each.passed)),
-        )
-        for each in check.outputs
-    ]
+    outputs = []
+    for end in check.outputs:
+        limits = f"{end.deviation.relative:.2%}", _allowance(end), verdict(end.passed)
+        outputs.append((end.tensor.name, end.against, *_errors(end.deviation), *limits))
     wrong = [each.layer for each in check.layers if not each.passed]
     text = f"{name}: {len(wrong)} of {len(check.layers)} layers are wrong" if wrong else name
     text += f"; the first is {wrong[0]}" if wrong else ""
@@ -150,7 +125,7 @@ def model_parts(name: str, check: ModelCheck) -> list[Any]:
 def model_document(check: ModelCheck) -> dict[str, Any]:
     layers = [
         _layer_document(each.layer)
-        | {"backend": each.backend, "passed": each.passed, "own": _deviation_document(_own(each))}
+        | {"backend": each.backend, "passed": each.passed, "own": _deviation_document(each.worst)}
         | {"accumulated": _deviation_document(each.accumulated)}
         for each in check.layers
     ]
@@ -169,15 +144,12 @@ def diagnosis_parts(diagnosis: Diagnosis, min_snr: float | None) -> list[Any]:
     findings = diagnosis.findings
     columns = [">#", "~name", "operator", ">effect\ndB", ">own\ndB", ">so far\ndB"]
     columns += [">satu-\nrated", ">range\nused"]
-    rows = [
-        (
-            *layer_cells(each.layer),
-            *map(_snr, (each.effect, each.own, each.accumulated)),
-            *map(_percent, (each.saturation, each.range_used)),
-        )
-        for each in findings[:LISTED_FINDINGS]
-    ]
-    outputs = [(t.name, _worst(deviation), _snr(deviation)) for t, deviation in diagnosis.outputs]
+    rows = []
+    for each in findings[:LISTED_FINDINGS]:
+        ratios = map(_snr, (each.effect, each.own, each.accumulated))
+        shares = ("" if x is None else f"{x:.1%}" for x in (each.saturation, each.range_used))
+        rows.append((*layer_cells(each.layer), *ratios, *shares))
+    outputs = [(t.name, *_errors(deviation)) for t, deviation in diagnosis.outputs]
     parts = [
         f"{len(findings)} of {diagnosis.layers} layers have a counterpart. The most harmful:",
         table(columns, rows),

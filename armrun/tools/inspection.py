@@ -66,11 +66,8 @@ class Inspection:
         if not (file := self.model.compiled):
             return None
         shapes = file.manifest["shapes"].get(str(self.model.graphs.index(self.graph)), [])
-        return {
-            "isa": file.header.isa.decode(),
-            "threads": file.manifest["threads"],
-            "shapes": shapes,
-        }
+        isa, threads = file.header.isa.decode(), file.manifest["threads"]
+        return {"isa": isa, "threads": threads, "shapes": shapes}
 
     @property
     def weights(self) -> list[Tensor]:
@@ -84,15 +81,9 @@ class Inspection:
 
 def inspect(model: Model, shapes: Mapping[str, Shape], backend: str, **settings: Any) -> Inspection:
     # A backend that this machine lacks is a mistake in the options, and no fact about the model.
-    Planner(
-        model,
-        backends.parse_names(backend),
-        Options(
-            isa=settings["isa"],
-            device=settings["device"],
-            precision=settings["precision"] or "fp32",
-        ),
-    )
+    precision = settings["precision"] or "fp32"
+    options = Options(isa=settings["isa"], device=settings["device"], precision=precision)
+    Planner(model, backends.parse_names(backend), options)
     with located(model.name):
         graph, inputs, outputs = model.entry_point(settings["signature"])
         sizes = input_shapes(graph, shapes, aliases(model, graph))
@@ -136,11 +127,10 @@ def _language(model: Model) -> dict[str, Any]:
     content = bundle and bundle.tokenizer()
     tokenizer = content and Tokenizer(content, layout.vocabulary)
     stated = bundle and bundle.metadata
+    has_template = stated and (stated.jinja_prompt_template or stated.HasField("prompt_templates"))
     return dataclasses.asdict(layout) | {
         "tokenizer": tokenizer and f"{tokenizer.kind}, {tokenizer.size} tokens",
-        "has_template": bool(
-            stated and (stated.jinja_prompt_template or stated.HasField("prompt_templates"))
-        ),
+        "has_template": bool(has_template),
         "stops": bundle.stops if bundle else [],
     }
 

@@ -36,6 +36,8 @@ SETTLE_SECONDS = 0.2
 GATE_TURN_SECONDS = 0.01
 GATE_SAMPLES = 20  # kept from a turn
 GATE_FIRST_LOOK = 16  # rounds; each later look comes after half as many again
+Runners = Sequence[Callable[[], object]]
+RoundsMs = list[list[float]]
 
 
 @dataclass(frozen=True)
@@ -70,13 +72,9 @@ class Setup:
 
         Every rival stays in float32.
         """
-        return [(self.backends[0], options)] + [
-            (
-                backend,
-                options | {"precision": "fp32"} | ({"exact": False} if backend in PEERS else {}),
-            )
-            for backend in self.backends[1:]
-        ]
+        rival = options | {"precision": "fp32"}
+        peer, (first, *others) = rival | {"exact": False}, self.backends
+        return [(first, options), *((name, peer if name in PEERS else rival) for name in others)]
 
 
 def find_models(sources: Sequence[str]) -> list[Path]:
@@ -164,10 +162,8 @@ def _footprints(
     with tempfile.TemporaryDirectory() as folder:
         paths = dict.fromkeys(dict(entrants), path)
         if "litert" in paths and model.format == "onnx":
-            paths["litert"], peer = (
-                Path(folder, "model.tflite"),
-                Network(model, "litert", **dict(entrants)["litert"]),
-            )
+            peer = Network(model, "litert", **dict(entrants)["litert"])
+            paths["litert"] = Path(folder, "model.tflite")
             paths["litert"].write_bytes(peer.model.content)
         elif "litert" in paths and (model.content is None or model.compiled or model.bundle):
             plain = Path(folder, "model.tflite")
@@ -186,14 +182,12 @@ def _feed(model: Model, setup: Setup) -> Feed:
         return feeder.read(files)
 
 
-def timing_of(network: Network, footprint: Footprint, rounds_ms: list[list[float]]) -> Timing:
+def timing_of(network: Network, footprint: Footprint, rounds_ms: RoundsMs) -> Timing:
     first, fallbacks = network.backends[0], list(map(str, network.fallbacks))
     return Timing(first.name, first.level, fallbacks, **vars(footprint), rounds_ms=rounds_ms)
 
 
-def race(
-    runners: Sequence[Callable[[], object]], schedule: Schedule, settle_seconds: float
-) -> list[list[list[float]]]:
+def race(runners: Runners, schedule: Schedule, settle_seconds: float) -> list[RoundsMs]:
     """Each runner's latencies in milliseconds, by round. The order flips from round to round."""
     slowest_ns = max(min(schedule.warm_up(run), default=0) for run in runners)
     count = max(ROUNDS, math.ceil(schedule.seconds / MAX_TURN_SECONDS))
@@ -201,7 +195,7 @@ def race(
         count = min(count, schedule.runs)
     elif slowest_ns:
         count = min(count, max(MIN_ROUNDS, int(schedule.seconds * 1e9 / slowest_ns)))
-    rounds: list[list[list[float]]] = [[] for _ in runners]
+    rounds: list[RoundsMs] = [[] for _ in runners]
     for number in range(count):
         runs = (schedule.runs + number) // count
         kept = max(runs, MAX_SAMPLES // count)
@@ -213,9 +207,7 @@ def race(
     return rounds
 
 
-def gate(
-    runners: Sequence[Callable[[], object]], setup: Setup, settle_seconds: float
-) -> list[list[list[float]]]:
+def gate(runners: Runners, setup: Setup, settle_seconds: float) -> list[RoundsMs]:
     """As `race`, for a model and its baseline, until the interval decides or the time is up."""
     schedule = setup.schedule
     assert schedule.max_regression is not None
@@ -224,8 +216,8 @@ def gate(
     clock = time.perf_counter_ns if "opencl" in setup.backends[0] else time.thread_time_ns
     for run in runners:
         schedule.warm_up(run)
-    new: list[list[float]] = []
-    old: list[list[float]] = []
+    new: RoundsMs = []
+    old: RoundsMs = []
     deadline, look = time.perf_counter() + 2 * schedule.seconds, GATE_FIRST_LOOK
     while len(new) < MIN_ROUNDS or time.perf_counter() < deadline:
         for run, rounds_ms in list(zip(runners, (new, old)))[:: -1 if len(new) % 2 else 1]:

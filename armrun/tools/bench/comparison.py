@@ -73,7 +73,7 @@ def compare(old: Benchmark, new: Benchmark, max_regression: float) -> Comparison
     ]
     if all(len(each.results) == len({x.phase for x in each.results}) for each in (old, new)):
         keys.append(lambda result: result.phase)  # each has one model
-    pairs, only_old, only_new = _pair(old.results, new.results, keys)
+    pairs, *unpaired = _pair(old.results, new.results, keys)
     require(pairs, "the two files have no model in common")
     is_same_cpu = len({machine.cpu for machine in old.machines + new.machines}) == 1
     changes = []
@@ -81,16 +81,9 @@ def compare(old: Benchmark, new: Benchmark, max_regression: float) -> Comparison
         pace = _change_of_pace(before, after) if is_same_cpu else 0.0
         ratio = unpaired_ratio(after.timing, before.timing, pace)
         changes.append(_change(before, after, ratio, max_regression))
-    return Comparison(
-        max_regression,
-        _worst(changes),
-        _differences(
-            *({"armrun": x.armrun, **vars(x.machine), "before": 0, "after": 0} for x in (old, new))
-        ),
-        changes,
-        [f"{result.model} (threads: {result.threads})" for result in only_old],
-        [f"{result.model} (threads: {result.threads})" for result in only_new],
-    )
+    facts = ({"armrun": x.armrun, **vars(x.machine), "before": 0, "after": 0} for x in (old, new))
+    alone = ([f"{x.model} (threads: {x.threads})" for x in own] for own in unpaired)
+    return Comparison(max_regression, _worst(changes), _differences(*facts), changes, *alone)
 
 
 def compare_turns(results: Sequence[Result], max_regression: float) -> Comparison:
@@ -127,9 +120,7 @@ def unpaired_ratio(new: Timing, old: Timing, change_of_pace: float) -> Ratio:
     variance.
     """
     logs = [log_medians(timing.rounds_ms) for timing in (new, old)]
-    variances = [
-        np.var(each, ddof=1) if len(each) >= MIN_ROUNDS else UNKNOWN_DEVIATION**2 for each in logs
-    ]
+    variances = [np.var(x, ddof=1) if len(x) >= MIN_ROUNDS else UNKNOWN_DEVIATION**2 for x in logs]
     degrees = sum(max(len(each), MIN_ROUNDS) - 1 for each in logs)
     variance = 2 * (max(variances) + PROCESS_DEVIATION**2) + change_of_pace**2
     margin = student_t(degrees) * math.sqrt(variance)
@@ -149,17 +140,9 @@ def _change_of_pace(old: Result, new: Result) -> float:
 def _change(old: Result, new: Result, ratio: Ratio, max_regression: float) -> Change:
     layers = _layer_changes(old, new)
     layers.sort(key=lambda layer: layer.change_ms, reverse=ratio.value >= 1)
-    return Change(
-        new.model,
-        new.threads,
-        old.timing.latency.median_ms,
-        new.timing.latency.median_ms,
-        ratio,
-        verdict_of(ratio, max_regression),
-        _differences(_setup(old), _setup(new)),
-        layers,
-        new.host,
-    )
+    medians = old.timing.latency.median_ms, new.timing.latency.median_ms
+    verdict, differences = verdict_of(ratio, max_regression), _differences(_setup(old), _setup(new))
+    return Change(new.model, new.threads, *medians, ratio, verdict, differences, layers, new.host)
 
 
 def _setup(result: Result) -> dict[str, Any]:

@@ -37,10 +37,8 @@ class Latency:
     def warnings(self) -> list[str]:
         found = []
         if self.spread > NOISY_SPREAD or self.mean_ms > NOISY_TAIL * self.median_ms:
-            found.append(
-                f"the run was noisy, with a spread of {self.spread:.0%} "
-                f"and a mean {self.mean_ms / self.median_ms:.2f} times the median"
-            )
+            tail = f"a mean {self.mean_ms / self.median_ms:.2f} times the median"
+            found.append(f"the run was noisy, with a spread of {self.spread:.0%} and {tail}")
         if abs(self.drift) > DRIFT:
             found.append(f"the latency drifted by {self.drift:+.0%} during the run")
         return found
@@ -61,9 +59,8 @@ class Ratio:
 
 def summarise(rounds: Rounds) -> Latency:
     samples = np.concatenate(rounds)
-    low, p25, median, p75, p90, p99, high = np.percentile(
-        samples, [0, 25, 50, 75, 90, 99, 100]
-    ).tolist()
+    percentiles = np.percentile(samples, [0, 25, 50, 75, 90, 99, 100])
+    low, p25, median, p75, p90, p99, high = percentiles.tolist()
     logs, third = log_medians(rounds), max(len(rounds) // 3, 1)
     drift = math.expm1(np.median(logs[-third:]) - np.median(logs[:third]))
     mean, spread = float(samples.mean()), (p75 - p25) / median

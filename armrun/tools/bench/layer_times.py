@@ -147,16 +147,15 @@ def _profile(subject: Subject) -> tuple[Profile, Recording]:
     total_ms = float(clean_ns + call_ns * is_sound) / 1e6
     overhead_ms = max(total_ms - layers_ms, 0.0)
 
-    native = [row for row in layers if row.backend == "neon" and row.time_ms]
+    is_native = any(row.backend == "neon" and row.time_ms for row in layers)
     streamed_bytes = plan.memory.weights_bytes if subject.bound else 0
     cpu = next((backend for backend in network.backends if backend.name == "neon"), None)
-    peak = _peak(network.options, streamed_bytes, cpu.precision) if cpu and native else None
-    if peak:
-        for row in native:
-            _set_limit(row, peak)
+    peak = _peak(network.options, streamed_bytes, cpu.precision) if cpu and is_native else None
     levels = {backend.name: backend.level for backend in network.backends}
     for row in layers:
         row.level = levels.get(row.backend, "")
+        if peak and row.backend == "neon" and row.time_ms:
+            _set_limit(row, peak)
     return Profile(len(runs), total_ms, overhead_ms, layers, peak), Recording(inferences)
 
 
@@ -234,14 +233,10 @@ def _row(step: StepInfo) -> LayerTime:
         return LayerTime(None, step.kernel, step.kernel, [], [], "")
     weights = [tensor for tensor in layer.given_inputs if tensor.is_constant and tensor.rank > 1]
     tensors = [*weights, *layer.given_inputs, *layer.outputs]
-    return LayerTime(
-        index=layer.index,
-        name=layer.name,
-        operator=layer.operator.name,
-        inputs=[list(map(int, t.shape)) for t in layer.given_inputs if not t.is_constant],
-        outputs=[list(map(int, t.shape)) for t in layer.outputs],
-        dtype=tensors[0].dtype.name if tensors else "",
-    )
+    inputs = [list(map(int, t.shape)) for t in layer.given_inputs if not t.is_constant]
+    outputs = [list(map(int, t.shape)) for t in layer.outputs]
+    dtype = tensors[0].dtype.name if tensors else ""
+    return LayerTime(layer.index, layer.name, layer.operator.name, inputs, outputs, dtype)
 
 
 @cache
@@ -258,9 +253,7 @@ def peak_macs_per_s(peak: Peak, dtype: str) -> float:
 def _set_limit(row: LayerTime, peak: Peak) -> None:
     # What multiplies reads weights or the KV cache. The rest reads what the last layer wrote.
     bytes_per_s = (row.multiply_adds and peak.memory_bytes_per_s) or peak.bytes_per_s
-    least_seconds, bound = max(
-        (row.multiply_adds / peak_macs_per_s(peak, row.dtype), "compute"),
-        (row.bytes_moved / bytes_per_s, "memory"),
-    )
+    compute = row.multiply_adds / peak_macs_per_s(peak, row.dtype), "compute"
+    least_seconds, bound = max(compute, (row.bytes_moved / bytes_per_s, "memory"))
     if least_seconds:
         row.bound, row.of_limit = bound, least_seconds * 1e3 / row.time_ms

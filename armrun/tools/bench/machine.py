@@ -12,17 +12,17 @@ import numpy as np
 from armrun import __version__
 from armrun.backends.cpu.target import features
 from armrun.backends.topology import CPU, Topology, system_path, system_text
-from armrun.errors import require
+from armrun.errors import Error, require
 from armrun.graph import Array
 from armrun.tools.bench.results import Benchmark, Conditions, Machine
 
 FIRMWARE = ("under-voltage", "a capped clock", "throttling", "the soft temperature limit")
 
 
-def start_benchmark(machine: Machine) -> Benchmark:
+def start_benchmark() -> Benchmark:
     """A benchmark of now, with no results yet."""
     now = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    return Benchmark(__version__, now, machine, [])
+    return Benchmark(__version__, now, describe(), [])
 
 
 def describe() -> Machine:
@@ -31,7 +31,7 @@ def describe() -> Machine:
         cpu=_cpu_name(),
         architecture=platform.machine(),
         system=f"{platform.system()} {platform.release()}",
-        cpus=usable_cpus(),
+        cpus=sorted(Topology.read().capacities),
         features=features(),
         governor=before.governor,
         python=platform.python_version(),
@@ -41,10 +41,8 @@ def describe() -> Machine:
 
 def conditions() -> Conditions:
     policy = f"{CPU}{next(iter(Topology.read().capacities))}/cpufreq/"
-    clock, limit, most = (
-        _thousandths(policy + name)
-        for name in ("scaling_cur_freq", "scaling_max_freq", "cpuinfo_max_freq")
-    )
+    names = "scaling_cur_freq", "scaling_max_freq", "cpuinfo_max_freq"
+    clock, limit, most = (_thousandths(policy + name) for name in names)
     thermal, signs = system_path("sys/class/thermal").absolute(), []
     temperatures = filter(None, map(_thousandths, thermal.glob("thermal_zone*/temp")))
     if limit and most and limit < most:
@@ -53,9 +51,8 @@ def conditions() -> Conditions:
         if "freq" in (kind := system_text(cooler / "type")) and _thousandths(cooler / "cur_state"):
             signs.append(f"heat has turned on {kind}")
     # A Raspberry Pi's firmware lowers the clock without telling cpufreq.
-    for flags in (
-        system_path("sys/devices/platform").absolute().glob("soc*/*firmware/get_throttled")
-    ):
+    devices = system_path("sys/devices/platform").absolute()
+    for flags in devices.glob("soc*/*firmware/get_throttled"):
         bits = int(system_text(flags) or "0", 16)
         signs += [f"the firmware reports {x}" for at, x in enumerate(FIRMWARE) if bits >> at & 1]
     governor = system_text(policy + "scaling_governor") or None
@@ -82,19 +79,13 @@ def watch_cpu_share() -> Callable[[], float | None]:
     return share
 
 
-def usable_cpus() -> list[int]:
-    return sorted(Topology.read().capacities)
-
-
 def pin(cpus: set[int]) -> None:
     """Keeps this thread, and the threads and processes that it starts from now on, on `cpus`."""
     require(hasattr(os, "sched_setaffinity"), "--cpus needs Linux")
-    usable = usable_cpus()
-    require(
-        cpus.issubset(usable),
-        f"--cpus: there is no CPU {min(cpus.difference(usable), default=0)} to use; "
-        f"choose from {', '.join(map(str, usable))}",
-    )
+    usable = sorted(Topology.read().capacities)
+    if absent := cpus.difference(usable):
+        listed = ", ".join(map(str, usable))
+        raise Error(f"--cpus: there is no CPU {min(absent)} to use; choose from {listed}")
     os.sched_setaffinity(0, cpus)
 
 

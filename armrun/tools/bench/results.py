@@ -166,11 +166,8 @@ def read_benchmark(path: Path) -> Benchmark:
             raise Error(hint) from None
         require(isinstance(document, dict) and document.get("format") == FORMAT, hint)
         version = typed(int, document.get("version"), "version")
-        require(
-            version <= VERSION,
-            f"it has format version {version}, and this armrun reads up to {VERSION}; "
-            "upgrade armrun",
-        )
+        problem = f"it has format version {version}, and this armrun reads up to {VERSION}"
+        require(version <= VERSION, f"{problem}; upgrade armrun")
         benchmark: Benchmark = typed(Benchmark, document, "")
         require(benchmark.results, "it has no results")
         for result in benchmark.results:
@@ -193,11 +190,8 @@ def typed(kind: Any, value: Any, place: str = "") -> Any:
         return tuple(items) if origin is tuple else items
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
         hints = _field_types(kind)
-        names = [
-            field.name
-            for field in dataclasses.fields(kind)
-            if field.name in value or field.default is dataclasses.MISSING
-        ]
+        fields = dataclasses.fields(kind)
+        names = [x.name for x in fields if x.name in value or x.default is dataclasses.MISSING]
         return kind(**{n: typed(hints[n], value.get(n), f"{place}.{n}") for n in names})
     if (origin or kind) in (str, dict) and isinstance(value, origin or kind):
         return value

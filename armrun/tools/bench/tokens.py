@@ -68,9 +68,8 @@ def _race(models: list[LanguageModel], prompt: list[int], count: int, schedule: 
 
     def answer(model: LanguageModel) -> Array:
         marks = [time.perf_counter()]
-        marks += (
-            time.perf_counter() for _ in model.generate(prompt, max_tokens=count + 1, stop=())
-        )
+        tokens = model.generate(prompt, max_tokens=count + 1, stop=())
+        marks += (time.perf_counter() for _ in tokens)
         return np.diff(marks) * 1e3
 
     for model in models * (1 if schedule.warmup is None else schedule.warmup):

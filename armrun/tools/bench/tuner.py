@@ -3,7 +3,7 @@
 import copy
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from armrun.backends.opencl import OpenClBackend
@@ -30,10 +30,7 @@ class Tuned:
 
 
 def tune(
-    backend: OpenClBackend,
-    graph: Graph,
-    level: str,
-    progress: Callable[[Sequence[int]], Iterable[int]] = iter,
+    backend: OpenClBackend, graph: Graph, level: str, progress: Callable[..., Iterable[int]] = iter
 ) -> list[Tuned]:
     """Each round runs the whole static graph, with the next schedule for every shape at once.
 

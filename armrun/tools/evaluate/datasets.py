@@ -69,13 +69,11 @@ def _coco(
     samples = []
     for image in sorted(document["images"], key=lambda image: image["id"]):
         own = by_image[image["id"]]
-        boxes = np.array([[*x["bbox"], x.get("iscrowd", 0)] for x in own], float).reshape(
-            len(own), 5
-        )
+        rows = [[*x["bbox"], x.get("iscrowd", 0)] for x in own]
+        boxes = np.array(rows, float).reshape(len(own), 5)
         boxes[:, 2:4] += boxes[:, :2]
-        samples.append(
-            Sample(folder / image["file_name"], [names[x["category_id"]] for x in own], boxes)
-        )
+        classes = [names[x["category_id"]] for x in own]
+        samples.append(Sample(folder / image["file_name"], classes, boxes))
     require(any(sample.classes for sample in samples), "it has no boxes")
     return samples, {name: str(number) for number, name in names.items()}
 

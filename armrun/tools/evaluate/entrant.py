@@ -53,9 +53,8 @@ class Entrant:
         indices = set(self.classes.values())
         is_imagenet = answer.class_count == 1001 and all(map(str.isdecimal, self.classes))
         if is_imagenet and 0 in indices and 1000 not in indices:
-            self.explainer.notes.append(
-                "its class 0 is the background, so 1 is added to each class"
-            )
+            note = "its class 0 is the background, so 1 is added to each class"
+            self.explainer.notes.append(note)
             self.classes = {name: index + 1 for name, index in self.classes.items()}
         self.names = {index: name for name, index in self.classes.items()}
 
@@ -64,9 +63,10 @@ class Entrant:
         return [replace(x, label=self.names.get(x.index, x.label)) for x in answer.found[:1]]
 
     def add(self, sample: Sample, feed: Feed, answer: Answer, first: list[Found]) -> None:
-        require(feed.size or sample.boxes is None, f"{sample.path}: COCO's boxes need a picture")
+        size = feed.window.picture_size
+        require(size or sample.boxes is None, f"{sample.path}: COCO's boxes need a picture")
         truth = [self.classes[name] for name in sample.classes]
-        self.tally.add(answer.found, truth, sample.boxes, feed.size)
+        self.tally.add(answer.found, truth, sample.boxes, size)
         best = self.best(answer)
         self.agreed += _agree(best[0], first[0]) if best and first else best == first
         self.offsets.update(each.index - index for each in best for index in set(truth))

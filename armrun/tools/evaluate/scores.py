@@ -70,9 +70,8 @@ class Precisions:
         result = np.full((len(weights), len(OVERLAPS)), np.nan)
         for averages, counts in zip(result, weights):
             total = counts[self.truths[index]].sum()
-            for at, (right, wrong) in enumerate(
-                zip(*(flags * counts[rows[:, 0]]).cumsum(2)) if total else ()
-            ):
+            sums = zip(*(flags * counts[rows[:, 0]]).cumsum(2)) if total else ()
+            for at, (right, wrong) in enumerate(sums):
                 precision = np.append(right / np.maximum(right + wrong, 1), 0)
                 best_from = np.maximum.accumulate(precision[::-1])[::-1]
                 averages[at] = best_from[np.searchsorted(right / total, RECALLS)].mean()

@@ -104,14 +104,10 @@ class Explainer:
             raise Error(f"{self._path}: {cause}")
         return answers
 
-    def _maker(self, tensor: Tensor) -> Layer | None:
+    def _made_by(self, tensor: Tensor, *operators: str) -> Layer | None:
         layer = self._makers.get(tensor)
         while layer and layer.kind in _NEUTRAL:
             layer = self._makers.get(layer.input())
-        return layer
-
-    def _made_by(self, tensor: Tensor, *operators: str) -> Layer | None:
-        layer = self._maker(tensor)
         return layer if layer and layer.kind in operators else None
 
     def _labels(self, tensor: Tensor, classes: int | None) -> Labels:
@@ -145,9 +141,8 @@ class Explainer:
             best = np.argsort(-scores[: int(count)], kind="stable")
             best = best[scores[best] >= self.threshold]
             rows = boxes[best][:, [1, 0, 3, 2]], scores[best], classes[best]
-            found = detectors.Detections(
-                *rows, np.ones((len(best), 0, 3)), layer.operator.num_classes
-            )
+            keypoints = np.ones((len(best), 0, 3))
+            found = detectors.Detections(*rows, keypoints, layer.operator.num_classes)
             self._list(parts[0], found, self._labels(parts[1].tensor, found.class_count))
 
     def _find_heads(self, answers: list[Answer], view: Layout) -> None:
@@ -183,16 +178,14 @@ class Explainer:
             count = layer.outputs[layer.outputs.index(answer.tensor) + 1]  # or which were lost
             starts = layer.input(2) if layer.operator.name == "OPTICAL_FLOW" else None
             for part in answers:
-                part.kind = (
-                    "part" if part.tensor in (count, starts) and not part.listed else part.kind
-                )
+                if part.tensor in (count, starts) and not part.listed:
+                    part.kind = "part"
             ends = (np.stack([arrays.get(starts, rows), rows], 1)[..., :2] + 0.5) / size
             ends = self._window.on_picture(ends)
             is_counted = count in arrays and not starts
             for at in range(arrays[count]) if is_counted else np.flatnonzero(rows.any(1)).tolist():
-                before: Any = (
-                    trails.get(tuple(ends[at, 0]), ends[at, :1]) if starts in arrays else []
-                )
+                trail = trails.get(tuple(ends[at, 0]), ends[at, :1])
+                before: Any = trail if starts in arrays else []
                 answer.tracks[at] = np.array([*before, ends[at, 1]])[-TRACK_FRAMES:]
             if starts:
                 self._trails |= {tuple(track[-1]): track for track in answer.tracks.values()}
@@ -216,9 +209,8 @@ class Explainer:
         if not is_real or not shape or shape[-1] < 2:
             return False
         labels = self._labels(tensor, shape[-1])
-        is_likely = self._made_by(tensor, "SOFTMAX", "LOG_SOFTMAX") or (
-            len(shape) <= 2 and self._made_by(tensor, "FULLY_CONNECTED", "LOGISTIC")
-        )
+        is_head = len(shape) <= 2 and self._made_by(tensor, "FULLY_CONNECTED", "LOGISTIC")
+        is_likely = is_head or self._made_by(tensor, "SOFTMAX", "LOG_SOFTMAX")
         if not (labels or self.top or is_likely):
             return False
         answer.kind, answer.labels, answer.class_count = "classes", labels, shape[-1]
@@ -228,9 +220,8 @@ class Explainer:
             if not self.top and len(scores) > DEFAULT_TOP and scores.min() == 0 < scores.max():
                 best = best[scores[best] > 0]  # the rest tie, and would be listed by index
             for index in best.tolist():
-                answer.found.append(
-                    Found(index, labels.get(index), float(scores[index]), item=item)
-                )
+                found = Found(index, labels.get(index), float(scores[index]), item=item)
+                answer.found.append(found)
         return True
 
     def _find_mask(self, answer: Answer, view: Layout) -> None:
@@ -265,9 +256,7 @@ class Explainer:
         ranked = sorted(zip(counts.tolist(), indices.tolist()), reverse=True)[: self.top]
         answer.kind, answer.mask = "mask", mask
         self.used.add("top")
-        answer.found = [
-            Found(index, labels.get(index), count / mask.size) for count, index in ranked
-        ]
+        answer.found = [Found(index, labels.get(index), n / mask.size) for n, index in ranked]
 
     def _is_scored(self, tensor: Tensor, values: Array, view: Layout) -> bool:
         """Whether the channels are the scores of classes, and not colours or features."""

@@ -78,9 +78,8 @@ def decode_yolo(
     boxes, kept = corners.reshape(-1, 4), list(order) if is_decoded else []
     while not is_decoded and order.size and len(kept) < MAX_DETECTIONS:
         kept.append(best := order[0])
-        is_same = (overlaps(boxes[best], boxes[order]) > MAX_OVERLAP) & (
-            classes[order] == classes[best]
-        )
+        is_near = overlaps(boxes[best], boxes[order]) > MAX_OVERLAP
+        is_same = is_near & (classes[order] == classes[best])
         order = order[1:][~is_same[1:]]
     points = np.ones((len(rows), count, 3))
     points[..., :width] = rows[:, end : end + count * width].reshape(len(rows), count, width)
@@ -98,6 +97,5 @@ def decode_movenet(output: Array, threshold: float) -> Detections | None:
         boxes = np.hstack([points[..., :2].min(1), points[..., :2].max(1)])
         return Detections(boxes, points[..., 2].mean(1), np.zeros(1), points)
     kept = [at for at in np.argsort(-rows[:, 55], kind="stable") if rows[at, 55] >= threshold]
-    return Detections(
-        rows[kept][:, [52, 51, 54, 53]], rows[kept, 55], np.zeros(len(kept)), points[kept]
-    )
+    boxes = rows[kept][:, [52, 51, 54, 53]]
+    return Detections(boxes, rows[kept, 55], np.zeros(len(kept)), points[kept])

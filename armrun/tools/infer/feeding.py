@@ -16,7 +16,6 @@ from armrun.formats import metadata
 from armrun.graph import Array, Graph, Model, Shape, with_named_sizes
 from armrun.tools.infer.detectors import yolo_export
 
-WHOLE = Window()
 SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
 Files = dict[tuple[int, ...], Path]  # one run's files, by the positions of the inputs they fill
 
@@ -40,12 +39,7 @@ class Feed:
     arrays: list[Array]
     notes: list[str] = field(default_factory=list)  # what was done or assumed
     picture: Path | None = None  # the first of the files that is one
-    window: Window = WHOLE
-
-    @property
-    def size(self) -> tuple[int, int] | None:
-        """The picture's width and height."""
-        return self.window.picture_size
+    window: Window = field(default_factory=Window)
 
 
 def kind_of(path: Path) -> str:
@@ -85,7 +79,10 @@ class Feeder:
                 require((position,) not in named, f"input {name!r} is given twice")
                 named[position,] = Path(file).expanduser()
             else:
-                paths += _expand(Path(argument))
+                path = Path(argument)
+                files = files_under(path) if path.is_dir() else [path]
+                require(files, f"{path}: the folder has no files")
+                paths += files
         rest = tuple(at for at in range(len(self.targets)) if (at,) not in named)
         names = ", ".join(repr(self.graph.inputs[position].name) for position in rest)
         if not paths:
@@ -104,7 +101,7 @@ class Feeder:
                 f"the model has {len(rest)} inputs to fill ({names}), not {len(paths)}; "
                 "give a file for each, or one .npz or raw file that holds them all"
             )
-        self._check_options({kind_of(path) for files in runs for path in files.values()})
+        self._check_options({kind_of(path) for run in runs for path in run.values()})
         return runs
 
     def _holds_several(self, path: Path, first: int) -> bool:
@@ -193,11 +190,3 @@ class Feeder:
         if not feed.picture:
             feed.picture, feed.window = path, window
         return array, notes
-
-
-def _expand(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    files = files_under(path)
-    require(files, f"{path}: the folder has no files")
-    return files

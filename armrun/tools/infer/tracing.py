@@ -20,11 +20,10 @@ def first_not_finite(inputs: Sequence[Tensor], arrays: Sequence[Array], trace: T
     """Where NaN or infinity first appears."""
     places = [(f"input {tensor.name!r}", [array]) for tensor, array in zip(inputs, arrays)]
     for place, values in places + [(f"{layer} {layer.name!r}", values) for layer, values in trace]:
-        for array in values:
-            if not is_finite([array]):
-                what = "NaN" if np.isnan(array).any() else "infinity"
-                count = np.count_nonzero(~np.isfinite(array))
-                return f"the first {what} is in {place}: {count} of {array.size} are not finite"
+        for array in (each for each in values if not is_finite([each])):
+            what = "NaN" if np.isnan(array).any() else "infinity"
+            count = np.count_nonzero(~np.isfinite(array))
+            return f"the first {what} is in {place}: {count} of {array.size} are not finite"
     return None
 
 

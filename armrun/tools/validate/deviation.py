@@ -25,11 +25,11 @@ class Deviation:
     worst: float = 0.0  # the largest error
     overflows: bool = False  # an infinity or NaN came where a number was expected
 
-    def add(self, got: Array, expected: Array) -> "Deviation":
+    def add(self, got: Array, expected: Array) -> None:
         """NaN agrees with NaN, and an infinity with itself."""
         if got.shape != expected.shape:
             self.noise = self.worst = math.inf
-            return self
+            return
         wide = np.result_type(got, expected, np.float64)
         with np.errstate(all="ignore"):
             agrees = (got == expected) | (np.isnan(got) & np.isnan(expected))
@@ -41,7 +41,6 @@ class Deviation:
         self.overflows |= bool(np.any(np.isfinite(expected) & ~np.isfinite(got)))
         self.peak = max(self.peak, float(size.max(initial=0)))
         self.worst = max(self.worst, float(error.max(initial=0)))
-        return self
 
     @property
     def steps(self) -> float | None:
@@ -75,9 +74,8 @@ class Run:
             return tensor if is_known else latest.get((tensor.index, tensor.name), tensor)
 
         for layer, outputs in network.clone().layer_outputs(*arrays):
-            self.layers.append(
-                dataclasses.replace(layer, inputs=[t and own(t) for t in layer.inputs])
-            )
+            inputs = [t and own(t) for t in layer.inputs]
+            self.layers.append(dataclasses.replace(layer, inputs=inputs))
             self.values.update(zip(layer.outputs, outputs))
             latest.update(((tensor.index, tensor.name), tensor) for tensor in layer.outputs)
         self.outputs = [own(tensor) for tensor in network.graph.outputs]

@@ -65,11 +65,10 @@ def diagnose(network: Network, other: Network, feeds: Sequence[list[Array]]) -> 
     diagnosis = Diagnosis([(tensor, Deviation(step_of(tensor))) for tensor in network.outputs])
     findings: dict[tuple[int, int], Finding] = {}
     for number, arrays in enumerate(feeds):
-        converted = {
-            at: _convert(arrays[own], network.inputs[own], other.inputs[at])
-            for own, at in enumerate(inputs)
-        }
-        their_arrays = [converted[at] for at in sorted(converted)]
+        their_arrays = [
+            _convert(arrays[own], network.inputs[own], tensor)
+            for own, tensor in zip(np.argsort(inputs), other.inputs)
+        ]
         got, expected = network.clone().run(*arrays), other.clone().run(*their_arrays)
         for (tensor, deviation), array, at in zip(diagnosis.outputs, got, outputs):
             deviation.add(to_real(tensor, array), to_real(other.outputs[at], expected[at]))

@@ -48,6 +48,10 @@ class LayerCheck:
     accumulated: Deviation = field(default_factory=Deviation)  # of all outputs
     passed: bool = True
 
+    @property
+    def worst(self) -> Deviation | None:
+        return min(self.own, key=lambda deviation: deviation.snr_db, default=None)
+
 
 @dataclass
 class OutputCheck:
@@ -88,13 +92,13 @@ def check_model(
     """`against` is "ref", a peer, or None for `ref` and the peer of the model's format."""
     check = ModelCheck(precision=network.options.precision)
     shapes = [array.shape for array in feeds[0]]
-    is_reference = network.backends[0].name == "ref"
+    backend = network.backends[0].name
     model = network.model if network.options.exact else with_default_ranges(network.model)
     reference = Network(model, "ref", signature=network.signature, shapes=shapes)
-    peers = {} if is_reference else {"ref": _outputs(reference, feeds)}
-    if not is_reference and network.backends[0].name not in PEERS:
+    peers = {} if backend == "ref" else {"ref": _outputs(reference, feeds)}
+    if backend not in ("ref", *PEERS):
         check.layers = _check_layers(network, reference, feeds)
-    if against != "ref" and network.backends[0].name not in PEERS:
+    if against != "ref" and backend not in PEERS:
         usual = "onnxruntime" if network.model.format == "onnx" else "litert"
         peers |= _peer_outputs(against or usual, network, feeds, check.notes)
     if not peers or (against in PEERS and set(peers) == {"ref"}):
@@ -229,11 +233,8 @@ def _check_outputs(
 ) -> list[OutputCheck]:
     """Steps of rounding add up, so the distance between the peers sets what is allowed."""
     layers = list(network.graph.walk())
-    is_integer = all(
-        tensor.dtype.kind in "biu" or layer.operator.name == "DEQUANTIZE"
-        for layer in layers
-        for tensor in layer.outputs
-    )
+    computing = (layer for layer in layers if layer.operator.name != "DEQUANTIZE")
+    is_integer = all(y.dtype.kind in "biu" for layer in computing for y in layer.outputs)
     rounds_alike = network.options.exact or network.backends[0].name == "ref"
     is_exact = is_integer and (rounds_alike or not _is_quantized(layers))
     least = QUANTIZED_TOLERANCE if _is_quantized(layers) else FLOAT_TOLERANCE
@@ -245,9 +246,8 @@ def _check_outputs(
         distance = partial(_distance, tensor, step_of(stored))
         column = {name: [run[position] for run in runs] for name, runs in peers.items()}
         # `ref` shares the translation of ONNX nodes, whose faults must not widen the tolerance.
-        others = [
-            x for name, x in column.items() if (name, network.model.format) != ("ref", "onnx")
-        ]
+        is_onnx = network.model.format == "onnx"
+        others = [x for name, x in column.items() if not (is_onnx and name == "ref")]
         spread = max((distance(a, b).relative for a in others for b in others), default=0)
         for name, expected in column.items():
             deviation = distance([run[position] for run in outputs], expected)

@@ -1,10 +1,11 @@
 """Runs the operators' cases on each backend and instruction set, against the reference."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 from armrun.backends import PEERS, backend_class
@@ -53,11 +54,8 @@ def choose_cases(operators: Sequence[str], against: str) -> list[Case]:
         cases = [case for case in cases if case.oracle == "reference"]
     missing = sorted(wanted - {case.operator for case in cases})
     require(not missing, f"--operator: there are no cases for {', '.join(missing)}")
-    seen, turns = Counter[str](), {}
-    for case in cases:
-        seen[case.operator] += 1
-        turns[case] = seen[case.operator]
-    return sorted(cases, key=turns.__getitem__)
+    turns = defaultdict[str, Iterator[int]](count)
+    return sorted(cases, key=lambda case: next(turns[case.operator]))
 
 
 @dataclass

@@ -2,13 +2,12 @@
 
 from . import boolean, case, const, f32, given, graph_case, i8, i16, i32, i64, narrow, u8
 
+ROWS = i32(7, low=0, high=4)
+NARROW = narrow(4, 5, 96, 32), narrow(2, 5, 48, 16), narrow(4, 5, 18), narrow(2, 5, 20)
 ROW_SCALES = [0.01, 0.02, 0.05, 0.1, 0.3]
 
 CASES = [
-    *(
-        case("GATHER", kind(5, 19), i32(2, 3, low=0, high=4))
-        for kind in (f32, i8, i16, i64, boolean)
-    ),
+    *(case("GATHER", x(5, 19), i32(2, 3, low=0, high=4)) for x in (f32, i8, i16, i64, boolean)),
     case("GATHER", u8(3, 7), i64(9, low=0, high=6), axis=-1),
     case("GATHER", const(f32(9, 4)), i16(3, scale=None, low=0, high=8)),
     case("GATHER", f32(2, 3, 5, 2), i32(2, 4, low=0, high=4), axis=2, batch_dims=1),
@@ -18,16 +17,13 @@ CASES = [
     case("GATHER_ND", f32(3, 4, 5), i32(2, 3, 2, low=0, high=2)),
     case("GATHER_ND", i8(3, 4, 5), i64(7, 3, low=0, high=2)),
     case("GATHER_ND", i32(3, 4), [[2], [0]]),
-    case("EMBEDDING_LOOKUP", i32(7, low=0, high=4), const(f32(5, 19))),
-    case("EMBEDDING_LOOKUP", i32(7, low=0, high=4), const(i8(5, 2, 3))),
-    case("EMBEDDING_LOOKUP", i32(7, low=0, high=4), const(i8(5, 19, scale=ROW_SCALES))),
-    case("EMBEDDING_LOOKUP", i32(7, low=0, high=4), const(u8(5, 3, zero=0))),
-    *(
-        case("EMBEDDING_LOOKUP", i32(7, low=0, high=4), narrow(bits, 5, depth, block))
-        for bits, depth, block in ((4, 96, 32), (2, 48, 16), (4, 18, 0), (2, 20, 0))
-    ),
-    case("EMBEDDING_LOOKUP", i32(7, low=0, high=4), narrow(8, 5, 128, 64), oracle=None),
-    case("EMBEDDING_LOOKUP", i32(7, low=0, high=4), const(i8(5, 3)), out=i8(), tolerance=0),
+    case("EMBEDDING_LOOKUP", ROWS, const(f32(5, 19))),
+    case("EMBEDDING_LOOKUP", ROWS, const(i8(5, 2, 3))),
+    case("EMBEDDING_LOOKUP", ROWS, const(i8(5, 19, scale=ROW_SCALES))),
+    case("EMBEDDING_LOOKUP", ROWS, const(u8(5, 3, zero=0))),
+    *(case("EMBEDDING_LOOKUP", ROWS, table) for table in NARROW),
+    case("EMBEDDING_LOOKUP", ROWS, narrow(8, 5, 128, 64), oracle=None),
+    case("EMBEDDING_LOOKUP", ROWS, const(i8(5, 3)), out=i8(), tolerance=0),
     case("REVERSE_SEQUENCE", f32(4, 5, 3), given([0, 1, 3, 5])),
     case("REVERSE_SEQUENCE", u8(4, 2, 3), i64(values=[4, 2, 3]), seq_dim=0, batch_dim=2),
     case("WHERE", boolean(3, 4, 5)),

@@ -1,7 +1,5 @@
 """How a case describes a tensor: its type, shape and quantization, and where values come from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any

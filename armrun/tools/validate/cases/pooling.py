@@ -36,14 +36,13 @@ def resizes(make: Any) -> list[Case]:
 
 
 def general_pools(pool: str, make: Any) -> list[Case]:
+    pooled = partial(pooling2d, pool=pool)
     return [
-        pooling2d(make(2, 8, 7, 19), pool=pool, **UNEVEN),
-        pooling2d(make(1, 5, 8, 7), pool=pool, rounding="ceil", layout="nchw", **UNEVEN),
-        pooling2d(make(1, 8, 7, 3), pool=pool, rounding="ceil", exclude_padding=True, **UNEVEN),
-        pooling2d(make(2, 5, 6, 33), pool=pool, size="global"),
-        pooling2d(
-            make(1, 4, 4, 5), pool=pool, stride=(3, 5), padding=(2, 3, 0, 0), rounding="ceil"
-        ),
+        pooled(make(2, 8, 7, 19), **UNEVEN),
+        pooled(make(1, 5, 8, 7), rounding="ceil", layout="nchw", **UNEVEN),
+        pooled(make(1, 8, 7, 3), rounding="ceil", exclude_padding=True, **UNEVEN),
+        pooled(make(2, 5, 6, 33), size="global"),
+        pooled(make(1, 4, 4, 5), stride=(3, 5), padding=(2, 3, 0, 0), rounding="ceil"),
     ]
 
 

@@ -89,9 +89,9 @@ class Sketch(GraphBuilder):
 
 
 def _output(like: Operand | None) -> Output:
-    return (
-        Output("", like.dtype, like.quantization, like.shape, like.sub_byte) if like else Output()
-    )
+    if like is None:
+        return Output()
+    return Output("", like.dtype, like.quantization, like.shape, like.sub_byte)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,10 +137,8 @@ class Case:
             wrong = np.argwhere(~self._agrees(got, want, exact))
             if len(wrong):
                 at = tuple(wrong[0].tolist())
-                return (
-                    f"output {index}: {len(wrong)} of {want.size} values differ; "
-                    f"{list(at)} is {got[at]}, expected {want[at]}"
-                )
+                first = f"{list(at)} is {got[at]}, expected {want[at]}"
+                return f"output {index}: {len(wrong)} of {want.size} values differ; {first}"
         return None
 
     def _agrees(self, got: Array, want: Array, exact: bool) -> Array:

@@ -61,6 +61,7 @@ INTEGERS = [whole(name, 19) for name in ("int8", "uint8", "int16", "int32", "uin
 INTEGERS += [boolean(19)]
 LARGE = np.array([2**63 + 5, 7, 2**64 - 1], np.uint64)
 ROWS = given([[4], [0], [4], [-1], [6]])
+PLACES = i32(4, 2, 3, low=-1, high=6)
 SPREAD = (1, 3, 2), (1, 2, 1), (1, 1, 2), (1, 1, 3), (0, 0, 1, 2, -1, 2)
 
 CASES = [
@@ -92,7 +93,7 @@ CASES = [
     plain_window("any", boolean(5, 21), False),
     gather(f32(6, 17), ROWS, (1,), (0,), (0,), 1, (1, 17)),
     gather(i8(6, 17), i64(values=[[2**40], [3], [-(2**40)]]), (0,), (1,), (1,), 1, (6, 1)),
-    gather(f32(5, 6, 3), i32(4, 2, 3, low=-1, high=6), (1, 3), (0,), (1, 0), 1, (1, 2, 2)),
+    gather(f32(5, 6, 3), PLACES, (1, 3), (0,), (1, 0), 1, (1, 2, 2)),
     # LiteRT aborts if the axis of the index vectors is left out.
     replace(gather(f32(6, 3), given([4, 0]), (1,), (0,), (0,), 1, (1, 3)), oracle=None),
     gather(i64(5, 6), given([3, 1]), (0, 1), (), (0, 1), 0, (3, 4)),
@@ -102,11 +103,5 @@ CASES = [
     scatter(None, u8(3, 6), i64(values=[2**32, 5, 1]), u8(3, 3), axes=((0,), (1,), (1,), 1)),
     scatter(None, f32(6), given([[2], [0], [1]]), f32(3, 3), axes=((0,), (), (0,), 1)),
     scatter(None, f32(5, 6), given([3, -1]), f32(3, 4), axes=((0, 1), (), (0, 1), 0)),
-    scatter(
-        ARITHMETIC[0],
-        f32(5, 6, 3),
-        i32(4, 2, 3, low=-1, high=6),
-        f32(4, 2, 3, 2),
-        axes=((1, 3), (0,), (1, 0), 1),
-    ),
+    scatter(ARITHMETIC[0], f32(5, 6, 3), PLACES, f32(4, 2, 3, 2), axes=((1, 3), (0,), (1, 0), 1)),
 ]

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from armrun.ops.vision.frames import COLOURED, FORMATS
-from armrun.tools.validate.cases import Case, Sketch, const, f32, given, i16, i32, u8, variable
-from armrun.tools.validate.cases import case as any_case
-from armrun.tools.validate.cases import graph_case as any_graph_case
 
-case = partial(any_case, oracle=None, tolerance=0)
-graph_case = partial(any_graph_case, oracle=None, tolerance=0)
+from . import Case, Sketch, const, f32, given, i16, i32, sketch, u8, variable
+
+case = partial(sketch.case, oracle=None, tolerance=0)
+graph_case = partial(sketch.graph_case, oracle=None, tolerance=0)
 image = partial(u8, scale=None)
 words = partial(i16, scale=None)
 
@@ -44,17 +43,15 @@ def converted(source: str, target: str, **options: Any) -> Case:
     return case("COLOR_CONVERT", *planes(source, (6, 70)), format=source, to=target, **options)
 
 
-def frame_to_tensor(g: Sketch, name: str, interpolation: str) -> Any:
+def frame_to_tensor(name: str, interpolation: str, g: Sketch) -> Any:
     pixels = g.layer("COLOR_CONVERT", *planes(name, (40, 200)), format=name)
     pixels = g.layer("CROP", pixels, size=(33, 171), start=(5, 11))
     return g.layer("SCALE", pixels, size=(7, 37), interpolation=interpolation)
 
 
 def filters(name: str, **options: Any) -> list[Case]:
-    return [
-        case(name, image(6, 331), **options),
-        case(name, image(5, 23, 3), **options, **CONSTANT),
-    ]
+    filtered = partial(case, name, **options)
+    return [filtered(image(6, 331)), filtered(image(5, 23, 3), **CONSTANT)]
 
 
 def warps(**options: Any) -> list[Case]:
@@ -91,7 +88,7 @@ ROIS = given([[1, 0, 0, 17, 13], [0, -5, 3.5, 4, 40], [1, 6, 6, 6, 2], [0, 30, 1
 BOXES = given([[0, 0, 1, 1], [0.9, 0.13, 0.2, 0.71], [-0.3, 0.4, 0.6, 1.3]]), given([1, 0, 1])
 WHOLE_PLANE = "HISTOGRAM EQUALIZE_HISTOGRAM INTEGRAL_IMAGE MIN_MAX_LOCATION NON_MAXIMA_SUPPRESSION"
 WHOLE_PLANE += " GAUSSIAN_PYRAMID LAPLACIAN_PYRAMID CANNY_EDGE FAST_CORNERS HARRIS_CORNERS"
-rounded_case = partial(any_case, oracle=None)  # its floats are summed in each backend's own order
+rounded_case = partial(sketch.case, oracle=None)  # its floats are summed in each backend's order
 
 CASES = [
     *(each for name in COLOURED for each in formats(name)),
@@ -112,9 +109,7 @@ CASES = [
     case("SCALE", image(9, 14, 4), size=(6, 19), sampling="top_left"),
     case("SCALE", image(9, 14), size=(6, 19), interpolation="nearest", sampling="top_left"),
     *(
-        graph_case(
-            "SCALE", f"of {name}, {how}", partial(frame_to_tensor, name=name, interpolation=how)
-        )
+        graph_case("SCALE", f"of {name}, {how}", partial(frame_to_tensor, name, how))
         for name, how in (("nv12", "bilinear"), ("uyvy422", "nearest"), ("iyuv", "area"))
     ),
     case("LETTERBOX", image(27, 48, 3), size=(20, 20), border_value=114),
