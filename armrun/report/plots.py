@@ -59,17 +59,14 @@ def _svg(name: str, width: int, height: int, parts: Iterable[str]) -> str:
     return f'<svg role="img" aria-label="{name}" viewBox="0 0 {width} {height}">{body}</svg>'
 
 
-def _x_grid(x: Axis, height: int, labels: Mapping[float, str], title: str) -> list[str]:
+def _x_grid(x: Axis, height: int, title: str) -> list[str]:
+    """A logarithmic axis has plain numbers, and any other has times."""
+    unit, scale = ("", 1) if x.is_log else (" ms", 1) if x.high >= 1 else (" µs", 1000)
     parts = [_label((x.start + x.stop) / 2, height - 5, title)]
-    for tick, label in labels.items():
+    for tick in x.ticks():
         parts.append(_shape("line", "grid", x1=x(tick), x2=x(tick), y1=TOP, y2=height - BOTTOM))
-        parts.append(_label(x(tick), height - BOTTOM + 15, label))
+        parts.append(_label(x(tick), height - BOTTOM + 15, f"{tick * scale:g}{unit}"))
     return parts
-
-
-def _time_labels(axis: Axis) -> dict[float, str]:
-    unit, scale = ("ms", 1) if axis.high >= 1 else ("µs", 1000)
-    return {tick: f"{tick * scale:g} {unit}" for tick in axis.ticks()}
 
 
 def _layer_title(row: LayerTime) -> str:
@@ -83,7 +80,7 @@ def timeline(profile: Profile, inference: Inference, styles: Mapping[str, str]) 
     width, lane_height = 1100, 34
     height = TOP + BOTTOM + lane_height * len(lanes)
     x = Axis(0, max(inference.steps_ns, 1) / 1e6, LEFT, width - RIGHT)
-    parts = _x_grid(x, height, _time_labels(x), "time within one inference")
+    parts = _x_grid(x, height, "time within one inference")
     for thread, lane in lanes.items():
         parts.append(_label(LEFT - 6, TOP + lane * lane_height + 20, f"thread {thread}", "end"))
     origin_ns = inference.first_step_ns
@@ -101,7 +98,7 @@ def distribution(timing: Timing) -> str:
     counts, edges = histogram(timing.rounds_ms, BINS)
     x = Axis(edges[0], edges[-1], RIGHT, width - RIGHT)
     y = Axis(0, counts.max(), height - BOTTOM, TOP + 30)
-    parts = _x_grid(x, height, _time_labels(x), "latency; the last bar includes all slower runs")
+    parts = _x_grid(x, height, "latency; the last bar includes all slower runs")
     for count, low, high in zip(counts, edges, edges[1:]):
         box = {"x": x(low), "y": y(count), "width": x(high) - x(low), "height": y(0) - y(count)}
         parts.append(_shape("rect", "bar c0", f"{count} from {time_text(low)}", **box))
@@ -128,8 +125,7 @@ def roofline(profile: Profile, styles: Mapping[str, str]) -> str:
     heights = rates + list(roofs.values())
     x = Axis(low, high, LEFT, width - RIGHT, is_log=True)
     y = Axis(min(heights) / 4, max(heights) * 3, height - BOTTOM, TOP, is_log=True)
-    labels = {tick: f"{tick:g}" for tick in x.ticks()}
-    parts = _x_grid(x, height, labels, "multiply-adds per byte moved")
+    parts = _x_grid(x, height, "multiply-adds per byte moved")
     for tick in y.ticks():
         parts.append(_shape("line", "grid", x1=x.start, x2=x.stop, y1=y(tick), y2=y(tick)))
         parts.append(_label(LEFT - 6, y(tick) + 4, f"{count_text(tick)}/s", "end"))

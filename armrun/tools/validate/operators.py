@@ -12,7 +12,7 @@ from armrun.backends import PEERS, backend_class
 from armrun.backends.base import Options
 from armrun.backends.cpu.target import isas
 from armrun.errors import Error, Unsupported, require
-from armrun.graph import Array, Model
+from armrun.graph import Array
 from armrun.network import Network
 from armrun.ops import OPERATORS
 from armrun.ops.nn.products import with_default_ranges
@@ -95,12 +95,18 @@ class Validation:
         usual = expected = _twice(Network(model, self.against, threads=1, exact=True), inputs)
         if (asymmetric := with_default_ranges(model)) is not model:
             usual = _twice(Network(asymmetric, "ref"), inputs)  # no LiteRT reference does this
+
+        def fault(tally: Tally, exact: bool) -> str | None:
+            outputs = _twice(Network(model, tally.backend, exact=exact, **tally.settings), inputs)
+            wanted = expected if exact or tally.backend == "ref" else usual
+            found = case.mismatch(outputs, wanted, exact)
+            return f"in exact mode, {found}" if found and exact else found
+
         # Exact mode changes only how quantized values are rounded.
         modes = [True] if self.only_exact else [False, True] if case.is_quantized else [False]
         for tally in tallies:
             try:
-                wanted = {True: expected, False: expected if tally.backend == "ref" else usual}
-                faults = [_fault(case, model, inputs, wanted[mode], tally, mode) for mode in modes]
+                faults = [fault(tally, mode) for mode in modes]
             except Unsupported as error:
                 tally.declined[case.name] = str(error).splitlines()[-1].strip()
                 continue
@@ -115,11 +121,3 @@ class Validation:
 def _twice(network: Network, inputs: list[Array]) -> list[Array]:
     """The second run shows whether state is carried, and whether the first damaged anything."""
     return network.run(*inputs) + network.run(*inputs)
-
-
-def _fault(
-    case: Case, model: Model, inputs: list[Array], expected: list[Array], tally: Tally, exact: bool
-) -> str | None:
-    outputs = _twice(Network(model, tally.backend, exact=exact, **tally.settings), inputs)
-    fault = case.mismatch(outputs, expected, exact)
-    return f"in exact mode, {fault}" if fault and exact else fault
