@@ -6,27 +6,19 @@ The names in `__all__` and the command line are public. Everything else is inter
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from armrun.errors import Error
+from armrun.errors import Error as Error
 
 if TYPE_CHECKING:
-    from armrun.interpreter import Interpreter
-    from armrun.language.model import LanguageModel
-    from armrun.network import Network, load
-    from armrun.profiler import Profiler, scope
-    from armrun.workload import Operand, Workload
+    from armrun.interpreter import Interpreter as Interpreter
+    from armrun.language.model import LanguageModel as LanguageModel
+    from armrun.network import Network as Network
+    from armrun.network import load as load
+    from armrun.profiler import Profiler as Profiler
+    from armrun.profiler import scope as scope
+    from armrun.workload import Operand as Operand
+    from armrun.workload import Workload as Workload
 
 __version__ = "0.2.0"
-__all__ = [
-    "Error",
-    "Interpreter",
-    "LanguageModel",
-    "Network",
-    "Operand",
-    "Profiler",
-    "Workload",
-    "load",
-    "scope",
-]
 
 # Imported on first use, so that `armrun --help` does not wait for NumPy.
 _MODULES = {
@@ -39,6 +31,7 @@ _MODULES = {
     "load": "network",
     "scope": "profiler",
 }
+__all__ = ["Error", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:

@@ -212,9 +212,8 @@ def with_named_sizes(inputs: Sequence[Tensor], shapes: Mapping[str, Any]) -> dic
     """Shapes by input. A size that ONNX names is set by its name, or by one input that has it."""
     names = {name for x in inputs for name in x.size_names if name} - {x.name for x in inputs}
     given = {key: shape for key, shape in shapes.items() if key not in names or np.size(shape) != 1}
-    sizes = {
-        name: n for x in inputs for name, n in zip(x.size_names, given.get(x.name, ())) if name
-    }
+    pairs = (pair for x in inputs for pair in zip(x.size_names, given.get(x.name, ())))
+    sizes = {name: n for name, n in pairs if name}
     sizes |= {name: np.ravel(shapes[name]).item() for name in shapes.keys() - given.keys()}
     sized = (x for x in inputs if sizes.keys() & x.size_names)
     return {x.name: tuple(map(sizes.get, x.size_names, x.shape)) for x in sized} | given
@@ -362,17 +361,14 @@ class Model:
 
     def entry_point(self, signature: str | None) -> tuple[Graph, list[Tensor], list[Tensor]]:
         """A signature's graph, or the first, with its inputs and outputs as callers name them."""
-        graph, input_names, output_names = self.graphs[0], {}, {}
-        if signature is not None:
-            if signature not in self.signatures:
-                known = ", ".join(self.signatures) or "none"
-                raise Error(f"it has no signature {signature!r}; it has {known}")
-            chosen = self.signatures[signature]
-            graph = chosen.graph
-            input_names = {tensor: name for name, tensor in chosen.inputs.items()}
-            output_names = {tensor: name for name, tensor in chosen.outputs.items()}
-        inputs, outputs = (
-            [replace(placeholder(x), name=names.get(x, x.name)) for x in tensors]
-            for tensors, names in ((graph.inputs, input_names), (graph.outputs, output_names))
-        )
-        return graph, inputs, outputs
+        if signature is not None and signature not in self.signatures:
+            known = ", ".join(self.signatures) or "none"
+            raise Error(f"it has no signature {signature!r}; it has {known}")
+
+        def renamed(tensors: list[Tensor], named: dict[str, Tensor]) -> list[Tensor]:
+            names = {tensor: name for name, tensor in named.items()}
+            return [replace(placeholder(x), name=names.get(x, x.name)) for x in tensors]
+
+        way = Signature(self.graphs[0], {}, {}) if signature is None else self.signatures[signature]
+        graph = way.graph
+        return graph, renamed(graph.inputs, way.inputs), renamed(graph.outputs, way.outputs)

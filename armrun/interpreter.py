@@ -12,7 +12,7 @@ from weakref import WeakSet
 import numpy as np
 
 from armrun import backends
-from armrun.errors import Error
+from armrun.errors import Error, require
 from armrun.formats import sources, tflite
 from armrun.graph import Array, Graph, Tensor
 from armrun.limits import check_shape
@@ -130,10 +130,8 @@ class _Subgraph:
         if self.network is None:
             raise BadValue(f"tensor {index} has no memory; {UNALLOCATED}, or run its signature")
         if index not in self.arrays:
-            raise BadValue(
-                f"tensor {index} is inside the model; to read it after invoke(), "
-                "pass experimental_preserve_all_tensors=True"
-            )
+            advice = "to read it after invoke(), pass experimental_preserve_all_tensors=True"
+            raise BadValue(f"tensor {index} is inside the model; {advice}")
         return self.arrays[index]
 
     def set(self, index: int, value: Any) -> None:
@@ -153,19 +151,16 @@ class _Subgraph:
     def resize(self, index: int, size: Any, strict: bool) -> None:
         if np.ndim(size) != 1:
             raise BadValue(f"a shape is a list of sizes, not {size!r}")
+        shape = tuple(map(int, size))
         with _raising(NotRunnable):
             tensor = self.tensor(index)
-        shape, allowed = tuple(map(int, size)), tensor.shape_signature or tensor.shape
-        if shape == self.arrays.get(index, tensor).shape:
-            return
-        if tensor.is_constant:
-            raise NotRunnable(f"tensor {index} is a constant, and cannot be resized")
-        with _raising(NotRunnable):
+            if shape == self.arrays.get(index, tensor).shape:
+                return
+            require(not tensor.is_constant, f"tensor {index} is a constant, and cannot be resized")
             check_shape(shape, tensor.dtype.itemsize)
-        if strict and not tensor.allows(shape):
-            raise NotRunnable(
-                f"only the -1 in {list(allowed)} may change, and not to {list(shape)}"
-            )
+            if strict and not tensor.allows(shape):
+                allowed = list(tensor.shape_signature or tensor.shape)
+                raise Error(f"only the -1 in {allowed} may change, and not to {list(shape)}")
         if tensor in self.graph.inputs:
             tensor.shape = shape
         elif tensor.is_variable:
@@ -250,10 +245,8 @@ class Interpreter:
     def _compile(self, subgraph: _Subgraph, signature: str | None) -> Network:
         model, at = self._model, self._subgraphs.index(subgraph)
         if subgraph.is_stale or subgraph.keep_all:
-            model.graphs[at], model.content = (
-                replace(subgraph.graph, outputs=subgraph.results),
-                None,
-            )
+            model.graphs[at] = replace(subgraph.graph, outputs=subgraph.results)
+            model.content = None
             for key, entry in self._entries.items():
                 model.signatures[key].graph = model.graphs[entry]
             if self._backend == ["litert"]:  # it runs a file, which has to be written again
@@ -280,10 +273,8 @@ class Interpreter:
 
     def _check_loans(self) -> None:
         if self._loans:
-            raise NotRunnable(
-                "there is a reference to internal data: keep the function that tensor() returns, "
-                "and not the array that it gives"
-            )
+            advice = "keep the function that tensor() returns, and not the array that it gives"
+            raise NotRunnable(f"there is a reference to internal data: {advice}")
 
     def _subgraph(self, index: int) -> _Subgraph:
         if not 0 <= index < len(self._subgraphs):
@@ -343,12 +334,11 @@ class Interpreter:
         if not 0 <= op_index < len(self._main.graph.layers):
             raise BadValue(f"there is no operator {op_index}")
         layer = self._main.graph.layers[op_index]
+        inputs = [tensor.index if tensor else -1 for tensor in layer.inputs]
         return {
             "index": int(op_index),
             "op_name": layer.operator.name.partition(" on ")[0],
-            "inputs": np.array(
-                [tensor.index if tensor else -1 for tensor in layer.inputs], np.int32
-            ),
+            "inputs": np.array(inputs, np.int32),
             "outputs": np.array([tensor.index for tensor in layer.outputs], np.int32),
             "operand_types": [tensor.dtype.type for tensor in layer.given_inputs],
             "result_types": [tensor.dtype.type for tensor in layer.outputs],
@@ -367,10 +357,8 @@ class Interpreter:
         }
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
-        return {
-            key: {side: list(named) for side, named in sides.items()}
-            for key, sides in self._get_full_signature_list().items()
-        }
+        full = self._get_full_signature_list().items()
+        return {key: {side: list(named) for side, named in sides.items()} for key, sides in full}
 
     def get_signature_runner(self, signature_key: str | None = None) -> "SignatureRunner":
         known = list(self._model.signatures)
@@ -394,22 +382,20 @@ class SignatureRunner:
 
     def __init__(self, interpreter: Interpreter, signature_key: str) -> None:
         self._interpreter, self._key = interpreter, signature_key
-        signature = interpreter._model.signatures[signature_key]
         self._at = interpreter._entries[signature_key]
-        self._inputs = dict(sorted(signature.inputs.items()))
-        self._outputs = dict(sorted(signature.outputs.items()))
+        self._inputs, self._outputs = interpreter._get_full_signature_list()[signature_key].values()
 
     def __call__(self, /, **arrays: Array) -> dict[str, Array]:
         if arrays.keys() != self._inputs.keys():
             raise BadValue(f"the inputs are {list(self._inputs)}, not {list(arrays)}")
         subgraph = self._interpreter._subgraphs[self._at]
         for name, array in arrays.items():
-            subgraph.resize(self._inputs[name].index, np.shape(array), strict=False)
+            subgraph.resize(self._inputs[name], np.shape(array), strict=False)
         self._interpreter._allocate(subgraph, self._key)
         for name, array in arrays.items():
-            subgraph.set(self._inputs[name].index, array)
+            subgraph.set(self._inputs[name], array)
         self._interpreter._invoke(subgraph, self._key)
-        return {name: subgraph.array(t.index).copy() for name, t in self._outputs.items()}
+        return {name: subgraph.array(index).copy() for name, index in self._outputs.items()}
 
     def get_input_details(self) -> dict[str, Details]:
         return self._details(self._inputs)
@@ -417,6 +403,6 @@ class SignatureRunner:
     def get_output_details(self) -> dict[str, Details]:
         return self._details(self._outputs)
 
-    def _details(self, named: dict[str, Tensor]) -> dict[str, Details]:
+    def _details(self, indices: dict[str, int]) -> dict[str, Details]:
         find = self._interpreter._get_tensor_details
-        return {name: find(tensor.index, self._at) for name, tensor in named.items()}
+        return {name: find(index, self._at) for name, index in indices.items()}

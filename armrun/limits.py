@@ -25,7 +25,5 @@ def check_shape(shape: tuple[int, ...], itemsize: int) -> None:
 
 def check_memory(size_bytes: int) -> None:
     if size_bytes > MAX_MEMORY_BYTES:
-        raise Error(
-            f"it needs {size_bytes / 2**30:.1f} GiB of memory, "
-            f"past the limit of {MAX_MEMORY_BYTES >> 30} GiB"
-        )
+        limit = f"the limit of {MAX_MEMORY_BYTES >> 30} GiB"
+        raise Error(f"it needs {size_bytes / 2**30:.1f} GiB of memory, past {limit}")

@@ -95,12 +95,11 @@ class Network:
         precision: str | None = None,
     ) -> None:
         require(isinstance(model, Model | CompiledFile), "a Network comes from `armrun.load`")
-        count = backends.default_threads() if threads is None else threads
-        if threads is not None and not (isinstance(count, Integral) and 1 <= count <= MAX_THREADS):
+        if not (threads is None or (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS)):
             raise Error(f"threads must be a number from 1 to {MAX_THREADS}, not {threads!r}")
         isa = isa or os.environ.get("ARMRUN_ISA") or None
         require(isinstance(isa, str | None), f"isa is the name of an instruction set, not {isa!r}")
-        count = min(int(count), MAX_THREADS)
+        count = int(threads or min(backends.default_threads(), MAX_THREADS))
         is_known = precision is None or precision in PRECISIONS
         require(is_known, f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")
         flags = bool(fuse), bool(winograd)
@@ -186,9 +185,7 @@ class Network:
                 except Exception:
                     with located(self.outline.name):  # entered late, to cost nothing otherwise
                         raise
-        if _recording():
-            return self.profile(*inputs)[0]
-        return self.observe(inputs, None)
+        return self.profile(*inputs)[0] if _recording() else self.observe(inputs, None)
 
     def profile(self, *inputs: Array) -> tuple[list[Array], list[Event]]:
         """As `run`, and also an event for each thread's work on each step."""
@@ -218,9 +215,8 @@ class Network:
         last = plan.graph.layers[-1:]
         if _recording() or plan.deferred or (last and last[0].operator.counts_outputs):
             results = self.run(*arrays)
-            return deliver(
-                results, [o[: len(r)] if r.ndim else o for o, r in zip(outputs, results)]
-            )
+            used = [o[: len(r)] if r.ndim else o for o, r in zip(outputs, results)]
+            return deliver(results, used)
         with self._runner.lock:
             return self._runner.instance(plan).run(arrays, outputs)
 
@@ -285,9 +281,8 @@ class Network:
     @property
     def state(self) -> dict[str, Array]:
         """LSTM state and variables by name. These are the live arrays: writing to one sets it."""
-        require(
-            self._names[0] not in PEERS, f"the backend {self._names[0]} does not show its state"
-        )
+        if self._names[0] in PEERS:
+            raise Error(f"the backend {self._names[0]} does not show its state")
         read = [tensor for layer in self.plan().graph.layers for tensor in layer.given_inputs]
         with self._runner.lock:
             read += self._runner.state  # those of later stages and other signatures
@@ -347,9 +342,8 @@ class Network:
             kind, content, _ = formats.source_of(model)
             source = kind, bytes(content), b"", model.name
         options = {**vars(self.options), "signature": self.signature}
-        if model.compiled or any(
-            a.shape != b.shape for a, b in zip(self.inputs, self.graph.inputs)
-        ):
+        is_resized = any(a.shape != b.shape for a, b in zip(self.inputs, self.graph.inputs))
+        if model.compiled or is_resized:
             options["shapes"] = [tensor.shape for tensor in self.inputs]
         return _unpickle, (source, self._names, options)
 

@@ -137,9 +137,8 @@ class Workload:
         names = backends.parse_names(backend)
         require(len(names) == 1, "ask about one backend at a time")
         try:
-            return driver.refusal(
-                self._graph.layers[0], backends.backend_class(names[0])(Options())
-            )
+            opened = backends.backend_class(names[0])(Options())
+            return driver.refusal(self._graph.layers[0], opened)
         except Unsupported as absence:
             return str(absence)
 

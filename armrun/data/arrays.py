@@ -79,9 +79,7 @@ def checked(array: Array, target: Target, quantize: bool) -> tuple[Array, list[s
     if not is_typed or not target.fits(array.shape):
         advice = "; add --quantize if these are real values" if is_real and not quantize else ""
         raise Error(f"it holds {array.dtype} {list(array.shape)}, but {target}{advice}")
-    if is_real:
-        return store(tensor, array)
-    return np.array(array, tensor.dtype, order="C"), []
+    return store(tensor, array) if is_real else (np.array(array, tensor.dtype, order="C"), [])
 
 
 def read_npy(path: Path) -> Array:
@@ -108,8 +106,7 @@ def read_raw(path: Path, targets: Sequence[Target], stride_bytes: int | None) ->
     """
     size_bytes, first = path.stat().st_size, targets[0]
     if len(targets) == 1 and -1 in first.shape and stride_bytes is None:
-        count = size_bytes // first.tensor.dtype.itemsize
-        shapes = [_shape_for(first, count, "values")]
+        shapes = [_shape_for(first, size_bytes // first.tensor.dtype.itemsize, "values")]
     else:
         shapes = [each.tensor.shape if -1 in each.shape else each.shape for each in targets]
     planes = []  # rows, the bytes that a row uses, and the bytes that it takes up
@@ -198,12 +195,9 @@ def write_arrays(path: Path, tensors: Sequence[Tensor], arrays: Sequence[Array])
     """In the format that the suffix names. A .npy file holds only the first."""
     suffix = path.suffix.lower()
     if suffix in TEXT_SUFFIXES:
-        lines = (
-            f"{printable(' '.join(tensor.name.split()))}: "
-            f"{' '.join(map(str, (array * 1).ravel()))}\n"
-            for tensor, array in zip(tensors, arrays)
-        )
-        return write_text(path, "".join(lines))
+        names = (printable(" ".join(tensor.name.split())) for tensor in tensors)
+        rows = (" ".join(map(str, (array * 1).ravel())) for array in arrays)
+        return write_text(path, "".join(f"{name}: {row}\n" for name, row in zip(names, rows)))
     with replace(path) as file:
         if suffix == ".npy":
             np.save(file, arrays[0])

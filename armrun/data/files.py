@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from armrun.errors import Error
+from armrun.errors import Error, require
 
 NAME_CHARACTERS = 80
 
@@ -31,13 +31,11 @@ def files_under(folder: Path) -> list[Path]:
 
 
 def check_writable(path: Path) -> None:
-    if path.is_dir():
-        raise Error(f"cannot write {path}: it is a folder; name a file")
-    folder = path.resolve().parent
-    if not path.exists() and not folder.is_dir():
-        raise Error(f"cannot write {path}: there is no folder {path.parent}")
-    if not os.access(path if path.exists() else folder, os.W_OK):
-        raise Error(f"cannot write {path}: permission denied")
+    require(not path.is_dir(), f"cannot write {path}: it is a folder; name a file")
+    place = path if path.exists() else path.resolve().parent
+    has_place = path.exists() or place.is_dir()
+    require(has_place, f"cannot write {path}: there is no folder {path.parent}")
+    require(os.access(place, os.W_OK), f"cannot write {path}: permission denied")
 
 
 class _Checked(io.BufferedRandom):

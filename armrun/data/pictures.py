@@ -47,17 +47,15 @@ class Normalization:
                 result = Normalization.spanning(*map(float, text.split("..")))
             else:
                 mean, spread = re.split("/" if "/" in text else ",", text)
-                result = Normalization(
-                    tuple(map(float, mean.split(","))), tuple(map(float, spread.split(",")))
-                )
+                means, spreads = (tuple(map(float, x.split(","))) for x in (mean, spread))
+                result = Normalization(means, spreads)
             if all(result.deviation) and math.isfinite(sum(result.mean + result.deviation)):
                 return result
         except (ValueError, TypeError, ZeroDivisionError):
             pass
-        raise Error(
-            f"--normalize {text!r} is not imagenet, none, a range such as -1..1, "
-            "or MEAN/DEVIATION such as 127.5/127.5 or 124,116,104/58,57,57"
-        )
+        pairs = "MEAN/DEVIATION such as 127.5/127.5 or 124,116,104/58,57,57"
+        forms = f"imagenet, none, a range such as -1..1, or {pairs}"
+        raise Error(f"--normalize {text!r} is not {forms}")
 
     def __str__(self) -> str:
         if self == IMAGENET:
@@ -107,9 +105,8 @@ def open_picture(path: Path) -> tuple[Image.Image, list[str]]:
         suffix = path.suffix.lower()
         is_known = suffix in (".heic", ".heif", ".avif", ".jxl")
         require(not is_known, f"this {suffix} picture is damaged, or needs a Pillow plug-in")
-        raise Error(
-            "it is not a picture; other inputs go by their suffix: .npy, .npz, .wav, .txt or .raw"
-        ) from None
+        advice = "other inputs go by their suffix: .npy, .npz, .wav, .txt or .raw"
+        raise Error(f"it is not a picture; {advice}") from None
     except (Image.DecompressionBombWarning, Image.DecompressionBombError):
         raise Error(f"it is past the limit of {MAX_PIXELS // 10**6} megapixels") from None
     except Exception as error:  # each of Pillow's decoders has exceptions of its own
@@ -133,10 +130,8 @@ def _load_plugin(path: Path) -> None:
         try:
             importlib.import_module("pillow_heif").register_heif_opener()
         except ImportError:
-            raise Error(
-                "it is a HEIC picture, which needs a plug-in: "
-                "run `pip install pillow-heif`, or save it as JPEG"
-            ) from None
+            advice = "run `pip install pillow-heif`, or save it as JPEG"
+            raise Error(f"it is a HEIC picture, which needs a plug-in: {advice}") from None
 
 
 def _white_of(values: Array, mode: str) -> int:
@@ -232,10 +227,8 @@ def to_picture(tensor: Tensor, array: Array) -> tuple[Image.Image, str]:
     least, most = float(real.min()), float(real.max())
     is_bytes = array.dtype == np.uint8 and not tensor.is_quantized
     ranges = [(0.0, 255.0)] if is_bytes else [(0.0, 1.0), (-1.0, 1.0), (0.0, 255.0)]
-    low, high = next(
-        ((low, high) for low, high in ranges if low - 0.01 <= least and most <= high * 1.01),
-        (least, max(most, least + 1)),
-    )
+    fitting = ((low, high) for low, high in ranges if low - 0.01 <= least and most <= high * 1.01)
+    low, high = next(fitting, (least, max(most, least + 1)))
     pixels = np.rint((real - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)
     picture = Image.fromarray(pixels[..., 0] if layout.channels == 1 else pixels)
     return picture, f"{low:.3g} is black and {high:.3g} is white"

@@ -1,7 +1,5 @@
 """Seeded inputs that a model can always run on."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

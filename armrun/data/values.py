@@ -16,9 +16,8 @@ class Target:
     shape: Shape  # -1 where the file decides
 
     def fits(self, shape: Shape) -> bool:
-        return len(shape) == len(self.shape) and all(
-            wanted in (-1, size) for wanted, size in zip(self.shape, shape)
-        )
+        agree = (wanted in (-1, size) for wanted, size in zip(self.shape, shape))
+        return len(shape) == len(self.shape) and all(agree)
 
     def __str__(self) -> str:
         return f"input {self.tensor.name!r} takes {self.tensor.dtype} {list(self.shape)}"
@@ -29,10 +28,8 @@ def to_real(tensor: Tensor, stored: Array) -> Array:
     if quantization is None or not tensor.is_quantized:
         return stored
     scales, zero_points = quantization.scales.astype(np.float64), quantization.zero_points
-    if scales.size == 1:
-        return (stored.astype(np.float64) - zero_points[0]) * scales[0]
     along = [-1 if axis == quantization.axis else 1 for axis in range(stored.ndim)]
-    return (stored - zero_points.reshape(along)) * scales.reshape(along)
+    return (stored.astype(np.float64) - zero_points.reshape(along)) * scales.reshape(along)
 
 
 def to_stored(tensor: Tensor, real: Array) -> Array:

@@ -56,16 +56,12 @@ class CompiledFile:
         self.content = np.frombuffer(mapping, np.uint8)
         if header.file_bytes != len(mapping) or header.checksum != _checksum(self.content):
             raise Error("the file is damaged or cut short; get a new copy of it")
-        if header.version != VERSION:
-            raise Error(
-                f"this armrun reads version {VERSION} of the format, not {header.version}; "
-                "a later release may"
-            )
+        problem = f"this armrun reads version {VERSION} of the format, not {header.version}"
+        require(header.version == VERSION, f"{problem}; a later release may")
         # The source comes last. The checksum has just read it, and a run does not need it.
-        mapping.madvise(mmap.MADV_DONTNEED, header.source.offset)
-        self.source = mmap.mmap(
-            file.fileno(), header.source.bytes, access=mmap.ACCESS_READ, offset=header.source.offset
-        )
+        offset, size = header.source.offset, header.source.bytes
+        mapping.madvise(mmap.MADV_DONTNEED, offset)
+        self.source = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ, offset=offset)
 
     def resize(self, model: Model) -> None:
         """Gives the inputs of its source model the first shapes that they were compiled for."""

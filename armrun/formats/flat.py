@@ -47,10 +47,6 @@ class Document:
         if self.allowance_bytes < 0:
             raise Damaged("its parts overlap")
 
-    def view(self, start: int, size_bytes: int) -> Array:
-        self.check(start, size_bytes)
-        return np.frombuffer(self.content, BYTE, size_bytes, start)
-
 
 class Table:
     """A table's fields, by slot number. An absent vector or string reads as an empty one."""
@@ -97,9 +93,12 @@ class Table:
         document.check(start + 4, count * itemsize)
         return start + 4, count
 
-    def view(self, slot: int) -> Array:
-        """A vector of bytes, in place."""
-        return self.document.view(*self.span(slot, 1))
+    def view(self, slot: int, offset_slot: int, size_slot: int) -> Array:
+        """Bytes, in place: a vector or, in a large file, a range that follows the FlatBuffer."""
+        offset = self.scalar(offset_slot, "Q")
+        start, count = (offset, self.scalar(size_slot, "Q")) if offset > 1 else self.span(slot, 1)
+        self.document.check(start, count)
+        return np.frombuffer(self.document.content, BYTE, count, start)
 
     def raw(self, slot: int, itemsize: int = 1) -> bytes:
         start, count = self.span(slot, itemsize)

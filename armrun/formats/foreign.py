@@ -51,8 +51,7 @@ def check_is_tflite(file: BinaryIO, name: str = "") -> None:
     A file that has a name may also be a .litertlm bundle.
     """
     start = file.read(64)
-    if not start:
-        raise Error("the file is empty")
+    require(start, "the file is empty")
     if start[4:8] == b"TFL3" or (name and start.startswith(BUNDLE)):
         return
     kinds = (kind for mark, kind in STARTS.items() if re.match(mark, start, re.DOTALL))

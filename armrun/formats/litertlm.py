@@ -8,7 +8,7 @@ import zlib
 from functools import cached_property
 from typing import Any
 
-from armrun.errors import Error, require
+from armrun.errors import require
 from armrun.formats.flat import SCALARS, Damaged, Document, Table
 
 VERSION = 1
@@ -33,11 +33,7 @@ class Bundle:
         self._sections: dict[int, memoryview] = {}
         self.models: dict[str, memoryview] = {}  # by their role
         for section in listed.tables(0) if listed else ():
-            start, end, kind = (
-                section.scalar(1, "Q"),
-                section.scalar(2, "Q"),
-                section.scalar(3, "B"),
-            )
+            start, end, kind = map(section.scalar, (1, 2, 3), "QQB")
             whole.check(start, end - start)
             self._sections[kind] = view[start:end]
             if kind == MODEL:
@@ -77,8 +73,7 @@ class Bundle:
             text = stream.decompress(self._sections[HUGGING_FACE][8:], MAX_TOKENIZER_BYTES)
         except zlib.error:
             raise Damaged("its tokenizer cannot be unpacked") from None
-        if not stream.eof:
-            raise Error(f"its tokenizer is cut short, or past {MAX_TOKENIZER_BYTES >> 20} MiB")
+        require(stream.eof, f"its tokenizer is cut short, or past {MAX_TOKENIZER_BYTES >> 20} MiB")
         return text
 
 

@@ -67,9 +67,8 @@ class Export:
 
 def read(model: Model) -> Metadata:
     graph, content = model.graphs[0], model.metadata.get(KEY, b"")
-    metadata = Metadata(
-        [TensorMetadata() for _ in graph.inputs], [TensorMetadata() for _ in graph.outputs]
-    )
+    inputs, outputs = ([TensorMetadata() for _ in side] for side in (graph.inputs, graph.outputs))
+    metadata = Metadata(inputs, outputs)
     if not content:
         return metadata
     with located("its metadata"):
@@ -80,8 +79,7 @@ def read(model: Model) -> Metadata:
                 metadata.about[key] = text
         for table in root.tables(RootSlot.GRAPHS)[:1]:
             metadata.label_file = label_file(table.tables(GraphSlot.FILES))
-            ends = (metadata.inputs, GraphSlot.INPUTS), (metadata.outputs, GraphSlot.OUTPUTS)
-            for tensors, slot in ends:
+            for tensors, slot in ((inputs, GraphSlot.INPUTS), (outputs, GraphSlot.OUTPUTS)):
                 for tensor, stored in zip(tensors, table.tables(slot)):
                     fill(tensor, stored)
     return metadata

@@ -52,14 +52,12 @@ def least_scale(layer: Layer) -> float:
     if operator.name == "BATCH_MATMUL" or "weights" in operator.input_names:
         return 2 * math.prod(scales)  # a ratio of 1 or more moves sums left, where they can wrap
     if operator.name == "SQUARED_DIFFERENCE":
-        step = max(scales) ** 2
-    elif operator.name == "MUL":
-        step = math.prod(scales)
-    elif operator.name == "PRELU":
-        step = scales[0] * max(1, scales[1])
-    else:
-        step = max(scales) * max(1, abs(getattr(operator, "alpha", 1)))
-    return step / MOST_GAIN
+        return max(scales) ** 2 / MOST_GAIN
+    if operator.name == "MUL":
+        return math.prod(scales) / MOST_GAIN
+    if operator.name == "PRELU":
+        return scales[0] * max(1, scales[1]) / MOST_GAIN
+    return max(scales) * max(1, abs(getattr(operator, "alpha", 1))) / MOST_GAIN
 
 
 def implied(operator: Any, data: Tensor) -> Quantization | None:
@@ -122,8 +120,7 @@ def match_weights(layer: Layer, data: Tensor, place: int, bias_place: int | None
     if bias_place is None or not bias or not is_real_constant(bias):
         return
     scales = weights.scales * data.scales[0]
-    require(
-        scales.size == 1 or bias.shape == scales.shape, f"its bias {bias} does not match {weights}"
-    )
+    fits = scales.size == 1 or bias.shape == scales.shape
+    require(fits, f"its bias {bias} does not match {weights}")
     wide = INT64 if data.dtype == INT16 else INT32
     layer.inputs[bias_place] = stored_as(bias, wide, Quantization.of(scales))

@@ -46,11 +46,8 @@ def quantize(
     """Changes the model's first graph. The `kept` layers stay in float."""
     graph = model.graphs[0]
     for layer in list(graph.layers):  # float16 and sparse weights become plain constants
-        if (
-            layer.kind in ("DEQUANTIZE", "DENSIFY")
-            and (x := layer.input()).is_constant
-            and not x.is_quantized
-        ):
+        is_unpacking = layer.kind in ("DEQUANTIZE", "DENSIFY")
+        if is_unpacking and (x := layer.input()).is_constant and not x.is_quantized:
             layer.output.data = x.values.astype(layer.output.dtype)
             graph.layers.remove(layer)
     ends = Quantizer(graph, calibrate(graph, samples), dtype, kept).run(float_ends)
@@ -73,9 +70,7 @@ def calibrate(graph: Graph, samples: Iterable[list[Array]]) -> dict[Tensor, Rang
                     ranges[tensor] = joined(quantized.range_of(array), ranges.get(tensor, (0, 0)))
 
     def watch(layer: Layer, inputs: list[Any], outputs: list[Array]) -> None:
-        if (
-            layer.operator.name == "PADV2"
-        ):  # before a max pool, minus infinity means the least value
+        if layer.operator.name == "PADV2":  # before a max pool, -inf means the least value
             outputs = [np.where(np.isneginf(each), 0, each) for each in outputs]
         note(layer.outputs, outputs)
         note([tensor if tensor and tensor.is_variable else None for tensor in layer.inputs], inputs)
@@ -173,12 +168,9 @@ class Quantizer:
         return self.convert("QUANTIZE", forms, self.twin(tensor, wanted or self.measured(tensor)))
 
     def add(self, layer: Layer) -> None:
-        made = (
-            self.integer_layer(layer)
-            if layer not in self.kept and self.has_integer_form(layer)
-            else None
-        )
-        if made is None:
+        if layer not in self.kept and self.has_integer_form(layer):
+            made = self.integer_layer(layer)
+        else:
             inputs = [tensor and self.real(tensor) for tensor in layer.inputs]
             made = dataclasses.replace(layer, inputs=inputs)
         self.builder.graph.layers.append(made)
@@ -219,19 +211,16 @@ class Quantizer:
         if operator.name == LSTM:
             output = self.twin(layer.output, self.measured(layer.output))
             return integer_lstm(layer, self.integer(data[0]), output, self.ranges)
-        shared = None
-        if operator.keeps_quantization and len(data) > 1 and layer.output in self.ranges:
-            shared = self.measured(layer.output)
+        is_joining = operator.keeps_quantization and len(data) > 1 and layer.output in self.ranges
+        shared = self.measured(layer.output) if is_joining else None
         forms = {tensor: self.integer(tensor, shared) for tensor in data}
         first, made = forms[data[0]], dataclasses.replace(layer)
         made.inputs = [tensor and forms.get(tensor, tensor) for tensor in layer.inputs]
         quantized.match_constants(made, first)
         implied, least = quantized.implied(operator, first), quantized.least_scale(made)
         made.outputs = [
-            self.twin(tensor, implied or self.measured(tensor, least))
-            if tensor.dtype == FLOAT32
-            else tensor
-            for tensor in layer.outputs
+            self.twin(y, implied or self.measured(y, least)) if y.dtype == FLOAT32 else y
+            for y in layer.outputs
         ]
         return made
 
@@ -250,11 +239,8 @@ def integer_lstm(layer: Layer, x: Tensor, output: Tensor, ranges: dict[Tensor, R
 
     def reach(weights: Tensor | None, source: Tensor) -> float:
         """Twice the sum that inputs at their peak, with random signs, typically give."""
-        return (
-            2 * peak(source) * float(np.linalg.norm(weights.values, axis=-1).max())
-            if weights
-            else 0
-        )
+        length = float(np.linalg.norm(weights.values, axis=-1).max()) if weights else 0
+        return 2 * peak(source) * length
 
     # Only the last step's cell is seen, so it gets room to be twice that at others.
     cell = layer.operator.cell_clip or 2 * peak(real[19])

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from armrun import limits
-from armrun.errors import Error, located
+from armrun.errors import Error, located, require
 from armrun.formats import foreign
 
 SUFFIXES = (".tflite", ".onnx", ".litertlm", ".armrun", ".yaml", ".yml")
@@ -38,8 +38,7 @@ def find(source: str | Path, folder: Path = Path()) -> Path:
         raise Error(f"{path}: the folder holds {kind}")
     if os.path.exists(path):
         raise Error(f"{path}: it is not a file; give a .tflite, .onnx or .yaml file")
-    if path.suffix:
-        raise Error(f"{path}: no such file")
+    require(not path.suffix, f"{path}: no such file")
     raise Error(f"{source}: no such file or built-in network; those are {', '.join(names)}")
 
 

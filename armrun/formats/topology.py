@@ -5,7 +5,7 @@ import functools
 from typing import Any
 
 from armrun import limits
-from armrun.errors import Error
+from armrun.errors import Error, require
 from armrun.graph import Graph, Tensor
 
 
@@ -37,8 +37,7 @@ def check_nesting(graphs: list[Graph]) -> None:
     known: dict[Graph, tuple[int, int]] = {}
 
     def measure(graph: Graph, callers: tuple[Graph, ...]) -> tuple[int, int]:
-        if graph in callers:
-            raise Error(f"subgraph {graph.name!r} calls itself")
+        require(graph not in callers, f"subgraph {graph.name!r} calls itself")
         if graph not in known and len(callers) <= limits.MAX_NESTING:
             calls = (called for layer in graph.layers for called in layer.subgraphs)
             inner = [measure(called, (*callers, graph)) for called in calls]

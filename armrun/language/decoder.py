@@ -77,9 +77,8 @@ class Pass:
             for side in (network.inputs, network.outputs)
         )
         self.bound = network.bind([*self.inputs.values()], [*self.outputs.values()])
-        self._tokens, self._positions = (
-            self.inputs[x].reshape(-1) for x in ("tokens", "input_pos")
-        )
+        self._tokens = self.inputs["tokens"].reshape(-1)
+        self._positions = self.inputs["input_pos"].reshape(-1)
         self._rows: Sequence[Array] = ()
         self._start = 0  # the mask hides all from here on, but for what each row adds
         if (mask := self.inputs.get("mask")) is not None:

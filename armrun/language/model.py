@@ -123,10 +123,8 @@ class LanguageModel:
         while made != count:
             position = len(prompt) + made - 1
             if position == self._layout.length:
-                message = (
-                    f"{self._name}: the answer is cut short, as its cache holds {position} tokens"
-                )
-                warnings.warn(message, RuntimeWarning, stacklevel=2)
+                message = f"the answer is cut short, as its cache holds {position} tokens"
+                warnings.warn(f"{self._name}: {message}", RuntimeWarning, stacklevel=2)
                 return
             with self._lock:
                 require(turn is self._latest, "a later `generate` has taken over the model's cache")
@@ -139,10 +137,8 @@ class LanguageModel:
             yield token
 
     def _too_long(self, size: str) -> Error:
-        return Error(
-            f"the prompt has {size}, and the cache holds {self.cache_length} tokens; "
-            "shorten it, or export the model with a longer cache"
-        )
+        problem = f"the prompt has {size}, and the cache holds {self.cache_length} tokens"
+        return Error(f"{problem}; shorten it, or export the model with a longer cache")
 
     def _ids(self, given: Any, what: str) -> list[int]:
         is_list = isinstance(given, Iterable) and not isinstance(given, bytes)
@@ -198,9 +194,8 @@ class LanguageModel:
             variables["messages"] = [{"role": role, "content": said} for role, said in turns]
             for name, tokens in ends.items():
                 runs = (self._spelled(stated_token(each)) for each in tokens)
-                variables[name] = next(
-                    (self._tokenizer.spell(r[0]) for r in runs if len(r) == 1), ""
-                )
+                singles = (run[0] for run in runs if len(run) == 1)
+                variables[name] = next(map(self._tokenizer.spell, singles), "")
             return render(stated.jinja_prompt_template, variables, most)
         if not stated.HasField("prompt_templates"):
             return None

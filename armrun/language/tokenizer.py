@@ -43,10 +43,8 @@ class Tokenizer:
             raise Error(f"not a whole tokenizer.json or SentencePiece model{cause}") from None
         # Models pad their tables, and tokenizers add tokens that only a larger sibling has.
         if learned > vocabulary or self.size < 0.9 * vocabulary - 64:
-            raise Error(
-                f"the tokenizer has {self.size} tokens and the model {vocabulary}; "
-                "give the tokenizer that the model was trained with"
-            )
+            sizes = f"the tokenizer has {self.size} tokens and the model {vocabulary}"
+            raise Error(f"{sizes}; give the tokenizer that the model was trained with")
 
     def find(self, piece: str) -> int | None:
         """The id of the token that is spelled so, which may be a control token."""
@@ -58,11 +56,8 @@ class Tokenizer:
     def spell(self, token: int) -> str:
         if not 0 <= token < self.size:
             return ""
-        return (
-            (self._json.id_to_token(token) or "")
-            if self._is_json
-            else self._pieces.id_to_piece(token)
-        )
+        spell = self._json.id_to_token if self._is_json else self._pieces.id_to_piece
+        return spell(token) or ""
 
     def encode(self, text: str, is_whole: bool = False) -> list[int]:
         """A whole text also gets the tokens that the tokenizer starts one with."""

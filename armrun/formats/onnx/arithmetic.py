@@ -53,9 +53,8 @@ def _is_infinite(x: Value, *, detect_negative: int, detect_positive: int) -> Val
 
 
 def over(name: str, x: Value, axes: Any) -> Value:
-    name = (
-        choose(name, REDUCE_MAX="REDUCE_ANY", REDUCE_MIN="REDUCE_ALL") if x.dtype == bool else name
-    )
+    if x.dtype == bool:
+        name = choose(name, REDUCE_MAX="REDUCE_ANY", REDUCE_MIN="REDUCE_ALL")
     return op(name, x, list(axes), keep_dims=True)
 
 
@@ -64,9 +63,8 @@ def _widened(x: Value) -> Value:
 
 
 def _lp(x: Value, axes: Any, p: int = 2) -> Value:
-    return (
-        sqrt(over("SUM", x * x, axes)) if p == 2 else over("SUM", absolute(x) ** p, axes) ** (1 / p)
-    )
+    sums = over("SUM", x * x if p == 2 else absolute(x) ** p, axes)
+    return sqrt(sums) if p == 2 else sums ** (1 / p)
 
 
 def _log_sum_exp(x: Value, axes: Any) -> Value:
@@ -80,9 +78,8 @@ def _reduce(
 ) -> Value:
     chosen = list(map(x.axis, ints(axes) or ([] if noop_with_empty_axes else range(x.rank))))
     y = function(_widened(x), chosen).cast(x.dtype)
-    return (
-        y if keepdims else y.reshape(*(n for axis, n in enumerate(x.shape) if axis not in chosen))
-    )
+    left = (n for axis, n in enumerate(x.shape) if axis not in chosen)
+    return y if keepdims else y.reshape(*left)
 
 
 def _arg(name: str, x: Value, *, axis: int, keepdims: int, select_last_index: int = 0) -> Value:

@@ -106,9 +106,8 @@ def _recurrent(
     orders = choose(options["direction"], forward=[1], reverse=[-1], bidirectional=[1, -1])
     require(options.get("hidden_size", r.shape[2]) == r.shape[2], "its hidden_size is wrong")
     names, each = options.get("activations", usual.split() * 2), len(usual.split())
-    functions = [
-        partial(op, choose(n, Sigmoid="LOGISTIC", Tanh="TANH", Relu="RELU")) for n in names
-    ]
+    chosen = (choose(name, Sigmoid="LOGISTIC", Tanh="TANH", Relu="RELU") for name in names)
+    functions = [partial(op, name) for name in chosen]
     x = x.moveaxis(layout, 0)
     zeros = constant(0, x.dtype).broadcast(len(orders), x.shape[1], r.shape[2])
     firsts = [h.moveaxis(layout, 0) if h else zeros for h in starts[: 1 + (cell is _lstm)]]

@@ -77,10 +77,8 @@ def _scatter(x: Value, indices: Value, updates: Value, *, reduction: str = "none
     pair, depth = [Value(placeholder(x.tensor, ())) for _ in range(2)], indices.shape[-1]
     body = traced(lambda: [op(f"STABLEHLO_{name}", *pair) if name else pair[1]])
     body.inputs = [each.tensor for each in pair]
-    axes: Any = dict.fromkeys(
-        ("inserted_window_dims", "scatter_dims_to_operand_dims"), (*range(depth),)
-    )
-    axes["update_window_dims"] = tuple(range(indices.rank - 1, updates.rank))
+    axes: Any = {"update_window_dims": tuple(range(indices.rank - 1, updates.rank))}
+    axes["inserted_window_dims"] = axes["scatter_dims_to_operand_dims"] = tuple(range(depth))
     inputs = x, _wrapped(indices, x.shape[:depth]), updates
     return op("STABLEHLO_SCATTER", *inputs, index_vector_dim=indices.rank - 1, body=body, **axes)
 

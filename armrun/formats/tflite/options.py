@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from armrun.errors import Error
+from armrun.errors import Error, require
 from armrun.formats.flat import Table, Tree
 from armrun.formats.tflite import schema
 from armrun.formats.topology import graph_fields
@@ -48,9 +48,7 @@ def read_options(kind: Any, layer: Table, graphs: list[Graph]) -> dict[str, Any]
     if kind.options_table:
         type_slot, slot, code = schema.options_place(kind.options_table)
         table = layer.table(slot) if layer.scalar(type_slot, "B") == code else None
-    for option in options_of(kind):
-        if not option.fields:
-            continue
+    for option in (option for option in options_of(kind) if option.fields):
         stored = [read_field(table, field, option.default) for field in option.fields]
         value = stored[0] if len(stored) == 1 else tuple(stored)
         if option.is_graph or option.choices:
@@ -66,9 +64,8 @@ def read_options(kind: Any, layer: Table, graphs: list[Graph]) -> dict[str, Any]
 def write_field(field: schema.Field, value: Any) -> Any:
     if value is None or field.code == "s":
         return value
-    return (
-        np.array(value, field.code, ndmin=1) if field.is_vector else np.array(value, field.code)[()]
-    )
+    array = np.array(value, field.code)
+    return np.atleast_1d(array) if field.is_vector else array[()]
 
 
 def write_options(operator: Any, graphs: dict[Graph, int]) -> Tree:
@@ -77,14 +74,12 @@ def write_options(operator: Any, graphs: dict[Graph, int]) -> Tree:
     for option in options_of(operator.__class__):
         value = getattr(operator, option.name)
         if not option.fields:
-            if value != option.default:
-                raise Error(f"TFLite has no option {option.name!r}")
+            require(value == option.default, f"TFLite has no option {option.name!r}")
             continue
         if option.is_graph:
             value = map_graphs(graphs.__getitem__, value)
         elif option.choices:
-            if value not in option.choices:
-                raise Error(f"TFLite has no {option.name} {value!r}")
+            require(value in option.choices, f"TFLite has no {option.name} {value!r}")
             value = option.choices.index(value)
         for field, item in zip(option.fields, value if len(option.fields) > 1 else [value]):
             table[field.slot] = write_field(field, item)

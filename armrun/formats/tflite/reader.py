@@ -1,6 +1,5 @@
 """Reads a `.tflite` file, and checks that its layers can run in their order."""
 
-import functools
 import io
 import mmap
 import struct
@@ -29,7 +28,7 @@ def read(content: Any, name: str) -> Model:
     if not isinstance(content, mmap.mmap | memoryview):  # which were checked when they were made
         content = bytes(content)
         check_is_tflite(io.BytesIO(content))
-    return Reader(Document(content).root()).model(name)
+    return Reader(Document(content).root(), name).model
 
 
 def pick(items: Sequence[Item], index: int, noun: str) -> Item:
@@ -50,30 +49,26 @@ def read_code(table: Table) -> tuple[str, Any]:
 
 
 class Reader:
-    def __init__(self, root: Table) -> None:
+    def __init__(self, root: Table, name: str) -> None:
         version = root.scalar(schema.Model.VERSION, "I")
         if version != schema.VERSION:
             raise Error(f"its schema version is {version}, and armrun reads {schema.VERSION}")
-        self.root = root
         self.codes = [read_code(table) for table in root.tables(schema.Model.CODES)]
         self.tensors = TensorReader(root.tables(schema.Model.BUFFERS))
-        self.graphs: list[Graph] = []
-
-    def model(self, name: str) -> Model:
-        root, tables = self.root, self.root.tables(schema.Model.GRAPHS)
+        tables = root.tables(schema.Model.GRAPHS)
         if not tables:
             raise Damaged("it has no graph")
         count = sum(table.span(schema.Graph.LAYERS, 4)[1] for table in tables)
         if count > limits.MAX_LAYERS:
             raise Error(f"it has {count} layers, past the limit of {limits.MAX_LAYERS}")
         # They all exist before any is read, because a layer may call a later one.
-        for index, table in enumerate(tables):
-            self.graphs.append(Graph(table.text(schema.Graph.NAME) or f"graph_{index}", [], [], []))
+        names = (table.text(schema.Graph.NAME) or f"graph_{at}" for at, table in enumerate(tables))
+        self.graphs = [Graph(each, [], [], []) for each in names]
         for graph, table in zip(self.graphs, tables):
             self.fill(graph, table)
         check_nesting(self.graphs)
 
-        model = Model(name, self.graphs, content=root.document.content)
+        self.model = model = Model(name, self.graphs, content=root.document.content)
         model.description = root.text(schema.Model.DESCRIPTION)
         for table in root.tables(schema.Model.SIGNATURES):
             model.signatures[table.text(schema.Signature.KEY)] = self.signature(table)
@@ -81,7 +76,6 @@ class Reader:
             data = self.tensors.buffer(table.scalar(schema.Entry.INDEX, "I"))
             root.document.spend(data.size)
             model.metadata[table.text(schema.Entry.NAME)] = data.tobytes()
-        return model
 
     def fill(self, graph: Graph, table: Table) -> None:
         tensors = graph.tensors = self.tensors.read_all(table.tables(schema.Graph.TENSORS))
@@ -141,11 +135,10 @@ class Reader:
         graph = pick(self.graphs, table.scalar(schema.Signature.GRAPH, "I"), "subgraph")
 
         def named(slot: int, ends: list[Tensor]) -> dict[str, Tensor]:
-            find = functools.partial(pick, graph.tensors, noun="tensor")
-            found = {
-                entry.text(schema.Entry.NAME): find(entry.scalar(schema.Entry.INDEX, "I"))
-                for entry in table.tables(slot)
-            }
+            found = {}
+            for entry in table.tables(slot):
+                index = entry.scalar(schema.Entry.INDEX, "I")
+                found[entry.text(schema.Entry.NAME)] = pick(graph.tensors, index, "tensor")
             table.document.spend(len(ends))
             if not set(found.values()) <= set(ends):
                 raise Damaged("a signature names a tensor that is no input or output")
@@ -160,14 +153,10 @@ def pick_tensors(tensors: list[Tensor], table: Table, slot: int) -> list[Tensor]
 
 
 def read_custom(kind: Any, table: Table) -> Any:
-    offset = table.scalar(schema.Layer.CUSTOM_OFFSET, "Q")
-    if offset > 1:
-        data = table.document.view(offset, table.scalar(schema.Layer.CUSTOM_SIZE, "Q")).tobytes()
-        table.document.spend(len(data))
-    else:
-        data = table.raw(schema.Layer.CUSTOM)
+    data = table.view(schema.Layer.CUSTOM, schema.Layer.CUSTOM_OFFSET, schema.Layer.CUSTOM_SIZE)
+    table.document.spend(data.size)
     try:
-        return kind.from_custom(data)
+        return kind.from_custom(data.tobytes())
     except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError, struct.error):
         # FlexBuffers has no error of its own for bytes that it cannot read.
         raise Damaged("its options cannot be read") from None

@@ -9,17 +9,7 @@ from armrun import limits
 from armrun.errors import Error, located, require
 from armrun.formats.flat import Damaged, Table
 from armrun.formats.tflite import schema
-from armrun.graph import (
-    SUB_BYTE,
-    Array,
-    DType,
-    Packed,
-    Quantization,
-    Shape,
-    Tensor,
-    type_name,
-    unpack,
-)
+from armrun.graph import SUB_BYTE, Array, Packed, Quantization, Shape, Tensor, type_name, unpack
 
 OPAQUE = np.dtype("V1")  # stands for every type that armrun cannot compute with
 HELD_AS = {"int4": "i1", "int2": "i1", "uint4": "u1", "bfloat16": "f4", "resource": "i4"}
@@ -27,13 +17,10 @@ LACKING = ("string", "variant", *schema.TYPES[schema.TYPES.index("float8_e4m3fn"
 NARROW_BITS = {"int4": 4, "int2": 2, "uint4": 4, "bfloat16": 16}
 DTYPES = {name: np.dtype(HELD_AS.get(name, name)) for name in schema.TYPES if name not in LACKING}
 ZERO_POINT_RANGES = {"int8": (-128, 127), "uint8": (0, 255), "int16": (-32768, 32767)}
-KNOWN_DETAILS = (0, schema.BLOCKWISE)
 INDEX_CODES = {1: "i", 2: "H", 3: "B"}
 
 
 class TensorReader:
-    """Reads the tensors of one file."""
-
     def __init__(self, buffers: list[Table]) -> None:
         self.buffers = buffers
         self.lacking: dict[Tensor, str] = {}  # tensors that no layer can use, and what they are
@@ -46,10 +33,7 @@ class TensorReader:
                 raise Damaged(f"there is no buffer {index}")
             return np.empty(0, np.uint8)
         table = self.buffers[index]
-        offset = table.scalar(schema.Buffer.OFFSET, "Q")
-        if offset > 1:
-            return table.document.view(offset, table.scalar(schema.Buffer.SIZE, "Q"))
-        return table.view(schema.Buffer.DATA)
+        return table.view(schema.Buffer.DATA, schema.Buffer.OFFSET, schema.Buffer.SIZE)
 
     def read_all(self, tables: list[Table]) -> list[Tensor]:
         """A graph's tensors. Block scales are tensors too, and may come after their weights."""
@@ -64,9 +48,7 @@ class TensorReader:
     def read_blocks(self, tensor: Tensor, quantization: Table, tensors: list[Tensor]) -> None:
         if not (details := quantization.table(schema.Quantization.DETAILS)):
             raise Damaged("its block quantization is missing")
-        index, size = (
-            details.scalar(slot, "i") for slot in (schema.Block.SCALES, schema.Block.SIZE)
-        )
+        index, size = map(details.scalar, (schema.Block.SCALES, schema.Block.SIZE), "ii")
         block = details.numbers(schema.Block.SHAPE) or (1, size)
         if details.scalar(schema.Block.ZERO_POINTS, "i") >= 0:
             self.lacking[tensor] = "block-quantized tensors with zero points"
@@ -112,17 +94,14 @@ class TensorReader:
             tensor.shape = tuple(1 if size == -1 else size for size in signature)
         limits.check_shape(tensor.shape, tensor.dtype.itemsize)
         if -1 in signature and len(signature) == tensor.rank:
-            tensor.shape_signature = tuple(
-                -1 if free == -1 else size for free, size in zip(signature, tensor.shape)
-            )
+            pairs = zip(signature, tensor.shape)
+            tensor.shape_signature = tuple(-1 if free == -1 else size for free, size in pairs)
         tensor.is_variable = table.scalar(schema.Tensor.IS_VARIABLE, "?", False)
         quantization = table.table(schema.Tensor.QUANTIZATION)
+        details = quantization.scalar(schema.Quantization.DETAILS_TYPE, "B") if quantization else 0
         if tensor.dtype == OPAQUE:
             self.lacking[tensor] = f"{stored} tensors"
-        elif (
-            quantization
-            and quantization.scalar(schema.Quantization.DETAILS_TYPE, "B") not in KNOWN_DETAILS
-        ):
+        elif details not in (0, schema.BLOCKWISE):
             self.lacking[tensor] = "tensors with custom or multi-axis quantization"
         elif table.scalar(schema.Tensor.OTHER_FILE, "I"):
             self.lacking[tensor] = "weights in another file"
@@ -142,10 +121,10 @@ class TensorReader:
             self.copied_bytes += tensor.nbytes
             limits.check_memory(self.copied_bytes)
         if sparsity is None:
-            return decode(raw, stored, dtype, tensor.size).reshape(tensor.shape)
+            return decode(raw, stored, tensor.size).reshape(tensor.shape)
         places = sparse_places(sparsity, tensor.shape, 4 * raw.size)
         dense = np.zeros(tensor.size, dtype)
-        dense[places] = decode(raw, stored, dtype, places.size)
+        dense[places] = decode(raw, stored, places.size)
         return dense.reshape(tensor.shape)
 
 
@@ -156,8 +135,9 @@ def first_bytes(raw: Array, bits: int, count: int) -> Array:
     return raw[:size_bytes]
 
 
-def decode(raw: Array, stored: str, dtype: DType, count: int) -> Array:
+def decode(raw: Array, stored: str, count: int) -> Array:
     """The first values of a buffer; in place, unless they are packed or misaligned."""
+    dtype = DTYPES[stored]
     bits = NARROW_BITS.get(stored, 8 * dtype.itemsize)
     raw = first_bytes(raw, bits, count)
     if bits < 8:

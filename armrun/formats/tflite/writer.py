@@ -27,13 +27,10 @@ def write(model: Model) -> bytes:
 
 
 def describe(model: Model) -> Tree:
-    """The tables of the model's file."""
     writer = Writer(with_subgraphs(model.graphs))
     graphs = [writer.graph(graph) for graph in writer.graphs]
-    metadata = [
-        entry(name, writer.buffer(np.frombuffer(data, np.uint8)))
-        for name, data in model.metadata.items()
-    ]
+    buffers = (writer.buffer(np.frombuffer(data, np.uint8)) for data in model.metadata.values())
+    metadata = list(map(entry, model.metadata, buffers))
     return {
         schema.Model.VERSION: np.uint32(schema.VERSION),
         schema.Model.CODES: [describe_code(name, origin) for name, origin in writer.codes],

@@ -99,12 +99,10 @@ class Expander:
         if name is None:
             raise item.error(keys.nearest(word, map(spelling, self.types.values()), "type"), "type")
         entry = Entry(item, name, keys.get(item, "repeat", int, None), self.blocks.get(name))
-        if (entry.repeat or 0) < 0:
-            raise item.error("repeat must not be negative", "repeat")
+        item.require((entry.repeat or 0) >= 0, "repeat must not be negative", "repeat")
         if entry.block is None:
             return entry
-        if name in callers:
-            raise item.error(f"block {name!r} uses itself")
+        item.require(name not in callers, f"block {name!r} uses itself")
         if len(callers) >= limits.MAX_NESTING:
             raise item.error(f"blocks are nested past the limit of {limits.MAX_NESTING}")
         defaults = self.parameters(entry.block)

@@ -25,8 +25,8 @@ NO_BREAK = "\N{NO-BREAK SPACE}"
 INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,30}(?<!_)")
 HEXADECIMAL = re.compile(r"[-+]?0x[0-9a-fA-F]{1,30}")
 REAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
-WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
-WORDS_FOR_REALS = (".inf", "+.inf", "-.inf", ".nan")
+WORDS: dict[str, Any] = {"true": True, "false": False, "null": None, "~": None, "": None}
+WORDS |= {word: float(word.replace(".", "")) for word in (".inf", "+.inf", "-.inf", ".nan")}
 
 
 class Placed(Error):
@@ -40,6 +40,10 @@ class Mapping(dict[str, Any]):
 
     def error(self, message: object, key: str = "") -> Placed:
         return Placed(f"{self.path}:{self.lines.get(key, self.line)}: {message}")
+
+    def require(self, condition: object, message: str, key: str = "") -> None:
+        if not condition:
+            raise self.error(message, key)
 
     @contextmanager
     def at(self, key: str = "", subject: str = "") -> Iterator[None]:
@@ -62,15 +66,12 @@ class Mapping(dict[str, Any]):
 
 def plain_value(text: str) -> Any:
     """What a scalar without quotes means."""
-    word = text.lower()
-    if word in WORDS:
+    if (word := text.lower()) in WORDS:
         return WORDS[word]
     if INTEGER.fullmatch(text):
         return int(text.replace("_", ""))
     if HEXADECIMAL.fullmatch(text):
         return int(text, 16)
-    if word in WORDS_FOR_REALS:
-        return float(word.replace(".", ""))
     return float(text) if REAL.fullmatch(text) else text
 
 

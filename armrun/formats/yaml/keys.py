@@ -31,8 +31,7 @@ WRONG = object()
 def check_keys(mapping: Mapping, known: Collection[str]) -> None:
     for key in mapping:
         if key not in known:
-            if ":" in key:
-                raise mapping.error(f"{key!r} needs a space after its colon", key)
+            mapping.require(":" not in key, f"{key!r} needs a space after its colon", key)
             raise mapping.error(nearest(key, known, "key"), key)
 
 
@@ -87,12 +86,10 @@ def convert(value: Any, hint: Any) -> Any:
         return str(value)
     if hint in (int, Int64, float) and isinstance(value, str):  # a number in quotes
         value = plain_value(value)
+    if hint is bool and isinstance(value, str):
+        return FLAGS.get(value.lower(), WRONG)
     if hint is bool:
-        return (
-            FLAGS.get(value.lower(), WRONG)
-            if isinstance(value, str)
-            else (bool(value) if value in (0, 1) else WRONG)
-        )
+        return bool(value) if value in (0, 1) else WRONG
     if hint in (int, Int64):
         most = 2**31 if hint is int else 2**63
         is_whole = type(value) in (int, float) and -most <= value < most and value % 1 == 0

@@ -15,20 +15,9 @@ from armrun.compiler.graph_builder import Output, add_outputs
 from armrun.errors import DataDependent, Error, require
 from armrun.formats import quantized
 from armrun.formats.topology import graph_fields
-from armrun.formats.yaml import keys
+from armrun.formats.yaml import keys, tensors
 from armrun.formats.yaml.blocks import COMMON_KEYS
 from armrun.formats.yaml.document import Mapping
-from armrun.formats.yaml.tensors import (
-    FLOAT32,
-    OUTPUT_KEYS,
-    TensorMaker,
-    cast,
-    hollow,
-    is_hollow,
-    literal,
-    natural_dtype,
-    read_dtype,
-)
 from armrun.graph import Array, Graph, Layer, Quantization, Tensor
 
 PREVIOUS = "previous"
@@ -86,9 +75,7 @@ class Form:
 
     def __init__(self, kind: Any) -> None:
         hints = typing.get_type_hints(kind)
-        self.options = {
-            field.name: (field, hints[field.name]) for field in dataclasses.fields(kind)
-        }
+        self.options = {each.name: (each, hints[each.name]) for each in dataclasses.fields(kind)}
         hints = typing.get_type_hints(kind.parameters)
         arguments = list(inspect.signature(kind.parameters).parameters.values())[1:]
         sizes = [each for each in arguments if each.kind == each.KEYWORD_ONLY]
@@ -107,10 +94,11 @@ form_of = functools.cache(Form)
 
 def as_sized(tensor: Tensor, data: Tensor) -> Tensor:
     """Hollow weights as if they were quantized, which would give them memory."""
-    if tensor.rank < 2 or tensor.dtype != FLOAT32 or not is_hollow(tensor.data):
+    if tensor.rank < 2 or tensor.dtype != tensors.FLOAT32 or not tensors.is_hollow(tensor.data):
         return tensor
     dtype = data.dtype if data.dtype.itemsize == 1 else quantized.INT8
-    return Tensor(tensor.name, tensor.shape, dtype, Quantization.of(1), hollow(tensor.shape, dtype))
+    ones = tensors.hollow(tensor.shape, dtype)
+    return Tensor(tensor.name, tensor.shape, dtype, Quantization.of(1), ones)
 
 
 @dataclasses.dataclass
@@ -119,7 +107,7 @@ class LayerMaker:
     item: Mapping
     name: str  # in full
     scope: Scope
-    tensors: TensorMaker
+    maker: tensors.TensorMaker
     find_graph: Callable[[str], Graph]
     infer: Callable[[Layer], None]
 
@@ -145,8 +133,8 @@ class LayerMaker:
         """
         data = next((tensor for tensor in inputs if tensor and not tensor.is_constant), None)
         scaled = data if data and data.is_scaled else None
-        other = data.dtype if data and not scaled else FLOAT32
-        choices: list[Any] = [(natural_dtype(array), other) for _, array in self.whole]
+        other = data.dtype if data and not scaled else tensors.FLOAT32
+        choices: list[Any] = [(tensors.natural_dtype(array), other) for _, array in self.whole]
         choices.append([None, scaled] if scaled else [None])
         tries = itertools.product(*choices)
         errors = []
@@ -154,7 +142,7 @@ class LayerMaker:
             layer = Layer(self.name, operator, list(inputs), [])
             try:
                 for (tensor, array), dtype in zip(self.whole, dtypes):
-                    tensor.dtype, tensor.data = dtype, cast(array, dtype)
+                    tensor.dtype, tensor.data = dtype, tensors.cast(array, dtype)
                 if matched:
                     layer.inputs = [each and as_sized(each, matched) for each in inputs]
                     quantized.match_constants(layer, matched)
@@ -211,11 +199,11 @@ class LayerMaker:
         if isinstance(source, str):
             return self.scope.find(source)
         if isinstance(source, Mapping):
-            return self.tensors.constant(name, source)
-        array = literal(source)
-        dtype = natural_dtype(array)
-        self.tensors.reserve(array.shape, dtype)
-        tensor = Tensor(name, array.shape, dtype, data=cast(array, dtype))
+            return self.maker.constant(name, source)
+        array = tensors.literal(source)
+        dtype = tensors.natural_dtype(array)
+        self.maker.reserve(array.shape, dtype)
+        tensor = Tensor(name, array.shape, dtype, data=tensors.cast(array, dtype))
         if array.dtype.kind == "i":
             self.whole.append((tensor, array))
         return tensor
@@ -233,7 +221,7 @@ class LayerMaker:
         gain = 2 if getattr(operator, "activation", "").startswith("relu") else 1
         for role, parameter in operator.parameters(*sources, **sizes).items():
             if role not in given:
-                given[role] = self.tensors.parameter(f"{self.name}/{role}", parameter, gain)
+                given[role] = self.maker.parameter(f"{self.name}/{role}", parameter, gain)
             elif (tensor := given[role]) and tensor.shape != parameter.shape:
                 shapes = f"{list(tensor.shape)}, and its other keys need {list(parameter.shape)}"
                 raise self.item.error(f"{role} is {shapes}", role)
@@ -242,21 +230,20 @@ class LayerMaker:
         specs = keys.get(self.item, key, tuple[Mapping | str, ...], ())
         specs = [self.item.but({"name": each}) if isinstance(each, str) else each for each in specs]
         for spec in specs:
-            keys.check_keys(spec, OUTPUT_KEYS)
+            keys.check_keys(spec, tensors.OUTPUT_KEYS)
         return specs
 
     def output(self, spec: Mapping) -> Output:
         name = keys.get(spec, "name", str, "")
-        return Output(name and self.scope.prefix + name, read_dtype(spec, None), None)
+        return Output(name and self.scope.prefix + name, tensors.read_dtype(spec, None), None)
 
     def finish(self, layer: Layer, scaled: Tensor | None) -> Layer:
         """Gives the layer its outputs, and checks it. `scaled` is its data, if quantized."""
         item, operator = self.item, layer.operator
         for index, spec in enumerate(self.output_specs("intermediates")):
-            tensor = Tensor(f"{self.name}/intermediate_{index}", (), read_dtype(spec, FLOAT32))
-            self.tensors.set_quantization(tensor, spec)
-            self.tensors.check(tensor, spec)
-            layer.intermediates.append(tensor)
+            dtype = tensors.read_dtype(spec, tensors.FLOAT32)
+            tensor = Tensor(f"{self.name}/intermediate_{index}", (), dtype)
+            layer.intermediates.append(self.maker.scaled(tensor, spec))
 
         count, specs = operator.output_count(layer), self.output_specs("outputs")
         require(0 <= count <= MAX_OUTPUTS, f"it must have from 0 to {MAX_OUTPUTS} outputs")
@@ -266,7 +253,7 @@ class LayerMaker:
         specs = [spec.but(common | spec) for spec in specs] or [item.but(common)] * count
         add_outputs(layer, [self.output(spec) for spec in specs])
         for tensor, spec in zip(layer.outputs, specs):
-            self.tensors.set_quantization(tensor, spec)
+            self.maker.set_quantization(tensor, spec)
             if "scale" not in spec and scaled and tensor.dtype == scaled.dtype:
                 tensor.quantization = quantized.implied(operator, scaled)
                 require(tensor.quantization, "its input is quantized, so it needs a `scale`")
@@ -274,18 +261,15 @@ class LayerMaker:
         return layer
 
     def set_shapes(self, layer: Layer, specs: list[Mapping]) -> None:
+        is_stated = all("shape" in spec for spec in specs)
         if not specs:
             with suppress(Error):  # a subgraph's handles are known only when it is called
                 self.infer(layer)
-        elif all("shape" in spec for spec in specs):
-            for tensor, spec in zip(layer.outputs, specs):
-                self.tensors.set_shape(tensor, spec)
-        else:
+        elif not is_stated:
             try:
                 self.infer(layer)
             except DataDependent as error:
                 raise Error(f"{error}; give a likely one, as outputs: [{{shape: ...}}]") from None
-            for tensor, spec in zip(layer.outputs, specs):
-                self.tensors.set_signature(tensor, spec, tensor.shape)
         for tensor, spec in zip(layer.outputs, specs):
-            self.tensors.check(tensor, spec)
+            self.maker.set_shape(tensor, spec, None if is_stated else tensor.shape)
+            self.maker.check(tensor, spec)

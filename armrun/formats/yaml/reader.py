@@ -21,6 +21,7 @@ from armrun.graph import Graph, Layer, Model, Shape, Signature, Tensor, with_sub
 from armrun.ops import OPERATORS
 from armrun.ops.unknown import Unknown
 
+Sources = list[Any] | None  # the items of a layer's key `inputs`
 VERSION = 1
 MAX_FILES = 256
 LONGEST_NAME = 2000  # a block's name is copied into all that it holds
@@ -53,9 +54,8 @@ class Reader:
     def __init__(self, path: Path, usage: Usage, including: tuple[Path, ...]) -> None:
         self.network = network = load(path)
         version = keys.get(network, "version", int, VERSION)
-        if version != VERSION:
-            problem = f"this armrun reads version {VERSION} of the format, not {version}"
-            raise network.error(f"{problem}; a later release may", "version")
+        problem = f"this armrun reads version {VERSION} of the format, not {version}"
+        network.require(version == VERSION, f"{problem}; a later release may", "version")
         keys.check_keys(network, NETWORK_KEYS)
         self.usage, self.including = usage, (*including, path.resolve())
         self.expander, self.tensors = Expander(network), TensorMaker(network, usage)
@@ -97,10 +97,8 @@ class Reader:
     def graph(self, name: str, spec: Mapping, prefix: str) -> tuple[Graph, Scope]:
         keys.get(spec, "inputs", Mapping)
         entries = self.expander.expand(spec)
-        inputs = {
-            key: self.tensors.input(key, each)
-            for key, each in keys.mappings(spec, "inputs").items()
-        }
+        specs = keys.mappings(spec, "inputs")
+        inputs = {key: self.tensors.input(key, each) for key, each in specs.items()}
         with spec.at("inputs"):
             scope = Scope(prefix, inputs)
         for key, each in keys.mappings(spec, "tensors").items():
@@ -110,8 +108,7 @@ class Reader:
         outputs = self.sequence(spec, entries, scope)
         graph, self.builder = self.builder.graph, outer
         graph.inputs, graph.outputs = list(inputs.values()), outputs
-        if not prefix and not outputs:
-            raise spec.error("the network has no outputs", "outputs")
+        spec.require(prefix or outputs, "the network has no outputs", "outputs")
         # An output is known by the name that the file lists it under.
         for key, tensor in zip(keys.names(spec, "outputs"), outputs):
             if key != PREVIOUS and tensor not in inputs.values():
@@ -150,22 +147,18 @@ class Reader:
                 sources = [PREVIOUS, *sources[1:]]
             # The rest are taken to be like this one, so that too much is refused at once.
             rest = entry.repeat - 1 - turn
-            usage.check(
-                (usage.layers - before.layers) * rest,
-                (usage.data_bytes - before.data_bytes) * rest * (turn > 0),
-            )
+            more_bytes = (usage.data_bytes - before.data_bytes) * rest * (turn > 0)
+            usage.check((usage.layers - before.layers) * rest, more_bytes)
             before = dataclasses.replace(usage)
         return scope.previous
 
-    def sources(self, sources: list[Any] | None, scope: Scope) -> list[Tensor]:
+    def sources(self, sources: Sources, scope: Scope) -> list[Tensor]:
         """The inputs of a block or a model."""
         names = [PREVIOUS] if sources is None else sources
         require(all(isinstance(name, str) for name in names), "its inputs must be names")
         return [scope.find(name) for name in names]
 
-    def once(
-        self, entry: Entry, name: str, sources: list[Any] | None, scope: Scope
-    ) -> list[Tensor]:
+    def once(self, entry: Entry, name: str, sources: Sources, scope: Scope) -> list[Tensor]:
         whole, layers = scope.prefix + name, self.builder.graph.layers
         before = len(layers)
         if entry.block is not None:
@@ -178,7 +171,9 @@ class Reader:
             # Without a name of its own, its layers keep theirs.
             prefix = f"{whole}/" if entry.keys.keys() & {"name", "repeat"} else scope.prefix
             graph, given = self.included(entry.keys), self.sources(sources, scope)
-            separate_variables(graph, whole)
+            # Variables are found by name, so two uses of one model would otherwise share them.
+            for handle in (x.operator for x in graph.walk() if x.operator.name == "VAR_HANDLE"):
+                handle.container = f"{whole}/{handle.container}"
             outputs = embed(graph, given, prefix, self.builder)
         else:
             kind, infer = OPERATORS[entry.type], self.builder.infer
@@ -256,21 +251,6 @@ def embed(graph: Graph, given: list[Tensor], prefix: str, builder: GraphBuilder)
     return [inputs.get(tensor, tensor) for tensor in graph.outputs]
 
 
-def separate_variables(graph: Graph, owner: str) -> None:
-    """Variables are found by name, so two uses of one model would otherwise share them."""
-    for layer in graph.walk():
-        if layer.operator.name == "VAR_HANDLE":
-            layer.operator.container = f"{owner}/{layer.operator.container}"
-
-
-def fitted_shape(tensor: Tensor, end: Tensor) -> Shape:
-    """The tensor's shape, with the batch axes of size 1 that the model's input adds to it."""
-    shape = (1,) * (end.rank - tensor.rank) + tensor.shape
-    allowed = list(end.shape_signature or end.shape)
-    require(end.allows(shape), f"its input {end.name!r} is {allowed}, and is given {tensor}")
-    return shape
-
-
 def adapted(tensor: Tensor, end: Tensor, builder: GraphBuilder) -> Tensor:
     """The tensor as the model's input `end` takes it. Real values are kept, and raw bytes too."""
 
@@ -278,7 +258,9 @@ def adapted(tensor: Tensor, end: Tensor, builder: GraphBuilder) -> Tensor:
         output.name, output.shape_signature = f"{end.name}/{operator.lower()}", None
         return builder.add(output.name, OPERATORS[operator](**options), [tensor], [output]).output
 
-    shape = fitted_shape(tensor, end)
+    shape = (1,) * (end.rank - tensor.rank) + tensor.shape  # the model may add batch axes
+    allowed = list(end.shape_signature or end.shape)
+    require(end.allows(shape), f"its input {end.name!r} is {allowed}, and is given {tensor}")
     is_raw = tensor.dtype == end.dtype and end.is_quantized and not tensor.is_quantized
     if shape != tensor.shape or is_raw:
         quantization = end.quantization if is_raw else tensor.quantization
@@ -291,7 +273,6 @@ def adapted(tensor: Tensor, end: Tensor, builder: GraphBuilder) -> Tensor:
         return through("QUANTIZE", output)
     if end.dtype == "float32" and tensor.is_quantized:
         return through("DEQUANTIZE", output)
-    if tensor.dtype != end.dtype:
-        advice = "put a `cast` before it, or give that a scale"
-        raise Error(f"its input {end} is given {tensor}; {advice}")
+    advice = "put a `cast` before it, or give that a scale"
+    require(tensor.dtype == end.dtype, f"its input {end} is given {tensor}; {advice}")
     return tensor

@@ -104,8 +104,7 @@ class TensorMaker:
     def __init__(self, network: Mapping, usage: Usage) -> None:
         self.usage = usage
         self.seed = keys.get(network, "seed", int, 0)
-        if self.seed < 0:
-            raise network.error("seed must not be negative", "seed")
+        network.require(self.seed >= 0, "seed must not be negative", "seed")
         self.archive = None
         if name := keys.get(network, "weights", str | None, None):
             with network.at("weights"):
@@ -165,9 +164,7 @@ class TensorMaker:
         keys.check_keys(spec, INPUT_KEYS)
         tensor = Tensor(name, (), read_dtype(spec, FLOAT32))
         self.set_shape(tensor, spec)
-        self.set_quantization(tensor, spec)
-        self.check(tensor, spec)
-        return tensor
+        return self.scaled(tensor, spec)
 
     def constant(self, name: str, spec: Mapping) -> Tensor:
         """A constant, or a state."""
@@ -189,6 +186,9 @@ class TensorMaker:
             shape = read_shape(spec)
             tensor.data = self.seeded(name, Parameter(shape, math.prod(shape[1:])), 1)
         self.shape_constant(tensor, spec)
+        return self.scaled(tensor, spec)
+
+    def scaled(self, tensor: Tensor, spec: Mapping) -> Tensor:
         self.set_quantization(tensor, spec)
         self.check(tensor, spec)
         return tensor
@@ -206,15 +206,13 @@ class TensorMaker:
             require(fits, f"it is {list(tensor.shape)}, and its values are {list(data.shape)}")
         tensor.dtype, tensor.data = data.dtype, data.reshape(tensor.shape)
 
-    def set_shape(self, tensor: Tensor, spec: Mapping) -> None:
-        """A size of -1 may change, and starts as 1."""
-        given = read_shape(spec)
-        tensor.shape = tuple(1 if size == -1 else size for size in given)
-        with spec.at("shape"):
-            limits.check_shape(tensor.shape, tensor.dtype.itemsize)
-        self.set_signature(tensor, spec, given)
-
-    def set_signature(self, tensor: Tensor, spec: Mapping, sizes: Shape) -> None:
+    def set_shape(self, tensor: Tensor, spec: Mapping, sizes: Shape | None = None) -> None:
+        """Without inferred `sizes`, those of its key. A size of -1 may change, and starts as 1."""
+        if sizes is None:
+            sizes = read_shape(spec)
+            tensor.shape = tuple(1 if size == -1 else size for size in sizes)
+            with spec.at("shape"):
+                limits.check_shape(tensor.shape, tensor.dtype.itemsize)
         dynamic = keys.get(spec, "dynamic", tuple[int, ...], ())
         if not set(dynamic) <= set(range(tensor.rank)):
             raise spec.error(f"dynamic must list axes from 0 to {tensor.rank - 1}", "dynamic")
@@ -228,8 +226,7 @@ class TensorMaker:
                 raise spec.error(f"{name} values must be from {low} to {high}", "dtype")
         if spec.get("scale") is None:
             for key in ("zero_point", "axis"):
-                if key in spec:
-                    raise spec.error(f"{key} needs a scale", key)
+                spec.require(key not in spec, f"{key} needs a scale", key)
             return
         scales = self.numbers(tensor, spec, "scale", FLOAT32)
         zero_points = self.numbers(tensor, spec, "zero_point", np.dtype(np.int64))

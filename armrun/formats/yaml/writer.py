@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import re
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -45,15 +46,12 @@ def write(model: Model, weights_name: str) -> tuple[str, dict[str, Array]]:
         lines.append("graphs:")
     for name, each in zip(graph_names.values(), sections[1:]):
         lines += [f"  {flow(name)}:", *block_lines(each, "    ")]
-    signatures = {}
+    signatures: dict[str, Any] = {}
     for key, signature in model.signatures.items():
-        names = writers[signature.graph].names
-        spec: dict[str, Any] = {}
-        if signature.graph in graph_names:
-            spec["graph"] = graph_names[signature.graph]
+        names, called = writers[signature.graph].names, graph_names.get(signature.graph)
+        signatures[key] = {"graph": called} if called else {}
         for side, ends in (("inputs", signature.inputs), ("outputs", signature.outputs)):
-            spec[side] = {alias: names[tensor] for alias, tensor in ends.items()}
-        signatures[key] = spec
+            signatures[key][side] = {alias: names[tensor] for alias, tensor in ends.items()}
     lines += block_lines({"signatures": signatures}) if signatures else []
     return "\n".join(lines) + "\n", arrays
 
@@ -91,10 +89,8 @@ class GraphWriter:
         graph, inputs = self.graph, set(self.graph.inputs)
         for tensor in tensors_of(graph):
             require(tensor.dtype != OPAQUE, f"tensor {tensor.name!r} has a type that armrun lacks")
-        uses = dict.fromkeys(graph.outputs, 2)
-        for layer in graph.layers:
-            for tensor in layer.given_inputs:
-                uses[tensor] = uses.get(tensor, 0) + 1
+        uses = Counter(graph.outputs * 2)
+        uses.update(tensor for layer in graph.layers for tensor in layer.given_inputs)
         shared = {}
         for tensor, count in uses.items():
             is_large = tensor.is_constant and (tensor.size > MOST_INLINE or tensor in self.ends)
@@ -117,10 +113,9 @@ class GraphWriter:
         return key
 
     def scales(self, tensor: Tensor, key: str) -> dict[str, Any]:
-        require(not tensor.is_bfloat16, f"YAML cannot hold {tensor.name!r}, which is bfloat16")
-        require(
-            not tensor.block_size, f"YAML cannot hold {tensor.name!r}, which is block-quantized"
-        )
+        if tensor.is_bfloat16 or tensor.block_size:
+            kind = "bfloat16" if tensor.is_bfloat16 else "block-quantized"
+            raise Error(f"YAML cannot hold {tensor.name!r}, which is {kind}")
         if not (quantization := tensor.quantization):
             return {}
 
@@ -131,9 +126,8 @@ class GraphWriter:
 
         spec, zeros = {"scale": numbers(quantization.scales, "scale")}, quantization.zero_points
         if zeros.any():
-            spec["zero_point"] = numbers(
-                zeros[:1] if np.all(zeros == zeros[0]) else zeros, "zero_point"
-            )
+            distinct = zeros[:1] if np.all(zeros == zeros[0]) else zeros
+            spec["zero_point"] = numbers(distinct, "zero_point")
         return spec | ({"axis": quantization.axis} if quantization.axis else {})
 
     def input(self, tensor: Tensor) -> dict[str, Any]:
@@ -212,25 +206,22 @@ class GraphWriter:
                 listed.append(source)
         while listed and listed[-1] is None:
             listed.pop()
-        is_default = (
-            len(listed) == 1 and listed[0] is PREVIOUS and keyed.keys().isdisjoint(form.sized_by)
-        )
+        is_previous = len(listed) == 1 and listed[0] is PREVIOUS
+        is_default = is_previous and keyed.keys().isdisjoint(form.sized_by)
         return ({} if is_default or not listed else {"inputs": listed}) | keyed
 
     def outputs(self, layer: Layer) -> list[dict[str, Any]]:
         """What a reader would not work out by itself."""
         operator, specs = layer.operator, []
         data = next((tensor for tensor in layer.given_inputs if not tensor.is_constant), None)
-        add_outputs(
-            blank := dataclasses.replace(layer, outputs=[]), [Output()] * len(layer.outputs)
-        )
+        blank = dataclasses.replace(layer, outputs=[])
+        add_outputs(blank, [Output()] * len(layer.outputs))
         for tensor, usual in zip(layer.outputs, blank.outputs):
             spec = {"dtype": tensor.type_name} if tensor.type_name != usual.type_name else {}
             scales = self.scales(tensor, self.names[tensor])
             if data and data.is_scaled and tensor.dtype == data.dtype:
-                implied = dataclasses.replace(
-                    tensor, quantization=quantized.implied(operator, data)
-                )
+                scaling = quantized.implied(operator, data)
+                implied = dataclasses.replace(tensor, quantization=scaling)
                 is_implied = scales and flow(scales) == flow(self.scales(implied, ""))
                 scales = {} if is_implied else scales or {"scale": None}
             specs.append(spec | scales | (dynamic(tensor) if tensor in self.ends else {}))
@@ -263,17 +254,13 @@ def flow(value: Any) -> str:
         return "[" + ", ".join(map(flow, value)) + "]"
     if isinstance(value, str):
         is_plain = re.fullmatch(r"\w[\w./-]*", value, re.ASCII) and plain_value(value) == value
-        return value if is_plain else quoted(value)
+        escaped = (c if c.isprintable() and c not in '"\\' else f"\\U{ord(c):08x}" for c in value)
+        return value if is_plain else f'"{"".join(escaped)}"'
     if isinstance(value, float):  # the fewest digits that give the same float32
         with np.errstate(over="ignore"):
             short = np.float32(value)
         return re.sub("(inf|nan)", r".\1", str(short) if short.item() == value else repr(value))
     return json.dumps(value)
-
-
-def quoted(text: str) -> str:
-    escaped = (c if c.isprintable() and c not in '"\\' else f"\\U{ord(c):08x}" for c in text)
-    return f'"{"".join(escaped)}"'
 
 
 def wrapped(start: str, value: Any) -> list[str]:
