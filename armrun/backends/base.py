@@ -18,11 +18,12 @@ from armrun.graph import Array, DType, Graph, Layer, Tensor
 
 if TYPE_CHECKING:  # a saved program runs without the compiler
     from armrun.compiler.memory import Arena
-    from armrun.ir.primitives import Lowered, Step
+    from armrun.ir.primitives import Lowered, OnStep, Step
     from armrun.ir.values import Buffer
 
 PRECISIONS = ("fp32", "fp16", "bf16")
 Shared = dict[type, Any]  # what the instances of one network have in common, by its class
+Execute = Callable[[bool], list["Event"]]
 
 
 @dataclass(frozen=True)
@@ -97,9 +98,7 @@ class Instance(ABC):
     def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Event]]:
         """As `run`, with the steps timed."""
 
-    def bind(
-        self, inputs: Sequence[Array], outputs: Sequence[Array]
-    ) -> Callable[[bool], list[Event]]:
+    def bind(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Execute:
         """A function that runs from and into these arrays, and times the steps if it is asked to.
 
         An output may be one of the inputs.
@@ -156,9 +155,9 @@ class Backend:
 class LayerBackend(Backend, ABC):
     """Takes the layers as they are."""
 
-    @abstractmethod
     def refusal(self, layer: Layer) -> str | None:
         """Why it cannot run this layer of a static graph, or None if it can."""
+        return None
 
     @abstractmethod
     def interpret(self, graph: Graph) -> Program:
@@ -185,7 +184,7 @@ class KernelBackend(Backend, ABC):
         return steps
 
     @abstractmethod
-    def bind(self, lowered: Lowered, arena: Arena, on_packed: Callable[[Step], None]) -> Program:
+    def bind(self, lowered: Lowered, arena: Arena, on_packed: OnStep) -> Program:
         """It may call `on_packed` for each step whose weights it has finished reading.
 
         A layer whose operator `counts_outputs` must be last. Its first output comes back trimmed.

@@ -4,8 +4,7 @@ import importlib
 import importlib.util
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +12,11 @@ import numpy as np
 
 from armrun.backends.base import Event, Instance, LayerBackend, Options, Program, Shared, deliver
 from armrun.backends.waiting import Waiter
-from armrun.errors import Error, Unsupported, failing_as, require
+from armrun.errors import Unsupported, failing_as, require
 from armrun.graph import Array, Graph, Layer, Tensor
 
 PACKAGES = ("ai_edge_litert", "tflite_runtime")
+LITERT_FAILED = "LiteRT cannot run it"
 
 
 class Peer(LayerBackend):
@@ -47,7 +47,6 @@ class PeerProgram(Program):
         return self.backend.start(self)
 
 
-@dataclass(eq=False)
 class PeerInstance(Instance):
     program: PeerProgram
 
@@ -55,45 +54,6 @@ class PeerInstance(Instance):
         start = time.perf_counter_ns()
         outputs = self.run(inputs)
         return outputs, [Event(self.program.steps[0], 0, start, time.perf_counter_ns())]
-
-
-@contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, ValueError) as error:
-        raise Error(f"LiteRT cannot run it: {' '.join(str(error).split())}") from None
-
-
-class LiteRtBackend(Peer):
-    """It runs XNNPACK, as LiteRT does by default, or the reference kernels in exact mode."""
-
-    name, format = "litert", "tflite"
-
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
-        package = next(filter(importlib.util.find_spec, PACKAGES), None)
-        if package is None:
-            raise Unsupported("LiteRT is not installed; run `pip install ai-edge-litert`")
-        self.module = importlib.import_module(f"{package}.interpreter")
-        version = importlib.import_module(package).__version__
-        self.level = f"{version} {'reference' if options.exact else 'xnnpack'}"
-
-    def start(self, program: PeerProgram) -> Instance:
-        return LiteRtInstance(program)
-
-    def interpreter(self, program: PeerProgram) -> Any:
-        """To keep inner tensors rules XNNPACK out."""
-        module, options = self.module, self.options
-        usual = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if program.keep_all else "AUTO"
-        return module.Interpreter(
-            model_content=program.content,
-            num_threads=options.threads,
-            experimental_op_resolver_type=module.OpResolverType[
-                "BUILTIN_REF" if options.exact else usual
-            ],
-            experimental_preserve_all_tensors=program.keep_all,
-        )
 
 
 class LiteRtInstance(PeerInstance):
@@ -106,10 +66,19 @@ class LiteRtInstance(PeerInstance):
 
     def reset(self) -> None:
         """Starts again, because LiteRT's own reset leaves resource variables alone."""
-        subgraph = self.program.subgraph
+        program, subgraph = self.program, self.program.subgraph
+        module, options = program.backend.module, program.backend.options
+        # To keep inner tensors rules XNNPACK out.
+        usual = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if program.keep_all else "AUTO"
+        resolver = module.OpResolverType["BUILTIN_REF" if options.exact else usual]
         self.waiter.finish()
-        with _translated():
-            self.owner = self.program.backend.interpreter(self.program)
+        with failing_as(LITERT_FAILED):
+            self.owner = module.Interpreter(
+                model_content=program.content,
+                num_threads=options.threads,
+                experimental_op_resolver_type=resolver,
+                experimental_preserve_all_tensors=program.keep_all,
+            )
             # Its public methods reach other subgraphs only through signatures, and no inner tensor.
             self.core = self.owner._interpreter
             for tensor in self.program.graph.inputs:
@@ -131,13 +100,46 @@ class LiteRtInstance(PeerInstance):
             core.Invoke(subgraph)
             arrays = [np.asarray(core.GetTensor(index, subgraph)) for index in self.outputs]
         except (RuntimeError, ValueError):
-            with _translated():  # entered only now, to add nothing to the peer's time
+            with failing_as(LITERT_FAILED):  # entered only now, to add nothing to the peer's time
                 raise
         return arrays if outputs is None else deliver(arrays, outputs)
 
 
+class LiteRtBackend(Peer):
+    """It runs XNNPACK, as LiteRT does by default, or the reference kernels in exact mode."""
+
+    name, format, start = "litert", "tflite", LiteRtInstance
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        package = next(filter(importlib.util.find_spec, PACKAGES), None)
+        if package is None:
+            raise Unsupported("LiteRT is not installed; run `pip install ai-edge-litert`")
+        self.module = importlib.import_module(f"{package}.interpreter")
+        version = importlib.import_module(package).__version__
+        self.level = f"{version} {'reference' if options.exact else 'xnnpack'}"
+
+
+class OnnxRuntimeInstance(PeerInstance):
+    def __init__(self, program: PeerProgram) -> None:
+        require(not program.keep_all, "the backend onnxruntime does not show inner tensors")
+        self.program, module, options = program, program.backend.module, program.backend.options
+        settings, providers = module.SessionOptions(), ["CPUExecutionProvider"]
+        settings.intra_op_num_threads, settings.log_severity_level = options.threads, 4
+        if options.exact:  # it then runs the nodes as the file has them
+            settings.graph_optimization_level = module.GraphOptimizationLevel.ORT_DISABLE_ALL
+        with failing_as("ONNX Runtime cannot load it"):
+            self.session = module.InferenceSession(program.content, settings, providers)
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
+        feed = {tensor.name: array for tensor, array in zip(self.program.graph.inputs, inputs)}
+        with failing_as("ONNX Runtime cannot run it"):
+            arrays = self.session.run(None, feed)
+        return arrays if outputs is None else deliver(arrays, outputs)
+
+
 class OnnxRuntimeBackend(Peer):
-    name, format = "onnxruntime", "onnx"
+    name, format, start = "onnxruntime", "onnx", OnnxRuntimeInstance
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
@@ -146,26 +148,3 @@ class OnnxRuntimeBackend(Peer):
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or else it uses the network
         self.module = importlib.import_module(self.name)
         self.level = self.module.__version__
-
-    def start(self, program: PeerProgram) -> Instance:
-        require(not program.keep_all, "the backend onnxruntime does not show inner tensors")
-        settings = self.module.SessionOptions()
-        settings.intra_op_num_threads, settings.log_severity_level = self.options.threads, 4
-        if self.options.exact:  # it then runs the nodes as the file has them
-            settings.graph_optimization_level = self.module.GraphOptimizationLevel.ORT_DISABLE_ALL
-        instance = OnnxRuntimeInstance(program)
-        with failing_as("ONNX Runtime cannot load it"):
-            instance.session = self.module.InferenceSession(
-                program.content, settings, ["CPUExecutionProvider"]
-            )
-        return instance
-
-
-class OnnxRuntimeInstance(PeerInstance):
-    session: Any
-
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
-        feed = {tensor.name: array for tensor, array in zip(self.program.graph.inputs, inputs)}
-        with failing_as("ONNX Runtime cannot run it"):
-            arrays = self.session.run(None, feed)
-        return arrays if outputs is None else deliver(arrays, outputs)

@@ -8,16 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from armrun.backends.base import (
-    Event,
-    Instance,
-    LayerBackend,
-    Memory,
-    Program,
-    Shared,
-    StepInfo,
-    deliver,
-)
+from armrun.backends import base
+from armrun.backends.base import Event, Instance, Memory, Program, Shared, StepInfo, deliver
 from armrun.graph import Array, Graph, Layer, Tensor
 from armrun.limits import check_memory
 
@@ -29,20 +21,15 @@ def _evaluate() -> Any:
     return importlib.import_module("armrun.ops.evaluate")
 
 
-class RefBackend(LayerBackend):
+class RefBackend(base.LayerBackend):
     name = "ref"
     level = f"numpy {np.__version__}"
 
-    def refusal(self, layer: Layer) -> str | None:
-        return None
-
     def interpret(self, graph: Graph) -> Program:
         read = {tensor for layer in graph.walk() for tensor in layer.given_inputs}
-        memory = Memory(
-            sum(tensor.nbytes for tensor in read if tensor.is_constant),
-            sum(tensor.nbytes for tensor in read if tensor.is_variable),
-            _peak_bytes(graph),
-        )
+        weights_bytes = sum(tensor.nbytes for tensor in read if tensor.is_constant)
+        state_bytes = sum(tensor.nbytes for tensor in read if tensor.is_variable)
+        memory = Memory(weights_bytes, state_bytes, _peak_bytes(graph))
         ends = [tensor for layer in graph.walk() for tensor in layer.given_inputs + layer.outputs]
         largest = max((tensor.size for tensor in ends if not tensor.is_constant), default=0)
         check_memory(memory.total_bytes + TEMPORARY_BYTES * largest)

@@ -53,16 +53,12 @@ def _overwritten(flow: Flow) -> set[tuple[Buffer, int]]:
     for at, step in flow:
         for view in step.writes():
             writes[view.buffer, flow.regions[at]].append(view)
-    return {
-        (buffer, region)
-        for (buffer, region), views in writes.items()
-        if len(views) > 1
-        and (
-            len(views) != len(flow.writers[buffer])
-            or any(view.walk for view in views)
-            or sum(view.nbytes for view in views) != buffer.size_bytes
-        )
-    }
+    found = set()
+    for (buffer, region), views in writes.items():
+        are_all = len(views) == len(flow.writers[buffer]) and not any(view.walk for view in views)
+        if len(views) > 1 and not (are_all and sum(x.nbytes for x in views) == buffer.size_bytes):
+            found.add((buffer, region))
+    return found
 
 
 def _read_from_source(flow: Flow, at: int, copy: p.Copy) -> None:
@@ -77,18 +73,15 @@ def _read_from_source(flow: Flow, at: int, copy: p.Copy) -> None:
 def _write_to_target(flow: Flow, at: int, copy: p.Copy) -> bool:
     """The producers of a copy's source write where it would have put their results."""
     source, target = copy.input, copy.output
-    if not source.is_whole or not flow.writers[source.buffer]:
-        return False
-    if target.buffer.is_mutable or target.buffer is source.buffer:
-        return False
-    return _move(flow, at, source.buffer, target)
+    is_free = not target.buffer.is_mutable and target.buffer is not source.buffer
+    is_computed = source.is_whole and bool(flow.writers[source.buffer])
+    return is_free and is_computed and _move(flow, at, source.buffer, target)
 
 
 def _move(flow: Flow, at: int, buffer: Buffer, layout: View) -> bool:
     """Drops the copy at `at` and puts `buffer` at `layout`, if all its other users allow it."""
-    if buffer.is_mutable or buffer in flow.external:
-        return False
-    if len(flow.writers[buffer]) + len(flow.readers[buffer]) > MAX_USERS:
+    is_busy = len(flow.writers[buffer]) + len(flow.readers[buffer]) > MAX_USERS
+    if buffer.is_mutable or buffer in flow.external or is_busy:
         return False
     moved = {}
     for user in sorted((flow.writers[buffer] | flow.readers[buffer]) - {at}):

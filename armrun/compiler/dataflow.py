@@ -97,11 +97,8 @@ class Flow:
 def enclosing_loops(steps: Sequence[p.Step]) -> list[tuple[Span, ...]]:
     """For each step, the loops that it is in, outermost first."""
     labels = {step: at for at, step in enumerate(steps) if isinstance(step, p.Label)}
-    ends = {
-        labels[step.target]: at
-        for at, step in enumerate(steps)
-        if isinstance(step, p.Jump | p.Repeat) and labels[step.target] < at
-    }
+    jumps = [(at, x.target) for at, x in enumerate(steps) if isinstance(x, p.Jump | p.Repeat)]
+    ends = {labels[target]: at for at, target in jumps if labels[target] < at}
     around: tuple[Span, ...] = ()
     loops = []
     for at in range(len(steps)):

@@ -22,9 +22,8 @@ FORMS = {
 def fuse_epilogue(flow: Flow, at: int) -> None:
     """The fused step runs where the later one did, so its residual is ready."""
     step = flow.steps[at]
-    if not isinstance(step, p.Map | p.Blend | p.Lookup) or not step.output.is_dense:
-        return
-    if isinstance(step, p.Map) and step.shift:
+    is_shifted = isinstance(step, p.Map) and step.shift
+    if not isinstance(step, p.Map | p.Blend | p.Lookup) or is_shifted or not step.output.is_dense:
         return
     found = (flow.sole_producer(view.buffer, at) for view in flow.reads[at])
     for source in sorted({source for source in found if source is not None}, reverse=True):
@@ -55,9 +54,8 @@ def _fuse(head: p.Step, tail: p.Map | p.Blend | p.Lookup, reads: list[View]) -> 
 def _after_sum(head: p.Reduce, tail: p.Map) -> p.Reduce | None:
     """A mean is a sum times a number."""
     scaled = _scaled_view(tail)
-    return (
-        replace(head, scale=scaled[1]) if scaled and (head.kind, head.scale) == ("sum", 1) else None
-    )
+    is_plain_sum = (head.kind, head.scale) == ("sum", 1)
+    return replace(head, scale=scaled[1]) if scaled and is_plain_sum else None
 
 
 def _scaled_view(step: p.Step) -> tuple[View, float] | None:

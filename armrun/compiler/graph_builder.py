@@ -45,9 +45,8 @@ def add_outputs(layer: Layer, outputs: Outputs = INFERRED) -> None:
         if isinstance(each, Output):
             tensor.dtype = np.dtype(each.dtype or dtype)
             alike = (x.quantization for x in layer.given_inputs if x.dtype == tensor.dtype)
-            tensor.quantization = (
-                next(alike, None) if each.quantization == "input" else each.quantization
-            )
+            given = each.quantization
+            tensor.quantization = next(alike, None) if given == "input" else given
 
 
 class GraphBuilder:

@@ -42,9 +42,8 @@ def join_lookups(flow: Flow) -> None:
         step = flow.steps[at]
         if isinstance(step, p.Lookup) and step.table.tobytes() == IDENTITY:
             view = step.input.on(step.input.buffer, step.output.dtype)
-            flow.put(
-                at, p.Copy(input=view, output=step.output, layer=step.layer, merged=step.merged)
-            )
+            copy = p.Copy(input=view, output=step.output, layer=step.layer, merged=step.merged)
+            flow.put(at, copy)
 
 
 def _tabulate(flow: Flow, at: int, step: p.Blend) -> None:
@@ -183,7 +182,6 @@ def _bounds(value: Value, depth: int = 3) -> tuple[float, float]:
     if value.name == "clamp":
         return min(lows[1:]), max(highs[1:])
     if value.name == "add":
-        return (
-            (sum(lows), sum(highs)) if least <= sum(lows) <= sum(highs) <= most else (least, most)
-        )
+        low, high = sum(lows), sum(highs)
+        return (low, high) if least <= low <= high <= most else (least, most)
     return (0, 1) if min(lows) >= 0 and max(highs) <= 1 else (least, most)

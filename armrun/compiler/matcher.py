@@ -157,9 +157,8 @@ class Matcher:
                 # A variable may change before the last layer runs.
                 if found and not any(t.is_variable for each in parts for t in each.given_inputs):
                     inputs: list[Any] = found[1]
-                    return Fused(
-                        layer.name, found[0], inputs, layer.outputs, [], layer.index, parts
-                    )
+                    ends = inputs, layer.outputs
+                    return Fused(layer.name, found[0], *ends, [], layer.index, parts)
         return None
 
 

@@ -137,10 +137,8 @@ def check_extents(steps: Sequence[p.Step]) -> None:
 
 
 def _is_inside(view: View, turns: int) -> bool:
-    lowest = highest = view.offset
-    for size, stride in zip((turns, *view.shape), (view.walk, *view.strides)):
-        if stride < 0:
-            lowest += (size - 1) * stride
-        else:
-            highest += (size - 1) * stride
+    axes = zip((turns, *view.shape), (view.walk, *view.strides))
+    reaches = [(size - 1) * stride for size, stride in axes]
+    lowest = view.offset + sum(reach for reach in reaches if reach < 0)
+    highest = view.offset + sum(reach for reach in reaches if reach > 0)
     return lowest >= 0 and (highest + 1) * view.dtype.itemsize <= view.buffer.size_bytes

@@ -5,17 +5,8 @@ from functools import partial, reduce
 
 import numpy as np
 
-from armrun.compiler.matcher import (
-    RESHAPES,
-    Match,
-    Pattern,
-    Replacement,
-    Rule,
-    is_plain,
-    number,
-    op,
-    scalar,
-)
+from armrun.compiler import matcher
+from armrun.compiler.matcher import RESHAPES, Match, Pattern, Replacement, Rule, number, op, scalar
 from armrun.graph import Layer, Shape, Tensor
 from armrun.ops.base import results
 from armrun.ops.nn import fused
@@ -115,16 +106,14 @@ def _half(which: int) -> Pattern:
         taken = results(layer.operator.reference(layer, *arrays))[layer.outputs.index(output)]
         return np.array_equal(taken, np.split(places, 2, -1)[which])
 
-    return (
-        op("SLICE", X, _fixed(), _fixed(), when=is_half)
-        | op("STRIDED_SLICE", X, _fixed(), _fixed(), _fixed(), when=is_half)
-        | op("SPLIT", _fixed(), X, when=is_half)
-    )
+    strided = op("STRIDED_SLICE", X, _fixed(), _fixed(), _fixed(), when=is_half)
+    split = op("SPLIT", _fixed(), X, when=is_half)
+    return op("SLICE", X, _fixed(), _fixed(), when=is_half) | strided | split
 
 
 def _joined(first: Pattern, second: Pattern) -> Pattern:
     def is_last(layer: Layer, output: Tensor) -> bool:
-        return is_plain(layer) and layer.operator.axis in (-1, output.rank - 1)
+        return matcher.is_plain(layer) and layer.operator.axis in (-1, output.rank - 1)
 
     return op("CONCATENATION", first, second, when=is_last)
 
@@ -171,7 +160,7 @@ def _attention_pattern() -> Pattern:
 
 def _factor(layer: Layer) -> float:
     """What a layer multiplies its computed input by, or NaN."""
-    if layer.operator.name not in ("MUL", "DIV") or not is_plain(layer):
+    if layer.operator.name not in ("MUL", "DIV") or not matcher.is_plain(layer):
         return math.nan
     first, second = map(scalar, layer.given_inputs)
     if layer.operator.name == "DIV":
@@ -190,7 +179,7 @@ def _moved(match: Match, tensor: Tensor, scales: bool) -> tuple[Tensor, list[Mov
     def passes(layer: Layer) -> bool:
         name = layer.operator.name
         if name == "CONCATENATION":
-            return len(set(layer.inputs)) == 1 and is_plain(layer)
+            return len(set(layer.inputs)) == 1 and matcher.is_plain(layer)
         return name in (*RESHAPES, *REPEATS, "TRANSPOSE") or (scales and _factor(layer) > 0)
 
     source, layers = match.matcher.trail(tensor, passes)

@@ -72,11 +72,8 @@ def with_halves(steps: Sequence[p.Step], external: Collection[Buffer]) -> Iterat
         return view.on(halves[view.buffer], FLOAT16) if view.buffer in halves else view
 
     for step in steps:
-        fields: dict[str, Any] = {
-            name: value.substitute(stored)
-            for name, value in vars(step).items()
-            if isinstance(value, Value)
-        }
+        values = {name: x for name, x in vars(step).items() if isinstance(x, Value)}
+        fields: dict[str, Any] = {name: x.substitute(stored) for name, x in values.items()}
         if isinstance(step, p.Control):
             converted.clear()
         after, wanted = [], FLOAT16 if _takes_halves(step) else FLOAT32

@@ -101,14 +101,10 @@ class Specializer(base.Specializer):
         self.visited += 1
         require(self.visited <= MAX_LAYERS, f"it is past the limit of {MAX_LAYERS:,} layers")
         with located(source):
-            layer = Layer(
-                source.name,
-                source.operator,
-                [tensor and _static(tensor, statics) for tensor in source.inputs],
-                [placeholder(tensor) for tensor in source.outputs],
-                source.intermediates,
-                self.calls[0].index if self.calls else source.index,
-            )
+            inputs = [tensor and _static(tensor, statics) for tensor in source.inputs]
+            outputs = [placeholder(tensor) for tensor in source.outputs]
+            at = self.calls[0].index if self.calls else source.index
+            layer = Layer(source.name, source.operator, inputs, outputs, source.intermediates, at)
             outputs = self._expand(layer) if hasattr(layer.operator, "expand") else self.add(layer)
             if len(outputs) != len(source.outputs):
                 raise Error(f"it has {len(source.outputs)} outputs, and must have {len(outputs)}")
@@ -188,9 +184,8 @@ def first_stage(
         if tensor.is_variable:  # state that the caller passes in
             assign = OPERATORS["ASSIGN_VARIABLE"]()
             layers.append(Layer(tensor.name, assign, [tensor, statics.pop(tensor)], []))
-    stage = Stage(
-        Graph(graph.name, [placeholder(t) if t.is_constant else t for t in inputs], [], [])
-    )
+    ends = [placeholder(t) if t.is_constant else t for t in inputs]
+    stage = Stage(Graph(graph.name, ends, [], []))
     for at, layer in enumerate(graph.layers):
         before = len(layers)
         try:

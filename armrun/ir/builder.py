@@ -61,26 +61,20 @@ class Builder(ImageEmitter, TransformerEmitter):
         groups, extra = divmod(x.shape[3], weights.shape[4] or 1)
         require(groups and not extra and shape[3] % groups == 0, "its channels do not divide")
         require(weights.shape[0] in (1, shape[0]), "its weights do not match its batch")
-        return self._weighted(p.Conv, x, weights, geometry, shape, np.dtype(dtype), fields)
+        fields.update(weights=weights, geometry=geometry)
+        return self._weighted(p.Conv, x, shape, np.dtype(dtype), **fields)
 
     def depthwise(
         self, x: Value, weights: View, geometry: p.Geometry, size: p.Pair, dtype: Any, **fields: Any
     ) -> View:
         """As `conv`, for constant weights of [height, width, channels]."""
         require(weights.shape[2] == x.shape[3], "its weights do not match its channels")
+        fields.update(weights=weights, geometry=geometry)
         shape = (x.shape[0], *size, x.shape[3])
-        return self._weighted(p.Depthwise, x, weights, geometry, shape, np.dtype(dtype), fields)
+        return self._weighted(p.Depthwise, x, shape, np.dtype(dtype), **fields)
 
-    def _weighted(
-        self,
-        kind: type[p.Weighted],
-        x: Value,
-        weights: View,
-        geometry: p.Geometry,
-        shape: Shape,
-        dtype: DType,
-        fields: dict[str, Any],
-    ) -> View:
+    def _weighted(self, kind: Any, x: Value, shape: Shape, dtype: DType, **fields: Any) -> View:
+        weights, geometry = fields["weights"], fields.pop("geometry", p.Geometry())
         if weights.dtype != FLOAT32 and weights.data is None:
             raise Unsupported("integer weights must be constant")
         view, merged = self.store(x), list[Layer]()
@@ -96,7 +90,7 @@ class Builder(ImageEmitter, TransformerEmitter):
             stored, offset = self.byte, flip_offset(dtype, self.byte)
             moved = {name: getattr(stage, name) + offset for name in ("zero_point", "low", "high")}
             fields["requantization"] = replace(stage, **moved)
-        fields = {"weights": weights, "bias": None, "geometry": geometry, "merged": merged} | fields
+        fields = {"bias": None, "geometry": geometry, "merged": merged} | fields
         return self.flipped(self.make(kind, view, shape, stored, **fields), dtype)
 
     def unpad(
@@ -146,7 +140,7 @@ class Builder(ImageEmitter, TransformerEmitter):
         values, fields["input_scales"], fields["input_zeros"] = self.dynamic_quantize(x, symmetric)
         fields.update(block_scales=block_scales, weight_scales=np.ones(weights.shape[0], FLOAT32))
         pixels, shape = values[None, :, None], (1, x.shape[0], 1, weights.shape[0])
-        result = self._weighted(BlockDense, pixels, weights, p.Geometry(), shape, FLOAT32, fields)
+        result = self._weighted(BlockDense, pixels, shape, FLOAT32, weights=weights, **fields)
         return result[0, :, 0]
 
     def pool(self, kind: str, x: Value, geometry: p.Geometry, size: p.Pair) -> View:
@@ -158,8 +152,7 @@ class Builder(ImageEmitter, TransformerEmitter):
             return self.make(p.Pool, view, shape, view.lane, kind=kind, geometry=geometry)
         merged: list[Layer] = []
         fill = None
-        inside = all(geometry.span(axis, size[axis]) <= view.shape[axis + 1] for axis in (0, 1))
-        if inside and geometry.before == (0, 0):
+        if not geometry.pads(view, size):
             view, geometry, merged, fill = self.unpad(view, geometry, None)
         view = self.unflipped(self.dense(view))
         fields = {"kind": kind, "geometry": geometry, "fill": fill, "merged": merged}
@@ -197,7 +190,7 @@ class Builder(ImageEmitter, TransformerEmitter):
         return result - excess if excess else result
 
     def cumsum(self, x: Value, axis: int) -> View:
-        view = self.dense(self.store(x, x.lane))
+        view = self.dense(x, x.lane)
         return self.make(p.Scan, self._around(view, axis), view.shape, view.dtype)
 
     def _around(self, view: View, axis: int) -> View:
@@ -210,7 +203,7 @@ class Builder(ImageEmitter, TransformerEmitter):
         """Along the last axis, in float32."""
         if beta < 0:  # the kernels avoid overflow by measuring from a row's largest value
             x, beta = -x, -beta
-        rows = self._around(self.dense(self.store(x, FLOAT32)), -1)[..., 0]
+        rows = self._around(self.dense(x, FLOAT32), -1)[..., 0]
         return self.make(p.Softmax, rows, x.shape, FLOAT32, beta=beta)
 
     def _indices(self, indices: Value | Array) -> View:
@@ -220,7 +213,7 @@ class Builder(ImageEmitter, TransformerEmitter):
         require(indices.dtype.kind in "iu", f"indices must be integers, not {indices.dtype}")
         if indices.lane != INT32:
             indices = indices.clamp(-1, 2**31 - 1)
-        return self.dense(self.store(indices, INT32))
+        return self.dense(indices, INT32)
 
     def gather(self, x: Value, indices: Value | Array, axis: int = 0, batch_dims: int = 0) -> View:
         """As numpy.take. The first `batch_dims` axes of both go together."""
@@ -262,16 +255,14 @@ class Builder(ImageEmitter, TransformerEmitter):
     def top_indices(self, x: Value, count: int) -> View:
         """Where the `count` largest are along the last axis."""
         require(0 <= count <= x.shape[-1], f"it cannot pick {count} of {x.shape[-1]} values")
-        rows = self._around(self.dense(self.store(x, x.lane)), -1)[..., 0]
+        rows = self._around(self.dense(x, x.lane), -1)[..., 0]
         result = self.empty((*x.shape[:-1], count), INT32)
         self.emit(p.Sort(input=rows, output=self._around(result, -1)[..., 0]))
         return result
 
     def suppress(self, boxes: Value, scores: Value, limits: Value, count: int) -> tuple[View, View]:
         """The indices and scores that `Suppress` keeps, `count` at most for each row."""
-        boxes, scores, limits = (
-            self.dense(self.store(x, FLOAT32)) for x in (boxes, scores, limits)
-        )
+        boxes, scores, limits = (self.dense(x, FLOAT32) for x in (boxes, scores, limits))
         require(boxes.shape == (scores.shape[1], 4), "its boxes do not match its scores")
         assert limits.size == 3
         indices, kept = (self.empty((scores.shape[0], count), dtype) for dtype in (INT32, FLOAT32))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,7 @@ class Emitter:
         self._after_flip: dict[Buffer, Buffer] = {}
         self._quantized: dict[object, tuple[View, View, View]] = {}
         self._paddings: dict[Buffer, Padding] = {}
+        self._packed: dict[Buffer, Any] = {}  # the `PackPlanes` that made each
 
     def emit(self, step: p.Step) -> None:
         if all(not view.size for view in step.writes()) and step.written:
@@ -89,8 +90,8 @@ class Emitter:
             return self.flipped(self.copy(source), value.dtype)
         return self.assign(self.empty(value.shape, value.dtype, mutable), value)
 
-    def dense(self, value: Value) -> View:
-        view = self.store(value)
+    def dense(self, value: Value, dtype: Any = None) -> View:
+        view = self.store(value, dtype)
         if view.is_dense:
             return view
         if view.data is not None and view.nbytes <= view.buffer.size_bytes:
@@ -196,9 +197,7 @@ class Emitter:
         start, first = p.Label(), len(self.steps)
         self.emit(start)
         with self.branch():
-            yield lambda x: View(
-                x.buffer, x.dtype, x.shape[1:], x.strides[1:], x.offset, x.strides[0]
-            )
+            yield lambda x: replace(x.restride(x.shape[1:], x.strides[1:]), walk=x.strides[0])
         self.emit(p.Repeat(target=start, count=count))
         if not count:
             del self.steps[first:]

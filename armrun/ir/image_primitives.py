@@ -9,14 +9,22 @@ import numpy as np
 from armrun.graph import Array
 from armrun.ir.emitter import Emitter
 from armrun.ir.primitives import Pair, Step, Transform
-from armrun.ir.values import FLOAT32, UINT8, Buffer, Value, View
+from armrun.ir.values import FLOAT32, UINT8, Value, View
 
 PLANE_FIELDS = ("first", "second", "third", "fourth")
 MATRIX_BITS = 14
 SAMPLE_BITS = 11  # of a bilinear weight: two of them and a byte fit in int32
 
 
-class PackPlanes(Step):
+class OfPlanes(Step):
+    first: View
+    second: View | None = None
+    third: View | None = None
+    fourth: View | None = None
+    output: View
+
+
+class PackPlanes(OfPlanes):
     """Makes pixels of up to four planes, which may have any strides.
 
     The planes cover a picture of `size`. Along an axis where one has half of that, each of its
@@ -29,11 +37,6 @@ class PackPlanes(Step):
     computes them exactly.
     """
 
-    first: View
-    second: View | None = None
-    third: View | None = None
-    fourth: View | None = None
-    output: View
     size: Pair
     matrix: Array | None = None
     rows: Array | None = None
@@ -81,25 +84,16 @@ class Filter(Transform):
     row_step: int = 1
 
 
-class Routine(Step):
+class Routine(OfPlanes):
     """Calls a function of native/kernels/routines.cl for each item, or a serial one of serial.h."""
 
     name: str
-    first: View
-    second: View | None = None
-    third: View | None = None
-    fourth: View | None = None
-    output: View
     numbers: dict[str, Any]  # the fields of `RoutineNumbers`
     scratch: int  # in bytes. Only a serial one has any
 
 
 class ImageEmitter(Emitter):
     is_gpu = False  # a GPU has only the routines of routines.cl
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._packed: dict[Buffer, PackPlanes] = {}
 
     def pack_planes(
         self, planes: Sequence[View], matrix: Array | None = None, size: Pair | None = None
@@ -141,7 +135,7 @@ class ImageEmitter(Emitter):
         return result
 
     def warp(self, x: View, size: Pair, places: dict[str, Value], **fields: Any) -> View:
-        fields |= {name: self.dense(self.store(each, FLOAT32)) for name, each in places.items()}
+        fields |= {name: self.dense(each, FLOAT32) for name, each in places.items()}
         return self.make(Warp, self.dense(x), (*size, x.shape[2]), UINT8, **fields)
 
     def filter(self, kind: str, x: View, weights: Array, dtype: Any, **fields: Any) -> View:

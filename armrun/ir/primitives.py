@@ -6,7 +6,7 @@ otherwise. The builder makes steps, and checks what their kernels rely on.
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import ClassVar
@@ -17,6 +17,7 @@ from armrun.graph import Array, Graph, Layer, Tensor, dataclass_transform
 from armrun.ir.values import FLOAT32, INT32, Buffer, Value, View, apply
 
 Pair = tuple[int, int]
+OnStep = Callable[["Step"], None]
 
 
 @dataclass_transform(eq_default=False, kw_only_default=True)
@@ -81,6 +82,10 @@ class Geometry:
     def span(self, axis: int, outputs: int) -> int:
         """How many inputs, padding included, lie under this many outputs."""
         return (outputs - 1) * self.stride[axis] + self.extent(axis)
+
+    def pads(self, x: View, size: Sequence[int]) -> bool:
+        """Whether the windows of an output of this height and width leave the image."""
+        return any(self.before) or any(self.span(i, size[i]) > x.shape[i + 1] for i in (0, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -318,6 +323,12 @@ class Resize(Transform):
     columns: Taps
     bits: int = 0
     offset: int = 0
+
+    def tables(self) -> Iterator[Array]:
+        """The rows' and the columns' taps as kernels read them: three int32 for each output."""
+        for taps in self.rows, self.columns:
+            weight = taps.weight.astype(self.input.lane).view(INT32)
+            yield np.stack([taps.low, taps.high, weight], -1).astype(INT32)
 
 
 class Sort(Transform):

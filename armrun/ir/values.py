@@ -15,20 +15,14 @@ from typing import Any
 import numpy as np
 
 from armrun.errors import Error, Unsupported
-from armrun.graph import Array, DType, Shape, Shaped
+from armrun.graph import Array, DType, Shape, Shaped, broadcast
 
 FLOAT32, INT32, INT64 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.int64)
 INT8, UINT8, INT16 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int16)
 FLOAT16, BFLOAT16 = np.dtype(np.float16), np.dtype(np.uint16)  # NumPy has only the latter's bits
-LANES = {
-    np.dtype(name): lane
-    for lane, names in (
-        (FLOAT32, "float32 float16"),
-        (INT32, "bool int8 uint8 int16 uint16 int32"),
-        (INT64, "uint32 int64"),
-    )
-    for name in names.split()
-}
+LANES: dict[DType, DType] = dict.fromkeys(map(np.dtype, ("float32", "float16")), FLOAT32)
+LANES |= dict.fromkeys(map(np.dtype, ("bool", "int8", "uint8", "int16", "uint16", "int32")), INT32)
+LANES |= dict.fromkeys(map(np.dtype, ("uint32", "int64")), INT64)
 
 # Every instruction rounds on its own, so all but the approximated ones give the same bits on
 # every backend. Integers wrap.
@@ -63,12 +57,8 @@ class Buffer:
     is_mutable: bool = False  # written again after it has been read
 
 
-def _forward(name: str) -> Callable[[Value, Any], Value]:
-    return lambda self, other: apply(name, self, other)
-
-
-def _backward(name: str) -> Callable[[Value, Any], Value]:
-    return lambda self, other: apply(name, other, self)
+def _binary(name: str, order: int = 1) -> Callable[[Value, Any], Value]:
+    return lambda self, other: apply(name, *(self, other)[::order])
 
 
 class Value(Shaped):
@@ -76,15 +66,15 @@ class Value(Shaped):
 
     __array_ufunc__ = None  # so that `array * value` comes here
 
-    __add__, __radd__ = _forward("add"), _backward("add")
-    __sub__, __rsub__ = _forward("subtract"), _backward("subtract")
-    __mul__, __rmul__ = _forward("multiply"), _backward("multiply")
-    __truediv__, __rtruediv__ = _forward("divide"), _backward("divide")
-    __lshift__, __rlshift__ = _forward("shift_left"), _backward("shift_left")
-    __rshift__, __rrshift__ = _forward("shift_right"), _backward("shift_right")
-    __and__, __or__, __xor__ = _forward("and"), _forward("or"), _forward("xor")
-    __lt__, __gt__ = _forward("less"), _backward("less")
-    __le__, __ge__ = _forward("less_equal"), _backward("less_equal")
+    __add__, __radd__ = _binary("add"), _binary("add", -1)
+    __sub__, __rsub__ = _binary("subtract"), _binary("subtract", -1)
+    __mul__, __rmul__ = _binary("multiply"), _binary("multiply", -1)
+    __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", -1)
+    __lshift__, __rlshift__ = _binary("shift_left"), _binary("shift_left", -1)
+    __rshift__, __rrshift__ = _binary("shift_right"), _binary("shift_right", -1)
+    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
+    __lt__, __gt__ = _binary("less"), _binary("less", -1)
+    __le__, __ge__ = _binary("less_equal"), _binary("less_equal", -1)
 
     def __neg__(self) -> Value:
         return apply("negate", self)
@@ -205,8 +195,7 @@ class View(Value):
     @property
     def is_whole(self) -> bool:
         """Whether it is all of its buffer, in order."""
-        fills = self.nbytes == self.buffer.size_bytes
-        return fills and not self.walk and self.is_dense
+        return self.nbytes == self.buffer.size_bytes and not self.walk and self.is_dense
 
     @property
     def data(self) -> Array | None:
@@ -312,12 +301,7 @@ def constant(values: Any, dtype: Any = None) -> View:
 
 def _broadcast(shapes: list[Shape]) -> Shape:
     distinct = {shape for shape in shapes if shape}
-    if len(distinct) < 2:
-        return distinct.pop() if distinct else ()
-    try:
-        return np.broadcast_shapes(*distinct)
-    except ValueError:
-        raise Error(f"shapes {[list(shape) for shape in shapes]} do not broadcast") from None
+    return broadcast(*shapes) if len(distinct) > 1 else next(iter(distinct), ())
 
 
 def _operand(value: Any, lane: DType) -> Value:

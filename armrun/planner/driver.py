@@ -3,7 +3,7 @@
 docs/architecture.md has a row for each number in the comments.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from armrun.compiler.specialize import Folded, Resources, Stage, first_stage
 from armrun.errors import Error, Unsupported, WrongShapes, require
 from armrun.graph import Array, Graph, Layer, Model, Shape, placeholder
 from armrun.ir.builder import Builder
-from armrun.ir.primitives import Lowered, Step, Weighted
+from armrun.ir.primitives import Lowered, OnStep, Step, Weighted
 from armrun.limits import check_memory
 from armrun.planner import placement
 from armrun.planner.placement import Fallback, Plan, Segment
@@ -133,7 +133,7 @@ def whole_file_plan(
     return Plan(Stage(sized), [Segment(backend, program)], [], watched)
 
 
-def _releaser(lowered: Lowered) -> Callable[[Step], None]:
+def _releaser(lowered: Lowered) -> OnStep:
     """Lets weights that were computed, such as float16 ones widened, go as soon as they are packed.
 
     So they and their packed copy are never both whole.

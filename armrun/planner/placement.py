@@ -6,16 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from armrun.backends.base import (
-    Backend,
-    Event,
-    Instance,
-    Memory,
-    Program,
-    Shared,
-    StepInfo,
-    deliver,
-)
+from armrun.backends import base
+from armrun.backends.base import Backend, Event, Instance, Memory, Program, Shared, StepInfo
 from armrun.errors import Unsupported
 from armrun.graph import Array, Graph, Layer, Tensor
 
@@ -64,14 +56,16 @@ def place(
     refusals: Refusals = {layer: {} for layer in graph.layers}
     chosen = _choose_all(backends, ask, refusals)
     if all(backend is backends[0] for backend in chosen.values()):
-        _refuse(graph, backends[0], failure, refusals)
+        for reasons in refusals.values():  # it took every layer, and then failed to build them
+            reasons[backends[0].name] = failure
     while True:
         segments, chosen = [], _choose_all(backends, ask, refusals)
         for backend, part in split(graph, chosen):
             try:
                 segments.append(Segment(backend, compile(part, backend)))
             except Unsupported as error:
-                _refuse(part, backend, str(error), refusals)
+                for layer in part.layers:
+                    refusals[layer][backend.name] = str(error)
                 break
         else:
             return segments, [
@@ -79,12 +73,6 @@ def place(
                 for layer, reasons in refusals.items()
                 for name, reason in reasons.items()
             ]
-
-
-def _refuse(graph: Graph, backend: Backend, reason: str, refusals: Refusals) -> None:
-    """Notes that a backend took these layers and then failed to build them."""
-    for layer in graph.layers:
-        refusals[layer][backend.name] = reason
 
 
 def _choose_all(backends: Sequence[Backend], ask: Ask, refusals: Refusals) -> dict[Layer, Backend]:
@@ -142,11 +130,7 @@ class Chain(Instance):
     """Runs segments in turn, and hands arrays from one to the next."""
 
     def __init__(
-        self,
-        graph: Graph,
-        segments: Sequence[Segment],
-        state: Mapping[Tensor, Array],
-        shared: Shared,
+        self, graph: Graph, segments: list[Segment], state: Mapping[Tensor, Array], shared: Shared
     ) -> None:
         self.graph, self.state = graph, state
         self.parts = [(s.program.graph, s.program.instantiate(state, shared)) for s in segments]
@@ -155,7 +139,7 @@ class Chain(Instance):
         values = dict(zip(self.graph.inputs, inputs))
         for part, instance in self.parts:
             values.update(zip(part.outputs, instance.run([values[t] for t in part.inputs])))
-        return deliver(self._outputs(values), outputs)
+        return base.deliver(self._outputs(values), outputs)
 
     def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Event]]:
         values, events = dict(zip(self.graph.inputs, inputs)), []
@@ -163,7 +147,7 @@ class Chain(Instance):
             arrays, more = instance.profile([values[tensor] for tensor in part.inputs])
             values.update(zip(part.outputs, arrays))
             events += more
-        return deliver(self._outputs(values)), events
+        return base.deliver(self._outputs(values)), events
 
     def _outputs(self, values: dict[Tensor, Array]) -> list[Array]:
         held = (t for t in self.graph.outputs if t not in values)

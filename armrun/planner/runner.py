@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -89,11 +90,8 @@ class Runner(Locked):
         if plan not in self.instances:
             graph, segments = plan.graph, plan.segments
             whole = len(segments) == 1 and segments[0].program.graph is graph
-            self.instances[plan] = (
-                segments[0].program.instantiate(self.state, self.shared)
-                if whole
-                else Chain(graph, segments, self.state, self.shared)
-            )
+            start = segments[0].program.instantiate if whole else partial(Chain, graph, segments)
+            self.instances[plan] = start(self.state, self.shared)
         return self.instances[plan]
 
     def run(self, graph: Graph, arrays: Sequence[Array], record: Record | None) -> list[Array]:
@@ -108,9 +106,8 @@ class Runner(Locked):
             if layer := stage.driven:
                 count = len(layer.given_inputs)
                 with located(layer):
-                    outputs[:count] = layer.operator.drive(
-                        layer, lambda inner, given: self.run(inner, given, record), outputs[:count]
-                    )
+                    call = partial(self.run, record=record)
+                    outputs[:count] = layer.operator.drive(layer, call, outputs[:count])
             graph, arrays = stage.rest, outputs
             deciding = [tensor is stage.deciding for tensor in graph.inputs]
 

@@ -31,32 +31,22 @@ def _variables(graph: Graph) -> list[Tensor]:
 
 
 def describe_program(program: CpuProgram) -> dict[str, Any]:
-    variables = _variables(program.graph)
+    variables, steps = _variables(program.graph), []
+    for step in program.steps:
+        work, merged = (step.multiply_adds, step.bytes_moved), [layer.key for layer in step.merged]
+        steps.append([step.layer and step.layer.key, step.kernel, merged, *map(int, work)])
     return {
         "constants": [[key, x.shape, x.dtype.str] for key, x in program.code.constants.items()],
         "variables": [variables.index(tensor) for tensor in program.variables],
-        "steps": [
-            [
-                step.layer and step.layer.key,
-                step.kernel,
-                [layer.key for layer in step.merged],
-                int(step.multiply_adds),
-                int(step.bytes_moved),
-            ]
-            for step in program.steps
-        ],
+        "steps": steps,
     }
 
 
 def inherit(file: CompiledFile, options: Options) -> Options:
     """The arithmetic that a file was compiled with holds, unless the caller asks for stricter."""
     stored = file.manifest
-    return replace(
-        options,
-        exact=options.exact or stored["exact"],
-        fuse=options.fuse and stored["fuse"],
-        winograd=options.winograd and stored["winograd"],
-    )
+    fuse, winograd = options.fuse and stored["fuse"], options.winograd and stored["winograd"]
+    return replace(options, exact=options.exact or stored["exact"], fuse=fuse, winograd=winograd)
 
 
 def settle(
@@ -65,11 +55,8 @@ def settle(
     """The options that a file runs with, and its programs if those can serve. Warns if not."""
     header, stored, isa = file.header, file.manifest, file.header.isa.decode()
     is_native = isa in isas() and native.traits(isa).unsigned_bytes == header.unsigned_bytes
-    options = replace(
-        options,
-        threads=threads or min(stored["threads"], default_threads()),
-        isa=options.isa or (isa if is_native else None),
-    )
+    count = threads or min(stored["threads"], default_threads())
+    options = replace(options, threads=count, isa=options.isa or (isa if is_native else None))
     target = Target.here(options)
     if not precision and stored["precision"] in precisions(target.isa):
         options = replace(options, precision=stored["precision"])
@@ -153,10 +140,10 @@ class Saved:
         layers = {layer.key: layer for layer in reversed(list(static.walk()))}
         details, code, variables = self.details[number], self.code(number), _variables(static)
         steps = []
-        for key, kernel, merged, *work in details["steps"]:
+        for key, kernel, merged, multiply_adds, bytes_moved in details["steps"]:
             others = tuple(layers[k] for k in map(tuple, merged) if k in layers)
-            steps.append(StepInfo(key and layers.get(tuple(key)), kernel, others, *work))
-            steps[-1].backend = backend
+            layer = key and layers.get(tuple(key))
+            steps.append(StepInfo(layer, kernel, others, multiply_adds, bytes_moved, backend))
         own = [variables[position] for position in details["variables"]]
         needs = code.memory(self.threads, own)
         return CpuProgram(static, steps, needs, variables=own, **self._fields(number))

@@ -135,44 +135,30 @@ class _File:
             "in_place": add(np.array([x[0] for x in updated], np.int32)),
             "step_layers": add(np.array([numbers[each] for each in keys], np.int32)),
         }
-        self.summary["programs"].append(
-            {"graph": key[0], "shapes": key[1], "state": state}
-            | {"updates": list(program.updates.items())}
-            | {name: record[name] for name in ("image", "constants")}
-        )
+        summary = {"graph": key[0], "shapes": key[1], "state": state}
+        summary["updates"] = list(program.updates.items())
+        self.summary["programs"].append(summary | {x: record[x] for x in ("image", "constants")})
         self.details.append(saved.describe_program(program))
 
     def add_entry(self, entry: Entry, program: CpuProgram) -> None:
         _, inputs, outputs = self.model.entry_point(entry.signature)
-        ends = {
-            side: [replace(tensor, shape=static.shape) for tensor, static in zip(named, sized)]
-            for side, named, sized in (
-                ("inputs", inputs, program.graph.inputs),
-                ("outputs", outputs, program.graph.outputs),
-            )
-        }
+        ends = {}
+        for side, named in ("inputs", inputs), ("outputs", outputs):
+            pairs = zip(named, getattr(program.graph, side))
+            ends[side] = [replace(tensor, shape=static.shape) for tensor, static in pairs]
         self.summary["entries"].append(
             {"signature": entry.signature, "program": list(self.records).index(program)}
             | {side: list(map(outline.describe_tensor, tensors)) for side, tensors in ends.items()}
         )
         records = {side: self._structs([*map(self._tensor, each)]) for side, each in ends.items()}
-        self.entry_records.append(
-            native.make(
-                "EntryRecord",
-                signature=self._text(entry.signature or ""),
-                **records,
-                **self.records[program],
-            )
-        )
+        fields = {"signature": self._text(entry.signature or ""), **records}
+        self.entry_records.append(native.make("EntryRecord", **fields, **self.records[program]))
 
     def finish(self, entries: list[Entry], kind: str, source: Any, weights: bytes) -> bytearray:
         target = self.backend.target
-        variables = [self._tensor(tensor) for tensor in self.variables]
-        for record, start in zip(variables, self.variables.values()):
-            record.first_values = start
-        directory = native.struct("Directory")(
-            self._structs(self.entry_records), self._structs(variables), target.threads
-        )
+        variables = [self._tensor(tensor, start) for tensor, start in self.variables.items()]
+        sections = self._structs(self.entry_records), self._structs(variables)
+        directory = native.struct("Directory")(*sections, target.threads)
         shapes: dict[int, list[Shapes]] = {}
         for graph, sizes in dict.fromkeys((entry.graph, entry.shapes) for entry in entries):
             shapes.setdefault(graph, []).append(sizes)
@@ -199,7 +185,7 @@ class _File:
     def _layer(self, index: int, name: str, kind: str) -> Any:
         return native.struct("LayerRecord")(self._text(name), self._text(kind), index)
 
-    def _tensor(self, tensor: Tensor) -> Any:
+    def _tensor(self, tensor: Tensor, first_values: int = 0) -> Any:
         return native.make(
             "TensorRecord",
             name=self._text(tensor.name),
@@ -208,4 +194,5 @@ class _File:
             bytes=tensor.nbytes,
             scale=tensor.scale,
             zero_point=tensor.zero_point,
+            first_values=first_values,
         )

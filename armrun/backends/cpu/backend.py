@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from armrun.backends.cpu.target import Target, precisions
 
 if TYPE_CHECKING:
     from armrun.compiler.memory import Arena
-    from armrun.ir.primitives import Lowered, Step
+    from armrun.ir.primitives import Lowered, OnStep, Step
     from armrun.ir.values import Buffer
 
 HELD_BYTES = 2 << 20  # what the arena may grow by, so that threads keep their cache lines
@@ -40,7 +40,7 @@ class CpuBackend(KernelBackend):
         options = replace(self.options, precision=self.precision)
         return codegen.select(steps, external, self.target, options)
 
-    def bind(self, lowered: Lowered, arena: Arena, on_packed: Callable[[Step], None]) -> Program:
+    def bind(self, lowered: Lowered, arena: Arena, on_packed: OnStep) -> Program:
         from armrun.backends.cpu import codegen
 
         return codegen.assemble(lowered, arena, self.target, self.store, on_packed)

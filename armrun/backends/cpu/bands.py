@@ -7,6 +7,7 @@ band reads again are moved to the top, so within one task nothing is computed tw
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from armrun import native
 from armrun.arithmetic import ceil_divide, round_up
@@ -82,18 +83,14 @@ def chain(steps: Sequence[Step], external: Collection[Buffer], cache_bytes: int)
     """The same steps, with the runs that would outgrow the cache joined."""
     uses = Counter(view.buffer for step in steps for view in step.reads() + step.writes())
     uses.update(external)
-    run: list[Weighted] = []
+    run: list[Any] = []
     for step in steps:
-        if not isinstance(step, Weighted) or type(step) not in (Conv, Depthwise):
-            yield from _joined(run, cache_bytes)
-            yield step
-            run = []
-            continue
-        is_fed = run and _feeds(run[-1], step, uses, cache_bytes)
-        if not (is_fed and _band_height([*run, step], cache_bytes)):
-            yield from _joined(run, cache_bytes)
-            run = []
         run.append(step)
+        is_pair = len(run) > 1 and {type(run[-2]), type(step)} <= {Conv, Depthwise}
+        is_fed = is_pair and _feeds(run[-2], run[-1], uses, cache_bytes)
+        if not (is_fed and _band_height(run, cache_bytes)):
+            yield from _joined(run[:-1], cache_bytes)
+            run = [step]
     yield from _joined(run, cache_bytes)
 
 

@@ -41,9 +41,9 @@ class Image:
         self._bytes = bytearray(ctypes.sizeof(native.struct("Program")))
         self._start = pointer(native.enum("kImage"))
         self._relocations = list(native.pointer_offsets(native.struct("Program")))
-        self._pointers: dict[str | tuple[str, str], int] = {}
+        self._slots: dict[str, int] = {}
         self._tables: dict[bytes, int] = {}
-        self._kernels: list[tuple[str, str]] = []
+        self._kernels: dict[tuple[str, str], int] = {}
 
     def add(self, data: bytes) -> int:
         self._bytes += bytes(-len(self._bytes) % IMAGE_ALIGNMENT)
@@ -66,16 +66,12 @@ class Image:
         return found
 
     def constant(self, key: str, array: Array) -> int:
-        if key not in self._pointers:
-            self._pointers[key] = pointer(self._first_constant + len(self.constants))
-            self.constants[key] = array
-        return self._pointers[key]
+        self.constants.setdefault(key, array)
+        return pointer(self._slots.setdefault(key, self._first_constant + len(self._slots)))
 
     def kernel(self, isa: str, name: str) -> int:
-        if (isa, name) not in self._pointers:
-            self._pointers[isa, name] = pointer(native.enum("kKernels"), len(self._kernels))
-            self._kernels.append((isa, name))
-        return self._pointers[isa, name]
+        number = self._kernels.setdefault((isa, name), len(self._kernels))
+        return pointer(native.enum("kKernels"), number)
 
     def finish(self, **fields: int) -> bytes:
         """The whole image, given the fields of its `Program` that the schedule decides."""
@@ -153,10 +149,11 @@ class Context:
         item = view.dtype.itemsize
         return native.struct("Ref")(start + view.offset * item, view.walk * item, slot)
 
-    def keep(self, array: Array | None) -> int | None:
+    def keep(self, values: Any, dtype: Any = None) -> int | None:
         """A pointer to these values: in the image if they are few, and else where they are."""
-        if array is None:
+        if values is None:
             return None
+        array = np.asarray(values, dtype)
         if array.nbytes <= MAX_TABLE_BYTES:
             return self.image.add(array.tobytes())
         whole = np.ascontiguousarray(array)

@@ -80,12 +80,6 @@ def bind_block_dense(step: BlockDense, context: Context) -> Launch:
     params.out.weight_sums = context.stored(
         f"{own} {scaling} sums", lambda: _scaled_sums(weights, scales, panel, store)
     )
-    return Launch(
-        f"block_dense_i{bits}",
-        params,
-        cycles=max(rows, 4) * outputs / lanes * (depth / 6 + 4),
-        rows=rows,
-        blocks=ceil_divide(outputs, panel),
-        scratch_bytes=conv_params.check_scratch(depth * panel),
-        min_rows=MIN_WINDOW_ROWS,
-    )
+    cycles, panels = max(rows, 4) * outputs / lanes * (depth / 6 + 4), ceil_divide(outputs, panel)
+    scratch = conv_params.check_scratch(depth * panel)
+    return Launch(f"block_dense_i{bits}", params, cycles, rows, panels, scratch, MIN_WINDOW_ROWS)

@@ -1,11 +1,11 @@
 """Compiles steps for the CPU: chooses their kernels, packs their weights, and writes the image."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from armrun import native, profiler
 from armrun.backends.base import Options, StepInfo
 from armrun.backends.cpu import bands, conv, transformer_kernels, winograd
-from armrun.backends.cpu.binding import Context, Launch, bind
+from armrun.backends.cpu.binding import Context, bind
 from armrun.backends.cpu.program import Code, CpuProgram
 from armrun.backends.cpu.schedule import lay_out
 from armrun.backends.cpu.store import Store
@@ -47,11 +47,7 @@ def _in_kernel_forms(steps: Sequence[p.Step], target: Target, options: Options) 
 
 
 def assemble(
-    lowered: p.Lowered,
-    arena: Arena,
-    target: Target,
-    store: Store,
-    on_packed: Callable[[p.Step], None],
+    lowered: p.Lowered, arena: Arena, target: Target, store: Store, on_packed: p.OnStep
 ) -> CpuProgram:
     context, launches, infos = _context(lowered, arena, target, store), {}, []
     known = set(store.entries)
@@ -62,8 +58,10 @@ def assemble(
         for step in work:
             with located(step.layer or lowered.graph.name):
                 launches[step] = launch = bind(step, context)
-            infos.append(_describe(step, launch, target))
-            launch.cycles += infos[-1].bytes_moved / BYTES_PER_CYCLE
+            name = " ".join(filter(None, (launch.kernel, launch.detail, launch.isa or target.isa)))
+            moved = step.bytes_moved
+            infos.append(StepInfo(step.layer, name, tuple(step.merged), step.multiply_adds, moved))
+            launch.cycles += moved / BYTES_PER_CYCLE
             on_packed(step)
         image = lay_out(lowered.steps, launches, context, target, arena.size_bytes)
     code, numbers = Code(image, context.image.constants), {step: at for at, step in enumerate(work)}
@@ -90,13 +88,7 @@ def _context(lowered: p.Lowered, arena: Arena, target: Target, store: Store) -> 
     places.update({buffer: (first + i, 0) for i, buffer in enumerate(lowered.external)})
     places[bands.BAND_INPUT] = (native.enum("kBandInput"), 0)
     places[bands.BAND_OUTPUT] = (native.enum("kBandOutput"), 0)
-    count = len(lowered.external)
-    return Context(target.isa, places, count, store, target.cache_bytes)
-
-
-def _describe(step: p.Step, launch: Launch, target: Target) -> StepInfo:
-    name = " ".join(filter(None, (launch.kernel, launch.detail, launch.isa or target.isa)))
-    return StepInfo(step.layer, name, tuple(step.merged), step.multiply_adds, step.bytes_moved)
+    return Context(target.isa, places, len(lowered.external), store, target.cache_bytes)
 
 
 def _packed_bytes(step: p.Step) -> int:

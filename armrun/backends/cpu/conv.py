@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -91,9 +91,8 @@ def _packed_at_run_time(step: Conv, gemm: GemmFormat) -> Iterator[Step]:
     for first, count, width in gemm.blocks(outputs, block):
         shape = (sets, count, *taps, min(width, outputs - first))
         set_stride, apart, *strides = weights.strides
-        source = weights.restride(
-            shape, (set_stride, block * apart, *strides, apart), first * apart
-        )
+        walk = set_stride, block * apart, *strides, apart
+        source = weights.restride(shape, walk, first * apart)
         inner = [math.prod(taps[axis + 1 :]) * width for axis in range(3)]
         target = packed.restride(shape, (per_set, block * depth, *inner, 1), first * depth)
         yield Copy(input=source, output=target, layer=step.layer)
@@ -115,30 +114,18 @@ def _as_one_image(step: Conv) -> Conv:
     return replace(step, input=tall(x), output=tall(step.output), residual=tall(step.residual))
 
 
-@dataclass
-class _Walk:
-    """How a chunk of output pixels finds its input. Distances are in bytes."""
-
-    chunk: int
-    wraps: bool
-    span: int
-    staged_bytes: int
-    pixels: Array
-    runs: Array
-
-
-def _plan_walk(step: Conv, staged: bool, item: int, joined: bool) -> _Walk:
-    x, geometry = step.input, step.geometry
+def _plan_walk(params: Any, step: Conv, context: Context, staged: bool, run_columns: int) -> None:
+    """Fills in how a chunk of output pixels finds its input. Distances are in bytes."""
+    x, geometry, item = step.input, step.geometry, format_of(step, context.isa).staged_bytes
     (_, height, width, outputs), channels = step.output.shape, x.shape[3]
-    (stride_y, stride_x), (size_y, size_x) = geometry.stride, geometry.size
+    (stride_y, stride_x), (dilation_y, dilation_x) = geometry.stride, geometry.dilation
     # All the weights are read for each chunk. If they are few, the chunk stays in L1 beside them.
     weights_bytes = math.prod(step.weights.shape[1:]) * step.weights.dtype.itemsize
     per_pixel = channels * item * stride_y * stride_x + outputs * step.output.dtype.itemsize
     budget = min(max(4 * weights_bytes, 24_000), 500_000)
     chunk = min(max(budget // per_pixel // TILE_PIXELS, 1), 16) * TILE_PIXELS
-    even = not staged and (
-        height == 1 or width == 1 or stride_y * x.strides[1] == width * stride_x * x.strides[2]
-    )
+    rows_join = stride_y * x.strides[1] == width * stride_x * x.strides[2]
+    even = not staged and (height == 1 or width == 1 or rows_join)
     wraps = even or width <= 2 * chunk
     if wraps and not even:
         chunk = max(round(chunk / width), 1) * width
@@ -149,18 +136,14 @@ def _plan_walk(step: Conv, staged: bool, item: int, joined: bool) -> _Walk:
         row_step, step_x = span * channels * item, channels * item
     staged_bytes = conv_params.check_scratch(geometry.span(0, rows) * row_step if staged else 0)
 
-    def grid(ys: int, y_step: int, xs: int, x_step: int) -> Array:
-        return (np.arange(ys)[:, None] * y_step + np.arange(xs) * x_step).astype(INT32)
+    def grid(ys: int, y_step: int, xs: int, x_step: int) -> int | None:
+        return context.keep(np.arange(ys)[:, None] * y_step + np.arange(xs) * x_step, INT32)
 
-    dilation_y, dilation_x = geometry.dilation
-    return _Walk(
-        chunk,
-        wraps,
-        span,
-        staged_bytes and round_up(staged_bytes + 128, 64),
-        grid(rows, stride_y * row_step, min(width, chunk), stride_x * step_x),
-        grid(size_y, dilation_y * row_step, 1 if joined else size_x, dilation_x * step_x),
-    )
+    params.chunk, params.wraps = chunk, wraps
+    params.staged_bytes = staged_bytes and round_up(staged_bytes + 128, 64)
+    params.image = conv_params.sliding(step, context, span)
+    params.runs = grid(geometry.size[0], dilation_y * row_step, run_columns, dilation_x * step_x)
+    params.pixels = grid(rows, stride_y * row_step, min(width, chunk), stride_x * step_x)
 
 
 def _can_overflow_pairs(packed: Array) -> bool:
@@ -170,15 +153,10 @@ def _can_overflow_pairs(packed: Array) -> bool:
 
 def _is_staged(step: Conv, gemm: GemmFormat, context: Context) -> bool:
     """Whether the kernel needs a copy of the input: to pad it, widen it or read past its end."""
-    x, geometry = step.input, step.geometry
+    x, is_padded = step.input, step.geometry.pads(step.input, step.output.shape[1:])
     sums_inputs = step.weights.dtype != gemm.weights or step.weight_zero
     overreads = x.shape[3] % gemm.depth or sums_inputs
-    return bool(
-        gemm.converts
-        or any(geometry.before)
-        or any(geometry.span(i, step.output.shape[i + 1]) > x.shape[i + 1] for i in (0, 1))
-        or (overreads and not context.has_slack(x))
-    )
+    return bool(gemm.converts or is_padded or (overreads and not context.has_slack(x)))
 
 
 def _pack(step: Conv, weights: Array, gemm: GemmFormat, context: Context) -> tuple[int, Array, int]:
@@ -207,16 +185,16 @@ def bind_conv(step: Conv, context: Context) -> Launch:
     sets, _, size_y, size_x, channels = step.weights.shape
     staged = _is_staged(step, gemm, context)
     joined = step.geometry.dilation[1] == 1 and (staged or x.strides[2] == channels)  # in one run
-    walk = _plan_walk(step, staged, gemm.staged_bytes, joined)
-    runs, length = walk.runs.size, size_y * size_x * channels // walk.runs.size
+    run_columns = 1 if joined else step.geometry.size[1]
+    runs = step.geometry.size[0] * run_columns
+    length = size_y * size_x * channels // runs
     params, weights, zero = native.make("Conv"), step.weights.data, 0
     if weights is None:
         params.weights, vectors = context.ref(step.weights), _block_vectors(step, gemm)
     else:
         weights, zero = conv_params.signed_weights(step, weights)
-        start, packed, vectors = _pack(
-            step, weights.reshape(sets, outputs, runs, length), gemm, context
-        )
+        by_run = weights.reshape(sets, outputs, runs, length)
+        start, packed, vectors = _pack(step, by_run, gemm, context)
         if gemm.pairs_overflow and _can_overflow_pairs(packed):
             return bind_portable(step, context)
         params.weights, params.weight_zero = ref_to(start), zero
@@ -230,17 +208,11 @@ def bind_conv(step: Conv, context: Context) -> Launch:
     params.block_bytes = gemm.packed_size(block, runs, length) * item
     params.run_count, params.run_bytes = runs, round_up(length, gemm.depth) * gemm.staged_bytes
     params.outputs, params.block_vectors = outputs, vectors
-    params.chunk, params.wraps, params.staged_bytes = walk.chunk, walk.wraps, walk.staged_bytes
     params.streams = context.streams_weights
-    params.image = conv_params.sliding(step, context, walk.span)
-    params.runs, params.pixels = context.keep(walk.runs), context.keep(walk.pixels)
+    _plan_walk(params, step, context, staged, run_columns)
     products = max(batch * height * width, 4) * ceil_divide(outputs, gemm.lanes)
-    return Launch(
-        f"conv_{gemm.name}",
-        params,
-        cycles=products * (runs * round_up(length, gemm.depth) / min(gemm.depth, 4) / 2 + 2),
-        rows=batch * height,
-        blocks=ceil_divide(outputs, block),
-        scratch_bytes=walk.staged_bytes + 4 * (walk.chunk + gemm.lanes),
-        min_rows=ceil_divide(MIN_WINDOW_PIXELS, width) if sets == 1 and outputs > block else 1,
-    )
+    cycles = products * (runs * round_up(length, gemm.depth) / min(gemm.depth, 4) / 2 + 2)
+    blocks = ceil_divide(outputs, block)
+    scratch = params.staged_bytes + 4 * (params.chunk + gemm.lanes)
+    min_rows = ceil_divide(MIN_WINDOW_PIXELS, width) if sets == 1 and blocks > 1 else 1
+    return Launch(f"conv_{gemm.name}", params, cycles, batch * height, blocks, scratch, min_rows)

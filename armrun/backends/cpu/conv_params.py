@@ -16,10 +16,6 @@ from armrun.ir.values import FLOAT32, INT8, INT32, UINT8, View, collapse
 MAX_SCRATCH_BYTES = 1 << 30  # kernels address it with 32 bits
 
 
-def _enumerator(name: str) -> int:
-    return native.enum("k" + name.title().replace("_", ""))
-
-
 def check_scratch(size_bytes: int) -> int:
     if size_bytes > MAX_SCRATCH_BYTES:
         raise Unsupported("its padded rows are past the limit of 1 GiB")
@@ -86,11 +82,13 @@ def epilogue(
         out.clamps_first = (step.low, step.high) != UNBOUNDED
         out.clamps_last = step.last_clamp != UNBOUNDED
         out.first_clamp, out.last_clamp = (step.low, step.high), step.last_clamp
-        out.activation, out.join = map(_enumerator, (step.activation or "no_activation", step.join))
+        names = step.activation or "no_activation", step.join
+        out.activation, out.join = (native.enum("k" + x.title().replace("_", "")) for x in names)
         out.revisits = step.has_long_epilogue
         out.slopes = per_channel(step.slopes, step.output.dtype)
     if step.input_scales is not None:
-        out.output_stage, out.scales_per_pixel = native.enum("kHybrid"), scales_per_pixel(step)
+        out.output_stage = native.enum("kHybrid")
+        out.scales_per_pixel = step.input_scales.size != step.input.shape[0]
         out.input_scales, out.input_zeros = map(context.ref, (step.input_scales, step.input_zeros))
         out.bias, out.offsets = per_channel(0, INT32), per_channel(bias, FLOAT32)
         out.scales = per_channel(step.weight_scales, FLOAT32)
@@ -122,10 +120,6 @@ def _padded_sums(weights: Array, zero: int, padded: int) -> Array:
     # einsum widens as it goes, at twice the speed of `sum`.
     sums[: len(weights)] = np.einsum("oi->o", weights, dtype=INT32) - zero * weights.shape[1]
     return sums
-
-
-def scales_per_pixel(step: Weighted) -> bool:
-    return step.input_scales is not None and step.input_scales.size != step.input.shape[0]
 
 
 MAX_PROVEN_DEPTH = 2048  # beyond it, the epilogue is too small a share to be worth a proof

@@ -108,7 +108,7 @@ def _pack_bytes(step: Depthwise, context: Context, weights: Array, params: Any) 
 
     params.pass_rows, params.planes, params.plane_bytes = pass_rows, planes, plane_bytes
     params.fold, params.weights, params.zeros = fold, context.share(taps), context.keep(zeros)
-    params.starts = context.keep(np.append(0, used.sum(axis=2).cumsum()).astype(INT32))
-    params.taps, params.rows = (context.keep(each.astype(INT32)) for each in (places, rows))
+    params.starts = context.keep(np.append(0, used.sum(axis=2).cumsum()), INT32)
+    params.taps, params.rows = (context.keep(each, INT32) for each in (places, rows))
     params.columns = context.keep(4 * columns.astype(INT32))
     return planes * plane_bytes

@@ -84,6 +84,5 @@ def _format(activations: DType, given: DType, isa: str) -> GemmFormat:
     traits = native.traits(isa)
     own = getattr(traits, name)
     numbers = {field: getattr(own, field) for field, _ in own._fields_}
-    return GemmFormat(
-        name, activations, weights, sums, 4 * traits.lanes // sums.itemsize, **numbers
-    )
+    lanes = 4 * traits.lanes // sums.itemsize
+    return GemmFormat(name, activations, weights, sums, lanes, **numbers)

@@ -1,7 +1,5 @@
 """Binds the image primitives to native/kernels/vision.cpp."""
 
-from typing import Any
-
 import numpy as np
 
 from armrun import native
@@ -13,10 +11,6 @@ from armrun.ir.image_primitives import PLANE_FIELDS, Filter, PackPlanes, Routine
 
 RUN_BYTES = 16
 ITEM_CYCLES = {"lucas_kanade": 5000}  # where an item costs far more than its bytes
-
-
-def _integers(values: Any, context: Context) -> int | None:
-    return None if values is None else context.keep(np.array(values, np.int32))
 
 
 def _runs(offsets: list[int], run_bytes: int) -> Array:
@@ -40,11 +34,11 @@ def bind_pack_planes(step: PackPlanes, context: Context) -> Launch:
     is_bilinear, padded = columns.size > width, round_up(width, ALIGNMENT)
     params = native.make("PackPlanesParams", output=context.ref(step.output), width=width)
     params.plane_count, params.channels = len(step.planes), channels
-    params.rows = _integers(step.rows, context)
+    params.rows = context.keep(step.rows, np.int32)
     params.line_bytes = padded * (1 + is_bilinear) + ALIGNMENT
-    params.matrix = None if step.matrix is None else context.keep(step.matrix.astype(np.float32))
+    params.matrix = context.keep(step.matrix, np.float32)
     if step.columns is not None and is_bilinear:
-        params.across = _integers(np.resize(step.columns[:, 2], padded), context)
+        params.across = context.keep(np.resize(step.columns[:, 2], padded), np.int32)
     for plane, view in zip(params.planes, step.planes):
         plane.start = context.ref(view)
         plane.row_bytes, plane.column_bytes = view.strides
@@ -120,8 +114,8 @@ def bind_filter(step: Filter, context: Context) -> Launch:
         input=context.ref(step.input),
         output=context.ref(step.output),
         outside=None if step.border is None else context.keep(np.full(size, border, np.uint8)),
-        down=_integers(down, context),
-        across=_integers(across, context),
+        down=context.keep(down, np.int32),
+        across=context.keep(across, np.int32),
         height=height,
         row_size=size,
         channels=channels,

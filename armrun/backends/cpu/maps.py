@@ -91,9 +91,8 @@ class Assembler:
         if node is not self.held:
             self._save()
             stored = "uint8" if node.dtype.kind == "b" else node.dtype.name
-            self._emit(
-                f"read {_bits(node.lane) if self._in_memory(node) else stored}", self._place(node)
-            )
+            form = _bits(node.lane) if self._in_memory(node) else stored
+            self._emit(f"read {form}", self._place(node))
             self.held = node
 
     def _compute(self, node: Expression) -> None:
@@ -186,9 +185,8 @@ def bind_map(step: Map, context: Context) -> Launch:
         strided = planes.strided(index, view, item, context)
         described.append(native.struct("MapView")(strided, native.enum("kReach" + reach), used))
         is_scalar = reach == "Scalar"
-        places.append(
-            native.struct("MapOperand")(0, item * (not is_scalar), first + index, is_scalar)
-        )
+        stride = 0 if is_scalar else item
+        places.append(native.struct("MapOperand")(0, stride, first + index, is_scalar))
         room = planes.tile_rows * planes.tile_columns if reach == "Staged" else chunk
         used += round_up(round_up(room, chunk) * item, ALIGNMENT)
 

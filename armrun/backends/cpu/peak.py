@@ -49,11 +49,9 @@ def _best_rate(kernel: str, size_bytes: int, rows: int, target: Target) -> float
     params = native.make("Peak", bytes=size_bytes, work_per_row=output)
     launch = Launch(kernel, params, 1e6 * threads, rows * threads, scratch_bytes=size_bytes)
     context = Context(target.isa, {}, 1, Store(), target.cache_bytes)
-    instance = CpuProgram(
-        Graph(kernel, [], [Tensor("work per row", (), np.dtype(np.int64))], []),
-        code=Code(lay_out([step], {step: launch}, context, target, 0), {}),
-        threads=threads,
-    ).instantiate({}, {})
+    graph = Graph(kernel, [], [Tensor("work per row", (), np.dtype(np.int64))], [])
+    code = Code(lay_out([step], {step: launch}, context, target, 0), {})
+    instance = CpuProgram(graph, code=code, threads=threads).instantiate({}, {})
     marks = [time.perf_counter()]
     while len(marks) < 4 or marks[-1] - marks[0] < SECONDS:
         (work,) = instance.run([])

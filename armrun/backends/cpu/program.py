@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from armrun import native
-from armrun.backends.base import Event, Instance, Memory, Program, Shared
+from armrun.backends.base import Event, Execute, Instance, Memory, Program, Shared
 from armrun.backends.cpu.store import pages
 from armrun.errors import Error
-from armrun.graph import Array, DType, Shape, Tensor
+from armrun.graph import Array, Tensor
 
 # Asking NumPy for an address takes about as long as copying this much.
 MAX_COPIED_BYTES = 16_384
@@ -107,19 +107,12 @@ class CpuInstance(Instance):
 
         # Small inputs and outputs are copied through arrays that stay; large ones are not.
         first = native.enum("kFirstExternal")
-        edges = [
-            (tensor.shape, tensor.dtype, tensor.nbytes) for tensor in graph.inputs + graph.outputs
-        ]
-        own = [
-            pages(size).view(d).reshape(s) if size <= MAX_COPIED_BYTES else None
-            for s, d, size in edges
-        ]
+        edges = [(x.shape, x.dtype, x.nbytes) for x in graph.inputs + graph.outputs]
+        own = [pages(n).view(d).reshape(s) if n <= MAX_COPIED_BYTES else None for s, d, n in edges]
         addresses: Any = [None if a is None else a.ctypes.data for a in own + self._held]
         self._slots = type(slots).from_buffer_copy(slots)
         self._slots[first : first + len(addresses)] = addresses
-        ports: list[tuple[Array | None, int, Shape, DType]] = [
-            (array, first + i, *edges[i][:2]) for i, array in enumerate(own)
-        ]
+        ports = [(array, first + i, *edges[i][:2]) for i, array in enumerate(own)]
         self._inputs, self._outputs = ports[: len(graph.inputs)], ports[len(graph.inputs) :]
         self._is_small = not program.is_counted and all(array is not None for array in own)
         self._own_inputs: Any = list(enumerate(own[: len(graph.inputs)]))
@@ -154,9 +147,7 @@ class CpuInstance(Instance):
             return [self._own_outputs[0].copy()]
         return [*map(_copy, self._own_outputs)]
 
-    def bind(
-        self, inputs: Sequence[Array], outputs: Sequence[Array]
-    ) -> Callable[[bool], list[Event]]:
+    def bind(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Execute:
         program, arrays = self._program, [*inputs, *outputs]
         sources = {id(array): at for at, array in enumerate(inputs)}
         aliased = {at: sources[id(x)] for at, x in enumerate(outputs) if id(x) in sources}

@@ -24,6 +24,7 @@ SLICE_CYCLES = 30_000_000  # between looks at the clock: well under a second on 
 PAGE_BYTES = 4096
 
 Task = list[Piece]
+Launches = dict[p.Step, Launch]
 
 
 def cuts(size: int, parts: int) -> list[tuple[int, int]]:
@@ -46,9 +47,7 @@ def windows(launch: Launch, tasks: int) -> list[Window]:
     return [(*r, *b) for r in cuts(launch.rows, down) for b in cuts(launch.blocks, across)]
 
 
-def _tasks(
-    step: p.Step, launches: dict[p.Step, Launch], whole: Window, threads: int
-) -> tuple[list[Task], int]:
+def _tasks(step: p.Step, launches: Launches, whole: Window, threads: int) -> tuple[list[Task], int]:
     """A part of a step's output, cut for so many threads, and the scratch that a task needs."""
     top, bottom, left, right = whole
     if isinstance(step, bands.Chain):
@@ -73,7 +72,7 @@ def _cycles(task: Task) -> float:
 
 
 def _with_little_cores(
-    step: p.Step, launches: dict[p.Step, Launch], fast: int, little: int
+    step: p.Step, launches: Launches, fast: int, little: int
 ) -> tuple[list[Task], list[Task], int] | None:
     """Gives the little threads the widest strip that they end before the fast ones end the rest."""
     last = launches[step.parts()[-1]]
@@ -92,7 +91,7 @@ def _with_little_cores(
 
 
 def _stages(
-    step: p.Step, launches: dict[p.Step, Launch], target: Target, follows_split: bool
+    step: p.Step, launches: Launches, target: Target, follows_split: bool
 ) -> tuple[list[tuple[list[Task], list[Task]]], int]:
     """The fast and the little cores' tasks in each of the step's stages, and a task's scratch.
 
@@ -114,11 +113,7 @@ def _stages(
 
 
 def lay_out(
-    steps: Sequence[p.Step],
-    launches: dict[p.Step, Launch],
-    context: Context,
-    target: Target,
-    arena_bytes: int,
+    steps: Sequence[p.Step], launches: Launches, context: Context, target: Target, arena_bytes: int
 ) -> bytes:
     """The program's finished image. A call's `step` is its place in `launches`."""
     stages: list[Any] = []
@@ -166,15 +161,12 @@ def lay_out(
     )
 
 
-def _calls(pieces: Task, launches: dict[p.Step, Launch], context: Context) -> list[Any]:
+def _calls(pieces: Task, launches: Launches, context: Context) -> list[Any]:
     numbers, image = {step: number for number, step in enumerate(launches)}, context.image
-    heads = {
-        launch: (
-            image.kernel(launch.isa or context.isa, launch.kernel),
-            image.structs([launch.params]),
-        )
-        for launch in dict.fromkeys(piece.launch for piece in pieces)
-    }
+    heads = {}
+    for launch in dict.fromkeys(piece.launch for piece in pieces):
+        kernel = image.kernel(launch.isa or context.isa, launch.kernel)
+        heads[launch] = kernel, image.structs([launch.params])
     call = native.struct("Call")
     return [
         call(*heads[x.launch], x.window, x.band_input, x.band_output, numbers[x.step])

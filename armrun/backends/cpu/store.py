@@ -35,9 +35,8 @@ class Store:
         if taken > self._free.size:
             # A further shape adds only a few small tables, which are not worth a huge page.
             is_small = len(self.entries) and taken < SMALL_CHUNK_BYTES // 4
-            self._free = pages(
-                max(taken, SMALL_CHUNK_BYTES, 0 if is_small else self.expected_bytes)
-            )
+            expected_bytes = 0 if is_small else self.expected_bytes
+            self._free = pages(max(taken, SMALL_CHUNK_BYTES, expected_bytes))
         array, self._free = self._free[:size], self._free[taken:]
         self.expected_bytes -= taken
         return array.view(dtype).reshape(shape)

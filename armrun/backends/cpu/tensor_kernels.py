@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from armrun import native
 from armrun.arithmetic import ceil_divide, round_up
 from armrun.backends.cpu.binding import Context, Launch, bind, mix_params
@@ -12,7 +10,7 @@ from armrun.backends.cpu.store import ALIGNMENT
 from armrun.backends.cpu.tiling import Planes, shift_params
 from armrun.errors import Unsupported
 from armrun.ir import primitives as p
-from armrun.ir.values import FLOAT16, INT32, View
+from armrun.ir.values import FLOAT16, View
 
 LANE_TYPES = "float32 int32 int64"
 BYTE_PART = 1024
@@ -121,15 +119,10 @@ def bind_reduce(step: p.Reduce, context: Context) -> Launch:
     params.transposes = inner == 1 and _has_short_rows(outer, count, step.input, context)
     params.outer_part = SHORT_ROW_PART if params.transposes else 1
     params.inner_part = 16 * context.traits.lanes // step.input.dtype.itemsize
-    return Launch(
-        "reduce",
-        params,
-        _vectors(step.input, context) * (8 if params.transposes else 2) + outer,
-        ceil_divide(outer, params.outer_part),
-        ceil_divide(inner, params.inner_part),
-        scratch_bytes=params.transposes * SHORT_ROW_PART * count * step.input.dtype.itemsize,
-        detail=step.kind,
-    )
+    cycles = _vectors(step.input, context) * (8 if params.transposes else 2) + outer
+    rows, blocks = ceil_divide(outer, params.outer_part), ceil_divide(inner, params.inner_part)
+    scratch = params.transposes * SHORT_ROW_PART * count * step.input.dtype.itemsize
+    return Launch("reduce", params, cycles, rows, blocks, scratch, detail=step.kind)
 
 
 @bind.register
@@ -160,14 +153,10 @@ def bind_dynamic_quantize(step: p.DynamicQuantize, context: Context) -> Launch:
 
 @bind.register
 def bind_resize(step: p.Resize, context: Context) -> Launch:
-    def taps(axis: p.Taps) -> int | None:
-        weight = axis.weight.astype(step.input.lane).view(INT32)
-        return context.keep(np.stack([axis.low, axis.high, weight], -1).astype(INT32))
-
     batch, height, width, channels = step.output.shape
     params = _params("Resize", step, context, height=height, width=width, channels=channels)
     params.input_height, params.input_width = step.input.shape[1:3]
-    params.rows, params.columns = taps(step.rows), taps(step.columns)
+    params.rows, params.columns = map(context.keep, step.tables())
     params.element = _element(step.input, "float32 int8 uint8")
     params.bits, params.offset = step.bits, step.offset
     spare = 16 * context.traits.lanes

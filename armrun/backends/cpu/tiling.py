@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from armrun import native
 from armrun.arithmetic import ceil_divide
 from armrun.backends.cpu.binding import Context
 from armrun.ir.primitives import Copy, Map
-from armrun.ir.values import View, collapse
+from armrun.ir.values import INT64, View, collapse
 
 
 @dataclass
@@ -49,25 +47,19 @@ class Planes:
     @property
     def tiles(self) -> int:
         *outer, rows, columns = self.sizes
-        return (
-            math.prod(outer)
-            * ceil_divide(rows, self.tile_rows)
-            * ceil_divide(columns, self.tile_columns)
-        )
+        per_plane = ceil_divide(rows, self.tile_rows) * ceil_divide(columns, self.tile_columns)
+        return math.prod(outer) * per_plane
 
     def tiling(self, context: Context) -> Any:
         *outer, rows, columns = self.sizes
         fields = (len(outer), rows, columns, self.tile_rows, self.tile_columns)
-        return native.struct("Tiling")(_kept(outer, context), *fields)
+        return native.struct("Tiling")(context.keep(outer or None, INT64), *fields)
 
     def strided(self, index: int, view: View, item: int, context: Context) -> Any:
         *outer, row, column = self.strides[index]
-        return native.struct("Strided")(context.ref(view), _kept(outer, context), row, column, item)
+        start, strides = context.ref(view), context.keep(outer or None, INT64)
+        return native.struct("Strided")(start, strides, row, column, item)
 
 
 def shift_params(step: Map | Copy, context: Context) -> Any:
     return native.struct("Shift")(context.ref(step.shift), step.output.dtype.itemsize)
-
-
-def _kept(numbers: list[int], context: Context) -> int | None:
-    return context.keep(np.array(numbers, np.int64)) if numbers else None

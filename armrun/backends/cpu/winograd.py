@@ -91,12 +91,7 @@ def bind_winograd(step: WinogradConv, context: Context) -> Launch:
         chunk=chunk,
     )
     image, out = conv_params.sliding(step, context, 0), conv_params.epilogue(step, context)
-    return Launch(
-        "winograd_f32",
-        native.make("Winograd", image=image, out=out, product=product, zeros=zeros),
-        _cycles(step, lanes),
-        rows=down,
-        blocks=-(-outputs // block),
-        scratch_bytes=conv_params.check_scratch(36 * (4 * chunk * (inputs + block) + 128)),
-        min_rows=-(-20 // across),
-    )
+    params = native.make("Winograd", image=image, out=out, product=product, zeros=zeros)
+    scratch = conv_params.check_scratch(36 * (4 * chunk * (inputs + block) + 128))
+    blocks, min_rows = -(-outputs // block), -(-20 // across)
+    return Launch("winograd_f32", params, _cycles(step, lanes), down, blocks, scratch, min_rows)

@@ -1,6 +1,6 @@
 """The `opencl` backend: builds a kernel for each step, and uploads its weights."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from ctypes import c_void_p
 from dataclasses import replace
@@ -44,16 +44,15 @@ class OpenClBackend(KernelBackend):
         for step in _work(lowered.steps):
             self._kernel(step, self.device).arguments()
 
-    def bind(
-        self, lowered: p.Lowered, arena: Arena, on_packed: Callable[[p.Step], None]
-    ) -> OpenClProgram:
-        variables = lowered.variables
+    def bind(self, lowered: p.Lowered, arena: Arena, on_packed: p.OnStep) -> OpenClProgram:
         with profiler.scope("pack"):
             kernels = {step: self._kernel(step, self.device) for step in _work(lowered.steps)}
             operands = [kernel.operands for kernel in kernels.values()]
             scratch = [each["scratch"].buffer for each in operands if "scratch" in each]
-            separate = lowered.external + scratch
-            used = self._check_memory(kernels, separate, arena, list(variables.values()))
+            buffers = {view.buffer for each in operands for view in each.values()}
+            weights = [buffer.size_bytes for buffer in buffers if buffer.data is not None]
+            sizes = [arena.size_bytes, *(x.size_bytes for x in lowered.external + scratch)]
+            self._check_memory(weights + sizes)
         with profiler.scope("build"):
             built = {step: self._build(step, kernel) for step, kernel in kernels.items()}
         fallible = [(step, kernel) for step, (kernel, _) in built.items() if kernel.failure]
@@ -62,16 +61,17 @@ class OpenClBackend(KernelBackend):
             kernel.operands["failure"] = flags[index]
         constants: dict[Buffer, Handle] = {}
         launches = {step: self._launch(step, *pair, constants) for step, pair in built.items()}
+        state = sum(buffer.size_bytes for buffer in lowered.variables.values())
         return OpenClProgram(
             lowered.graph,
-            memory=used,
+            memory=Memory(sum(weights), state, sum(sizes) - state),
             device=self.device,
             context=self.context,
             loops=_loops(lowered.steps, launches),
             arena=arena,
             inputs=lowered.inputs,
             outputs=[*lowered.outputs, *filter(None, [lowered.count])],
-            variables=variables,
+            variables=lowered.variables,
             scratch=scratch,
             flags=flags.buffer,
             failures=[f"{step.layer}: {kernel.failure}" for step, kernel in fallible],
@@ -89,28 +89,17 @@ class OpenClBackend(KernelBackend):
                 return kernel, built.program
             kernel = self._kernel(step, replace(self.device, max_group=built.max_group))
 
-    def _check_memory(
-        self,
-        kernels: Mapping[p.Step, Kernel],
-        separate: list[Buffer],
-        arena: Arena,
-        variables: list[Buffer],
-    ) -> Memory:
-        """Refuses a graph that can never fit, before any time goes to building it."""
-        operands = {view.buffer for kernel in kernels.values() for view in kernel.operands.values()}
-        weights = [buffer.size_bytes for buffer in operands if buffer.data is not None]
-        sizes = [arena.size_bytes, *(buffer.size_bytes for buffer in separate)]
+    def _check_memory(self, sizes: list[int]) -> None:
+        """Refuses buffers that can never fit, before any time goes to building kernels."""
         for needed, offered, how in (
-            (sum(weights + sizes), self.device.memory_bytes, "in all"),
-            (max(weights + sizes), self.device.max_buffer_bytes, "in one buffer"),
+            (sum(sizes), self.device.memory_bytes, "in all"),
+            (max(sizes), self.device.max_buffer_bytes, "in one buffer"),
         ):
             if needed > offered:
                 raise Unsupported(
                     f"it needs {needed / 2**20:,.1f} MiB of device memory {how}, and "
                     f"{self.device.name} offers {offered / 2**20:,.1f} MiB; {USE_LESS}"
                 )
-        state = sum(buffer.size_bytes for buffer in variables)
-        return Memory(sum(weights), state, sum(sizes) - state)
 
     def _launch(
         self, step: p.Step, kernel: Kernel, program: Handle, constants: dict[Buffer, Handle]
@@ -119,10 +108,9 @@ class OpenClBackend(KernelBackend):
         for view in kernel.operands.values():
             buffer, data = view.buffer, view.buffer.data
             if data is not None and data.size and buffer not in constants:
-                key, address = (native.checksum(data), data.nbytes), c_void_p(data.ctypes.data)
-                found = self.uploaded.get(key) or Handle(
-                    "buffer", self.context, data.nbytes, address
-                )
+                size, address = data.nbytes, c_void_p(data.ctypes.data)
+                key = native.checksum(data), size
+                found = self.uploaded.get(key) or Handle("buffer", self.context, size, address)
                 constants[buffer] = self.uploaded[key] = found
             place = constants.get(buffer, buffer) if buffer.size_bytes else None
             operands.append((place, view.dtype.itemsize, view.offset))

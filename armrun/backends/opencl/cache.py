@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 
-from armrun.backends.opencl.driver import Device, Handle, call, user_cache
+from armrun.backends.opencl.driver import Device, Handle, call, fetch, user_cache
 from armrun.data.files import replace
 from armrun.errors import Error, Unsupported
 
@@ -44,7 +44,7 @@ def build(device: Device, owner: Handle, source: str) -> Built:
     with suppress(OSError, Error):
         path.parent.mkdir(parents=True, exist_ok=True)
         with replace(path) as file:
-            binary = _binary(built.program)
+            binary = fetch("binary", built.program)
             file.write(_digest(path, binary) + binary)
     return built
 
@@ -59,11 +59,3 @@ def _built(owner: Handle, code: bytes, options: bytes, is_binary: bool) -> Built
     limit = ctypes.c_size_t()
     call("group_limit", owner, program, ctypes.byref(limit))
     return Built(program, limit.value)
-
-
-def _binary(program: Handle) -> bytes:
-    size = ctypes.c_size_t()
-    call("binary", program, None, ctypes.byref(size))
-    binary = ctypes.create_string_buffer(size.value)
-    call("binary", program, binary, ctypes.byref(size))
-    return binary.raw

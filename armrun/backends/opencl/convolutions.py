@@ -26,11 +26,8 @@ def window_numbers(step: p.Weighted | p.Pool) -> dict[str, Any]:
     geometry, (_, height, width, _) = step.geometry, step.output.shape
     if max(geometry.span(0, height), geometry.span(1, width), *map(abs, geometry.before)) >= 2**30:
         raise Unsupported("its window is too large for 32-bit indices")
-    numbers = {
-        f"{name}_{axis}": value
-        for name, pair in vars(geometry).items()
-        for axis, value in zip("yx", pair)
-    }
+    pairs = vars(geometry).items()
+    numbers = {f"{name}_{axis}": value for name, pair in pairs for axis, value in zip("yx", pair)}
     sizes = dict(zip(("height", "width"), step.input.shape[1:]))
     return numbers | sizes | {"output_height": height, "output_width": width}
 
@@ -45,15 +42,12 @@ def conv_kernel(step: p.Conv, device: Device, schedule: Schedule) -> Kernel:
     pixel_blocks = ceil_divide(shape.pixels, schedule.tiles * schedule.rows)
     kernel.items = column_blocks * pixel_blocks * shape.slices * schedule.group
     kernel.operands["weights"] = weights
-    geometry = step.geometry
-    spans = [geometry.span(axis, step.output.shape[axis + 1]) for axis in (0, 1)]
-    reaches = any(span > size for span, size in zip(spans, step.input.shape[1:]))
     kernel.numbers |= {
         **dict(zip(("input_image", "input_row", "input_pixel"), step.input.strides)),
         **{f"weights_{axis}": stride for axis, stride in zip(WEIGHT_AXES, weights.strides)},
         "size_y": size[0],
         "size_x": size[1],
-        "is_padded": reaches or any(geometry.before),
+        "is_padded": step.geometry.pads(step.input, step.output.shape[1:]),
         "whole_input": depth % 4 == 0 and is_aligned(step.input, 4),
         "whole_weights": is_aligned(weights, 4),
         "whole_output": kernel.numbers["whole_output"] and filters % 4 == 0,
@@ -192,7 +186,11 @@ def _epilogue(
         "has_residual": residual is not None,
     }
     if output.dtype.kind == "f":
-        numbers |= _float_numbers(step)
+        numbers |= {"low": float(step.low), "high": float(step.high)}
+        numbers |= {f"is_{name}": step.activation == name for name in ACTIVATIONS}
+        numbers |= {name: step.join == name for name in ("add_after", "multiply_after")}
+        numbers["has_last_clamp"] = step.last_clamp != (-math.inf, math.inf)
+        numbers["last_low"], numbers["last_high"] = map(float, step.last_clamp)
     if step.input_scales and step.input_zeros:
         operands |= {"input_scales": step.input_scales, "input_zeros": step.input_zeros}
         numbers["pixels_per_scale"] = math.prod(output.shape[:3]) // step.input_scales.size
@@ -206,23 +204,10 @@ def _epilogue(
         "HALVES": output.dtype == FLOAT16,
         "ROWS": schedule.rows,
     }
-    is_specialised = step.multiply_adds >= device.specialise_from
-    files, detail = ("epilogue", name), f"{step.input.dtype} {schedule}"
-    return Kernel(
-        files, 0, schedule.group, operands, numbers, switches, is_specialised, detail=detail
-    )
-
-
-def _float_numbers(step: p.Weighted) -> dict[str, Any]:
-    return {
-        "low": float(step.low),
-        "high": float(step.high),
-        **{f"is_{name}": step.activation == name for name in ACTIVATIONS},
-        **{name: step.join == name for name in ("add_after", "multiply_after")},
-        "has_last_clamp": step.last_clamp != (-math.inf, math.inf),
-        "last_low": float(step.last_clamp[0]),
-        "last_high": float(step.last_clamp[1]),
-    }
+    kernel = Kernel(("epilogue", name), 0, schedule.group, operands, numbers, switches)
+    kernel.is_specialised = step.multiply_adds >= device.specialise_from
+    kernel.detail = f"{step.input.dtype} {schedule}"
+    return kernel
 
 
 def _byte_numbers(step: p.Weighted, stage: p.Requantization) -> dict[str, Any]:

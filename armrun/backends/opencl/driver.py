@@ -11,7 +11,7 @@ import threading
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +46,8 @@ def call(name: str, *arguments: Any) -> None:
         )
     arguments = tuple(ctypes.c_size_t(x) if isinstance(x, int) else x for x in arguments)
     if status := _function(name, ctypes.c_int32)(*arguments):
-        what, _, log = (
-            _function("error", ctypes.c_char_p)().decode(errors="replace").partition("\n")
-        )
+        said = _function("error", ctypes.c_char_p)().decode(errors="replace")
+        what, _, log = said.partition("\n")
         if status in OUT_OF_MEMORY:
             raise Unsupported(f"the OpenCL device ran out of memory ({what}: {status}); {USE_LESS}")
         if status > 0:
@@ -58,6 +57,15 @@ def call(name: str, *arguments: Any) -> None:
             f"OpenCL's {what} failed with status {status}{f' ({causes[0]})' if causes else ''}; "
             "update the driver, or choose another --device or --backend"
         )
+
+
+def fetch(name: str, *arguments: Any) -> bytes:
+    """The answer of a call that is first asked for its size."""
+    size = ctypes.c_size_t(0)
+    call(name, *arguments, None, ctypes.byref(size))
+    result = ctypes.create_string_buffer(size.value)
+    call(name, *arguments, result, ctypes.byref(size))
+    return result.raw
 
 
 @cache
@@ -135,12 +143,7 @@ class Device:
 
 
 def _describe(index: int) -> Device:
-    def answer(query: int) -> bytes:
-        size = ctypes.c_size_t(0)
-        call("describe", index, query, None, ctypes.byref(size))
-        result = ctypes.create_string_buffer(size.value)
-        call("describe", index, query, result, ctypes.byref(size))
-        return result.raw
+    answer = partial(fetch, "describe", index)
 
     def words(query: int) -> str:
         return answer(query).rstrip(b"\0").decode(errors="replace").strip()

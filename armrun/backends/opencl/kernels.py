@@ -11,15 +11,7 @@ from armrun.arithmetic import ceil_divide
 from armrun.backends.opencl import convolutions, maps, source
 from armrun.backends.opencl.driver import Device
 from armrun.backends.opencl.schedules import Schedule, schedule_for
-from armrun.backends.opencl.source import (
-    Kernel,
-    absent,
-    as_bits,
-    is_aligned,
-    number,
-    plain_group,
-    type_name,
-)
+from armrun.backends.opencl.source import Kernel, absent, as_bits, is_aligned, number, type_name
 from armrun.errors import Unsupported
 from armrun.graph import DType
 from armrun.ir import primitives as p
@@ -48,8 +40,6 @@ def kernel_for(step: p.Step, device: Device, tuned: Mapping[str, Schedule]) -> K
         return convolutions.conv_kernel(step, device, schedule_for(step, device, tuned))
     if isinstance(step, p.Depthwise):
         return convolutions.depthwise_kernel(step, device, schedule_for(step, device, tuned))
-    if isinstance(step, BlockDense):
-        return convolutions.block_dense_kernel(step, device)
     if isinstance(step, p.Jump):
         raise Unsupported("it branches on data, which would stall the device's queue")
     if type(step) not in KERNELS:
@@ -130,10 +120,6 @@ def _rows(name: str, step: p.Transform, device: Device, **numbers: Any) -> Kerne
     return kernel
 
 
-def _softmax(step: p.Softmax, device: Device) -> Kernel:
-    return _rows("softmax", step, device, beta=float(step.beta))
-
-
 def _norm(step: Norm, device: Device) -> Kernel:
     kernel = _rows("norm", step, device, epsilon=float(step.epsilon), centred=step.centred)
     for name, values, neutral in (("gain", step.gain, 1), ("bias", step.bias, 0)):
@@ -191,9 +177,7 @@ def _resize(step: p.Resize, device: Device) -> Kernel:
     kernel = Kernel.plain("resize", step, device, items, bits=step.bits, offset=step.offset)
     kernel.numbers |= dict(zip(("height", "width", "depth"), step.input.shape[1:]))
     kernel.numbers |= dict(zip(("output_height", "output_width"), step.output.shape[1:]))
-    for name, taps in (("rows", step.rows), ("columns", step.columns)):
-        weights = taps.weight.astype(lane).view(INT32)
-        kernel.operands[name] = constant(np.stack([taps.low, taps.high, weights], 1), INT32)
+    kernel.operands["rows"], kernel.operands["columns"] = map(constant, step.tables())
     kernel.switches = {"IS_FLOAT": lane == FLOAT32, "LANE": type_name(lane)}
     return kernel
 
@@ -277,7 +261,8 @@ def _routine(step: Routine, device: Device) -> Kernel:
         operands[name] = View(view.buffer, UINT8, *whole)
     given = native.make("RoutineNumbers", **step.numbers)
     numbers = {name: getattr(given, name) for name, _ in given._fields_}
-    kernel = Kernel(("routines", "routine"), given.items, plain_group(device), operands, numbers)
+    group = source.plain_group(device)
+    kernel = Kernel(("routines", "routine"), given.items, group, operands, numbers)
     kernel.switches["ROUTINE"] = kernel.detail = step.name
     return kernel
 
@@ -287,9 +272,10 @@ KERNELS: dict[type[p.Step], Callable[[Any, Device], Kernel]] = {
     p.Copy: maps.copy_kernel,
     p.Lookup: maps.lookup_kernel,
     p.Blend: maps.blend_kernel,
+    BlockDense: convolutions.block_dense_kernel,
     p.Pool: _pool,
     p.Reduce: _reduce,
-    p.Softmax: _softmax,
+    p.Softmax: lambda step, device: _rows("softmax", step, device, beta=float(step.beta)),
     Norm: _norm,
     Attention: _attention,
     p.DynamicQuantize: _dynamic_quantize,

@@ -12,32 +12,28 @@ SHARED_RANK = 3  # maps of lower rank are padded to it, so that they share progr
 
 
 def copy_kernel(step: p.Copy, device: Device) -> Kernel:
-    return _kernel(as_bits(step.input), as_bits(step.output), device, "copy", step.shift)
+    bits = p.Map(value=as_bits(step.input), output=as_bits(step.output), shift=step.shift)
+    return map_kernel(bits, device, "copy")
 
 
 def lookup_kernel(step: p.Lookup, device: Device) -> Kernel:
     index, output = (as_bits(_rows(view, 1)) for view in (step.input, step.output))
     entries = step.table.view(output.dtype)
     value = Expression("table", (index,), index.shape, entries.dtype, entries)
-    return _kernel(value, output, device, "lookup")
+    return map_kernel(p.Map(value=value, output=output), device, "lookup")
 
 
 def blend_kernel(step: p.Blend, device: Device) -> Kernel:
     a, b, output = (_rows(view, step.b.size) for view in (step.a, step.b, step.output))
-    return _kernel(step.mix.expression(a, b), output, device, step.mix.kind)
-
-
-def map_kernel(step: p.Map, device: Device) -> Kernel:
-    return _kernel(step.value, step.output, device, "", step.shift)
+    return map_kernel(p.Map(value=step.mix.expression(a, b), output=output), device, step.mix.kind)
 
 
 def _rows(view: View, length: int) -> View:
     return view.restride((view.size // length, length), (length, 1))
 
 
-def _kernel(
-    value: Value, output: View, device: Device, detail: str, shift: View | None = None
-) -> Kernel:
+def map_kernel(step: p.Map, device: Device, detail: str = "") -> Kernel:
+    value, output, shift = step.value, step.output, step.shift
     names = {view: f"input{i}" for i, view in enumerate(value.views())}
     views = _flattened({"output": output} | {name: view for view, name in names.items()})
     is_specialised = output.size >= device.specialise_from
@@ -45,23 +41,21 @@ def _kernel(
     views = {name: view[padding] for name, view in views.items()}
     # Views that move along the last axis are read and written four elements at a time.
     vectors = [name for name, view in views.items() if view.strides[-1]] if is_specialised else []
-    if shift or not all(
-        source.is_aligned(views[n], 4) and views[n].dtype != np.float16 for n in vectors
-    ):
+    are_whole = (source.is_aligned(views[n], 4) and views[n].dtype != np.float16 for n in vectors)
+    if shift or not all(are_whole):
         vectors = []
     width = 4 if vectors else 1
 
     shape = (*views["output"].shape[:-1], views["output"].shape[-1] // width)
-    kernel = Kernel(
-        ("map",), output.size // width, source.plain_group(device), dict(views), {}, detail=detail
-    )
+    items = output.size // width
+    kernel = Kernel(("map",), items, source.plain_group(device), dict(views), {}, detail=detail)
     kernel.is_specialised = is_specialised
     kernel.numbers["items"] = kernel.items
     lines = ["uint index = get_global_id(0);", "if (index >= s->items) return;"]
     for axis in reversed(range(len(shape))):
         kernel.numbers[f"size{axis}"] = shape[axis]
-        step = width if axis == len(shape) - 1 else 1
-        lines.append(f"const int i{axis} = take(&index, s->size{axis}) * {step};")
+        stride = width if axis == len(shape) - 1 else 1
+        lines.append(f"const int i{axis} = take(&index, s->size{axis}) * {stride};")
     for name, view in views.items():
         kernel.numbers |= {f"{name}_stride{axis}": n for axis, n in enumerate(view.strides)}
         place = " + ".join(f"i{axis} * s->{name}_stride{axis}" for axis in range(len(shape)))
@@ -136,7 +130,6 @@ def _instruction(node: Expression, name: str, operands: list[str], kernel: Kerne
         return f"s->{name}_table[clamp_int({operands[0]}, 0, s->{name}_last)]"
     lane = node.operands[-1].lane
     if node.name == "convert":
-        return (
-            f"truncate_{type_name(node.dtype)}({operands[0]})" if lane == FLOAT32 else operands[0]
-        )
+        truncated = f"truncate_{type_name(node.dtype)}({operands[0]})"
+        return truncated if lane == FLOAT32 else operands[0]
     return f"{node.name}_{type_name(lane)}({', '.join(operands)})"

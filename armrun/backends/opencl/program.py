@@ -4,7 +4,7 @@ import ctypes
 import struct
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -48,15 +48,13 @@ class OpenClProgram(Program):
     scratch: list[Buffer]
     flags: Buffer  # an int32 for each of `failures`, which its kernel sets
     failures: list[str]
-    upload: StepInfo = field(default_factory=lambda: StepInfo(None, "upload"))
-    download: StepInfo = field(default_factory=lambda: StepInfo(None, "download"))
-    overhead: StepInfo = field(default_factory=lambda: StepInfo(None, "host overhead"))
 
     def __post_init__(self) -> None:
         kept = [*self.variables.values(), self.flags]
         self.uploads, self.downloads = self.inputs + kept, self.outputs + kept
-        self.upload.bytes_moved = sum(buffer.size_bytes for buffer in self.uploads)
-        self.download.bytes_moved = sum(buffer.size_bytes for buffer in self.downloads)
+        self.upload = StepInfo(None, "upload", (), 0, sum(x.size_bytes for x in self.uploads))
+        self.download = StepInfo(None, "download", (), 0, sum(x.size_bytes for x in self.downloads))
+        self.overhead = StepInfo(None, "host overhead")
         kernels = [launch.info for loop in self.loops for launch in loop.launches]
         self.steps = [self.upload, *kernels, self.download, self.overhead]
         # The first instance's memory is taken now, while another backend can still step in.
@@ -108,17 +106,9 @@ class OpenClInstance(Instance):
             addresses.append(handle.address if handle else None)
             numbers.append(struct.pack("q", start // itemsize + offset))
         numbers += launch.numbers
-        call(
-            "add_launch",
-            self.plan,
-            launch.program,
-            launch.items,
-            launch.group,
-            _pointers(addresses),
-            len(addresses),
-            b"".join(numbers),
-            bytes(map(len, numbers)),
-        )
+        grid, given = (launch.items, launch.group), (b"".join(numbers), bytes(map(len, numbers)))
+        buffers = _pointers(addresses), len(addresses)
+        call("add_launch", self.plan, launch.program, *grid, *buffers, *given)
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
         results = self._execute("run", inputs)

@@ -70,9 +70,7 @@ class Product:
         sets, channels, *size, depth = step.weights.shape
         unit = 1 if step.input.dtype.kind == "f" else 4
         words = ceil_divide(depth, unit)
-        at_once = 1
-        if depth % (4 * unit) == 0 and is_aligned(step.input, 4 * unit):
-            at_once = 4
+        at_once = 4 if depth % (4 * unit) == 0 and is_aligned(step.input, 4 * unit) else 1
         pixels = math.prod(step.output.shape[:3]) // sets
         columns = ceil_divide(channels // step.groups, 4)
         return Product(sets * step.groups, pixels, columns, math.prod(size), words, at_once)

@@ -81,16 +81,13 @@ class Kernel:
         if self.shared:
             fields.append(f"local {self.shared[0]}* shared;")
             body += ["local {} shared[{}];".format(*self.shared), "s.shared = shared;"]
-        lines = [f"#define {name} {_macro(value)}" for name, value in switches.items()]
+        macros = {name: x if isinstance(x, str) else int(x) for name, x in switches.items()}
+        lines = [f"#define {name} {value}" for name, value in macros.items()]
         lines += ["typedef struct {", *fields, "} Step;"]
         lines += [*map(text, ("common", *self.files)), self.printed]
         lines += ["kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))"]
         lines += [f"void run({', '.join(parameters)}) {{", "Step s;", *body]
         return "\n".join([*lines, f"{self.files[-1]}(&s);", "}"])
-
-
-def _macro(value: int | str) -> int | str:
-    return value if isinstance(value, str) else int(value)
 
 
 def _packed(value: Any) -> tuple[str, bytes]:

@@ -63,9 +63,5 @@ def store_schedules(device: Device, schedules: Mapping[str, Schedule]) -> None:
     path = tuning_path()
     tunings = read_tunings(path)
     tunings.setdefault(device.identity, {}).update(schedules)
-    devices = {
-        name: {signature: asdict(schedule) for signature, schedule in entries.items()}
-        for name, entries in tunings.items()
-    }
-    document = {"format": FORMAT, "version": VERSION, "devices": devices}
-    write_text(path, json.dumps(document, indent=1) + "\n")
+    document = {"format": FORMAT, "version": VERSION, "devices": tunings}
+    write_text(path, json.dumps(document, indent=1, default=asdict) + "\n")

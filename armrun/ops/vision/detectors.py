@@ -57,9 +57,8 @@ class Detector(ImageOperator):
         first, second = Operator(), Operator()
         vars(first).update(name=self.name, reference=self.score, lower=self.lower_score)
         vars(second).update(name=self.name, reference=self.choose, lower=self.lower_choice)
-        specializer.layers.append(
-            replace(layer, name=scores.name, operator=first, outputs=[scores])
-        )
+        scoring = replace(layer, name=scores.name, operator=first, outputs=[scores])
+        specializer.layers.append(scoring)
         specializer.layers.append(replace(layer, operator=second, inputs=[scores]))
         return layer.outputs
 

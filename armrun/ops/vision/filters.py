@@ -13,16 +13,8 @@ from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT16, UINT8, Value, View, apply, where
 from armrun.ops.base import operator, option, results, variant
-from armrun.ops.vision.conventions import (
-    BORDERS,
-    ImageOperator,
-    bands,
-    check_image,
-    check_plane,
-    check_sides,
-    ranged,
-    shifted,
-)
+from armrun.ops.vision import conventions
+from armrun.ops.vision.conventions import ImageOperator, check_image, check_plane, ranged, shifted
 from armrun.quant import rounding
 
 MAX_SIDE = 31
@@ -33,7 +25,7 @@ DIFFERENCE = {3: [-1, 0, 1], 5: [-1, -2, 0, 2, 1], 7: [-1, -4, -5, 0, 5, 4, 1]}
 
 @dataclass(eq=False, repr=False)
 class Filter(ImageOperator):
-    border: str = option("replicate", choices=BORDERS)
+    border: str = option("replicate", choices=conventions.BORDERS)
     border_value: int = ranged(0, 0, 255)
 
     kind: ClassVar[Any] = "sum"
@@ -59,15 +51,13 @@ class Filter(ImageOperator):
 
     def filtered(self, x: Array, weights: Array, dtype: Any) -> Array:
         widths = [(side // 2, side // 2) for side in (*weights.shape, 1)[: x.ndim]]
-        if self.border == "constant":
-            padded = np.pad(x, widths, constant_values=self.border_value)
-        else:
-            padded = np.pad(x, widths, "edge")
-        moved = shifted(padded, *weights.shape)
+        is_constant = self.border == "constant"
+        how: Any = {"constant_values": self.border_value} if is_constant else {"mode": "edge"}
+        moved = shifted(np.pad(x, widths, **how), *weights.shape)
         if self.kind != "sum":
             moved = list(compress(moved, weights.flat))
         if self.kind == "median":
-            parts = bands(len(x), x[0].size * len(moved))
+            parts = conventions.bands(len(x), x[0].size * len(moved))
             ranked = (np.sort([each[band] for each in moved], axis=0) for band in parts)
             return np.concatenate([each[len(moved) // 2].copy() for each in ranked])
         if self.kind != "sum":
@@ -85,7 +75,7 @@ class Filter(ImageOperator):
 
 
 def rectangle(size: tuple[int, ...]) -> Array:
-    check_sides(size, MAX_SIDE)
+    conventions.check_sides(size, MAX_SIDE)
     require(size[0] % 2 and size[1] % 2, f"its size is {list(size)}, and both sides must be odd")
     return np.ones(size, np.int64)
 

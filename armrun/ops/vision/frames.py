@@ -237,9 +237,8 @@ class ColorConvert(ImageOperator):
             if source.channels == target.channels and given[at].shape == shape:
                 channels.append(given[at])
             else:
-                channels.append(
-                    averaged(build, build.pack_planes(given, matrix[[at]], size), shape)
-                )
+                full = build.pack_planes(given, matrix[[at]], size)
+                channels.append(averaged(build, full, shape))
         return target.packed(build, channels)
 
 

@@ -14,21 +14,15 @@ from armrun.ir.primitives import Pair
 from armrun.ir.values import FLOAT32, INT32, INT64, UINT8, Value, View
 from armrun.ops import check
 from armrun.ops.base import operator, option
-from armrun.ops.vision.conventions import (
-    BORDERS,
-    ImageOperator,
-    bands,
-    check_image,
-    check_sides,
-    ranged,
-)
+from armrun.ops.vision import conventions
+from armrun.ops.vision.conventions import ImageOperator, bands, check_image, check_sides, ranged
 
 MAX_SIDE = 1 << 15
 MOST_TERMS = 8  # a longer sum is a reduction
 
 
-@dataclass(eq=False, repr=False)
-class Scaling(ImageOperator):
+@operator("SCALE", origin="armrun")
+class Scale(ImageOperator):
     size: tuple[int, int]
     interpolation: str = option("bilinear", choices=("nearest", "bilinear", "area"))
     sampling: str = option("center", choices=("center", "top_left"))
@@ -39,6 +33,12 @@ class Scaling(ImageOperator):
         is_centred = self.interpolation != "area" or self.sampling == "center"
         require(is_centred, "`interpolation: area` has no `sampling: top_left`")
         return (*self.size, *x.shape[2:])
+
+    def reference(self, layer: Layer, x: Array) -> Array:
+        return self.scaled(x, self.size)
+
+    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
+        return self.lowered(build, x, self.size)
 
     def shares(self, inputs: int, outputs: int) -> tuple[Array, Array]:
         """The definition along one axis: the inputs of each output, and their whole weights."""
@@ -112,17 +112,8 @@ def summed(build: Builder, x: Value, places: Array, weights: Array, axis: int, l
     return sum(products[1:], products[0])
 
 
-@operator("SCALE", origin="armrun")
-class Scale(Scaling):
-    def reference(self, layer: Layer, x: Array) -> Array:
-        return self.scaled(x, self.size)
-
-    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
-        return self.lowered(build, x, self.size)
-
-
 @operator("LETTERBOX", origin="armrun")
-class Letterbox(Scaling):
+class Letterbox(Scale):
     """Scales as far as fits without distortion, and centres the result on `border_value`."""
 
     border_value: int = ranged(0, 0, 255)
@@ -178,7 +169,7 @@ class Sampling(ImageOperator):
     """
 
     interpolation: str = option("bilinear", choices=("nearest", "bilinear"))
-    border: str = option("constant", choices=BORDERS)
+    border: str = option("constant", choices=conventions.BORDERS)
     border_value: int = ranged(0, 0, 255)
 
     def sampled(self, x: Array, xs: Array, ys: Array) -> Array:
@@ -212,16 +203,10 @@ class Sampling(ImageOperator):
         return result.reshape(xs.shape + x.shape[2:])
 
     def lowered(self, build: Builder, layer: Layer, x: View, **places: Value) -> View:
-        shape = layer.output.shape
-        result = build.warp(
-            x if x.rank == 3 else x[..., None],
-            (shape[0], shape[1]),
-            places,
-            is_bilinear=self.interpolation == "bilinear",
-            replicates=self.border == "replicate",
-            border_value=self.border_value,
-        )
-        return build.reshape(result, shape)
+        image, shape = x if x.rank == 3 else x[..., None], layer.output.shape
+        fields = {"replicates": self.border == "replicate", "border_value": self.border_value}
+        fields["is_bilinear"] = self.interpolation == "bilinear"
+        return build.reshape(build.warp(image, (shape[0], shape[1]), places, **fields), shape)
 
 
 @operator("REMAP", origin="armrun")

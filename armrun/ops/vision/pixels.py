@@ -45,10 +45,9 @@ class Threshold(ImageOperator):
 
     def reference(self, layer: Layer, x: Array) -> Array:
         x = x.astype(np.int64)
-        if self.upper is None:
-            return np.where(x > self.threshold, self.true_value, self.false_value)
-        is_inside = (self.threshold <= x) & (x <= self.upper)
-        return np.where(is_inside, self.true_value, self.false_value)
+        low, high = self.threshold, self.upper
+        is_true = x > low if high is None else (low <= x) & (x <= high)
+        return np.where(is_true, self.true_value, self.false_value)
 
     def lower(self, build: Builder, layer: Layer, x: View) -> Value:
         if x.dtype == UINT8:
