@@ -334,7 +334,7 @@ def test_validate_finds_a_fault_that_only_the_fused_layer_has(monkeypatch):
         return [each.layer.index for each in result.layers if not each.passed]
 
     assert not failed()
-    monkeypatch.setattr(TransformerEmitter, "norm", lambda b, x, _, *more: right(b, x, 1.0, *more))
+    monkeypatch.setattr(TransformerEmitter, "norm", lambda b, x, _, **kw: right(b, x, 1.0, **kw))
     assert failed() == [len(case.model().graphs[0].layers) - 1]
 
 
