@@ -75,7 +75,7 @@ class Operator:
     takes_blocks: ClassVar[bool] = False  # its second input may be block-quantized
     # For each output: its type, the position of the input whose type it has, or the option that
     # names it. Where more decides that, a class overrides `dtypes` and `output_count`.
-    output_types: ClassVar[tuple[Any, ...]] = (0,)
+    output_types: ClassVar[Any] = (0,)
 
     shapes: Callable[..., Any]
     reference: Callable[..., Any]
@@ -115,6 +115,11 @@ class Operator:
             if value is None and name in self.required_inputs:
                 raise Error(f"its input {name!r} is missing")
         return given
+
+    def named(self, values: Sequence[Any]) -> dict[str, Any]:
+        """The inputs that are present, by name."""
+        pairs = zip(self.input_names, self.arguments(values))
+        return {name: value for name, value in pairs if value is not None}
 
 
 class Specializer(Protocol):
@@ -174,9 +179,7 @@ def results(returned: Any) -> list[Any]:
 
 def integers(tensor: Tensor, count: int | None = None, types: Any = check.INDEX_TYPES) -> list[int]:
     """The values of a tensor of sizes or axes."""
-    check.dtype(tensor, *types)
-    if count is not None:
-        check.size(tensor, count)
+    check.size(tensor, tensor.size if count is None else count, *types)
     return tensor.values.ravel().tolist()
 
 

@@ -35,7 +35,9 @@ def axis(given: int, count: int) -> int:
     return given % count
 
 
-def size(tensor: Tensor, count: int) -> None:
+def size(tensor: Tensor, count: int, *types: Any) -> None:
+    if types:
+        dtype(tensor, *types)
     if tensor.size != count:
         raise Error(f"tensor {tensor.name!r} has {tensor.size} values, and must have {count}")
 

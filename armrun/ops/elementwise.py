@@ -95,10 +95,8 @@ class Unary(Elementwise):
     def _interpolated(self, layer: Layer) -> Array:
         """The stored output for every int16 input. TFLite samples these in float32."""
         ends = np.array([-32768, 32767], np.float32)
-        (low, high), (bottom, top) = (
-            (ends - tensor.zero_point) * np.float32(tensor.scale)
-            for tensor in (layer.input(), layer.output)
-        )
+        low, high = (ends - layer.input().zero_point) * np.float32(layer.input().scale)
+        bottom, top = (ends - layer.output.zero_point) * np.float32(layer.output.scale)
         step, gain = (high - low) / np.float32(512), np.float32(65536) / (top - bottom)
 
         def sample(places: Array) -> Array:
@@ -141,7 +139,7 @@ class Binary(Elementwise):
 
 
 def define(
-    kind: type[Elementwise],
+    kind: type[Operator],
     name: str,
     options: str | None,
     plain: Callable[..., Any],

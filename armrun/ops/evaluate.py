@@ -88,24 +88,17 @@ def infer(layer: Layer) -> None:
         check_shape(output.shape, tensor.dtype.itemsize)
 
 
-def _reference(layer: Layer, arrays: Sequence[Any]) -> list[Any]:
-    """The operator's results. It gets float32 copies of float16 arrays, variables included."""
+def run_layer(layer: Layer, arrays: Sequence[Any]) -> list[Array]:
+    """The outputs of an inferred layer, given an array or None for each of its inputs."""
     operator, twin, given = layer.operator, widened(layer), list(arrays)
     places = [at for at, tensor in enumerate(twin.inputs) if tensor is not layer.inputs[at]]
-    for at in places:
-        given[at] = arrays[at].astype(np.float32)
-    values = results(operator.reference(twin, *operator.arguments(given)))
-    for at in places:
-        if layer.input(at).is_variable:
-            arrays[at][...] = given[at]
-    return values
-
-
-def run_layer(layer: Layer, arrays: Sequence[Array | None]) -> list[Array]:
-    """The outputs of an inferred layer, given an array or None for each of its inputs."""
-    operator = layer.operator
     with np.errstate(all="ignore"):
-        values = _reference(layer, arrays)
+        for at in places:  # it gets float32 copies of float16 arrays, variables included
+            given[at] = arrays[at].astype(np.float32)
+        values = results(operator.reference(twin, *operator.arguments(given)))
+        for at in places:
+            if layer.input(at).is_variable:
+                arrays[at][...] = given[at]
         outputs = [
             np.asarray(value).astype(tensor.dtype, copy=False)
             for tensor, value in zip(layer.outputs, values, strict=True)

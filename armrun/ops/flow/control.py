@@ -7,12 +7,12 @@ depend on data there is no static form, and `drive` runs the subgraphs one call 
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from armrun.errors import DataDependent, require
-from armrun.graph import Array, Graph, Layer, Shape, Tensor, placeholder
+from armrun.graph import Array, DType, Graph, Layer, Shape, Tensor, placeholder
 from armrun.ir.builder import Builder
 from armrun.ir.primitives import Jump, Label
 from armrun.ir.values import View, apply
@@ -23,15 +23,18 @@ from armrun.ops.evaluate import run_graph
 Call = Callable[[Graph, Sequence[Array]], list[Array]]
 
 
-def _flag(tensors: Sequence[Tensor]) -> Tensor:
-    is_flag = len(tensors) == 1 and tensors[0].dtype == np.bool_ and tensors[0].size == 1
-    require(is_flag, f"its condition must be one bool, not {list(tensors)}")
+def _single(tensors: Sequence[Tensor], role: str = "condition", dtype: str = "bool") -> Tensor:
+    fits = len(tensors) == 1 and tensors[0].dtype == dtype and tensors[0].size == 1
+    require(fits, f"its {role} must be one {dtype}, not {list(tensors)}")
     return tensors[0]
 
 
+def _types(tensors: Sequence[Tensor]) -> list[DType]:
+    return [tensor.dtype for tensor in tensors]
+
+
 def _check_types(given: Sequence[Tensor], wanted: Sequence[Tensor]) -> None:
-    same = [tensor.dtype for tensor in given] == [tensor.dtype for tensor in wanted]
-    require(same, f"its subgraph gives {list(given)} for {list(wanted)}")
+    require(_types(given) == _types(wanted), f"its subgraph gives {list(given)} for {list(wanted)}")
 
 
 def close(graphs: Sequence[Graph], parameters: list[Tensor]) -> list[Tensor]:
@@ -50,11 +53,7 @@ class While(Control):
     condition: Graph = option(None, "CondSubgraphIndex")
     body: Graph = option(None, "BodySubgraphIndex")
 
-    def output_count(self, layer: Layer) -> int:
-        return len(self.body.outputs)
-
-    def dtypes(self, layer: Layer) -> Any:
-        return [tensor.dtype for tensor in self.body.outputs]
+    output_types = property(lambda self: _types(self.body.outputs))
 
     def shapes(self, layer: Layer, *values: Tensor) -> list[Shape]:
         return [tensor.shape for tensor in values[: len(self.body.outputs)]]
@@ -108,7 +107,7 @@ class While(Control):
             arguments[i] = placeholder(source.inputs[i], values[i].shape)
             outputs[i] = layer.outputs[i]
         condition = specializer.nested(self.condition, arguments)
-        _flag(condition.outputs)
+        _single(condition.outputs)
         body = specializer.nested(source, arguments, is_loop=True)
         body.outputs = [body.outputs[i] for i in changing]
         parameters = [arguments[i] for i in changing]
@@ -125,7 +124,7 @@ class While(Control):
         """Raises `DataDependent` unless the count of turns is constant and small."""
         limit = specializer.visited + MAX_UNROLLED_LAYERS
         for _ in range(MAX_UNROLLED_LAYERS):
-            if not _flag(specializer.inline(self.condition, values)).values.item():
+            if not _single(specializer.inline(self.condition, values)).values.item():
                 return values
             if specializer.visited > limit:
                 break
@@ -136,18 +135,16 @@ class While(Control):
 class Choice(Control):
     """The outputs of one of several graphs, which all take the values after the first input."""
 
-    check_selector: Callable[..., None]
+    selector_type: ClassVar[str]
     chosen: Callable[..., Graph]  # by the selector's value
     is_chosen: Callable[..., View]  # the same as a bool, for each place but the last
     with_graphs: "Callable[..., Choice]"
     graphs: Any
 
-    def output_count(self, layer: Layer) -> int:
+    @property
+    def output_types(self) -> list[DType]:  # type: ignore[override]
         require(self.graphs and all(self.graphs), "it lacks a branch")
-        return len(self.graphs[0].outputs)
-
-    def dtypes(self, layer: Layer) -> Any:
-        return [tensor.dtype for tensor in self.graphs[0].outputs]
+        return _types(self.graphs[0].outputs)
 
     def shapes(self, layer: Layer, selector: Tensor, *values: Tensor) -> list[Shape]:
         return [tensor.shape for tensor in self.graphs[0].outputs]
@@ -179,7 +176,7 @@ class Choice(Control):
         for graph in self.graphs:
             _check_types(graph.outputs, layer.outputs)
         selector, values = layer.input(), layer.given_inputs[1:]
-        self.check_selector(selector)
+        _single([selector], self.input_names[0], self.selector_type)
         if selector.is_constant:
             return specializer.inline(self.chosen(selector.values), values)
         branches = [specializer.nested(graph, values) for graph in self.graphs]
@@ -194,13 +191,11 @@ class If(Choice):
     then: Graph = option(None, "ThenSubgraphIndex")
     otherwise: Graph = option(None, "ElseSubgraphIndex")
 
+    selector_type = "bool"
     graphs = property(lambda self: (self.then, self.otherwise))
 
     def with_graphs(self, graphs: list[Graph]) -> Choice:
         return If(*graphs)
-
-    def check_selector(self, condition: Tensor) -> None:
-        _flag([condition])
 
     def chosen(self, condition: Array) -> Graph:
         return self.then if condition.item() else self.otherwise
@@ -218,14 +213,11 @@ class Case(Choice):
 
     branches: tuple[Graph, ...] = option((), "BranchSubgraphIndices")
 
+    selector_type = "int32"
     graphs = property(lambda self: self.branches)
 
     def with_graphs(self, graphs: list[Graph]) -> Choice:
         return Case(tuple(graphs))
-
-    def check_selector(self, index: Tensor) -> None:
-        is_index = index.dtype == np.int32 and index.size == 1
-        require(is_index, f"its index must be one int32, not {index}")
 
     def chosen(self, index: Array) -> Graph:
         return self.branches[index.item() if 0 <= index.item() < len(self.branches) else -1]
@@ -254,11 +246,7 @@ class Composite(Control):
     attributes: tuple[int, ...] = option((), "CompositeAttributes")  # the bytes of a FlexBuffer
     version: int = 0
 
-    def output_count(self, layer: Layer) -> int:
-        return len(self.decomposition.outputs)
-
-    def dtypes(self, layer: Layer) -> Any:
-        return [tensor.dtype for tensor in self.decomposition.outputs]
+    output_types = property(lambda self: _types(self.decomposition.outputs))
 
     def shapes(self, layer: Layer, *values: Tensor) -> list[Shape]:
         return [tensor.shape for tensor in self.decomposition.outputs]
@@ -268,9 +256,7 @@ class Composite(Control):
 
     def expand(self, specializer: Specializer, layer: Layer) -> list[Tensor]:
         require(self.decomposition, "it has no decomposition")
-        given = self.decomposition.outputs
-        is_alike = self.dtypes(layer) == [tensor.dtype for tensor in layer.outputs]
-        require(is_alike, f"its decomposition gives {given} for {layer.outputs}")
+        _check_types(self.decomposition.outputs, layer.outputs)
         before = len(specializer.layers)
         outputs = specializer.inline(self.decomposition, layer.given_inputs)
         rename(specializer.layers[before:], outputs, layer.outputs)

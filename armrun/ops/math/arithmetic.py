@@ -59,12 +59,37 @@ class Activated(Binary):
         return result.clamp(*rounding.activation_range(self.activation, layer.output))
 
 
+class Aligned(Binary):
+    """Quantized inputs move left for headroom and go to a common scale, where they are combined."""
+
+    headroom: ClassVar[dict[int, int]]  # in bits, by the bytes of a value
+    degree: ClassVar[int] = 1  # of the common scale in the result's
+
+    def _ratios(self, layer: Layer) -> tuple[int, float, float, float]:
+        first, second, output = _scales(layer)
+        left, common = self.headroom[layer.output.dtype.itemsize], 2 * max(first, second)
+        return left, first / common, second / common, (common / 2**left) ** self.degree / output
+
+    def quantized(self, layer: Layer, a: Array, b: Array) -> Array:
+        left, first, second, last = self._ratios(layer)
+        a, b = rounding.rescale(a << left, first), rounding.rescale(b << left, second)
+        return rounding.rescale(self.plain(a, b), last)
+
+    def lower_quantized(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
+        left, first, second, last = self._ratios(layer)
+        x, y = _centred_inputs(layer, a, b)
+        x, y = requantize.rescale(x << left, first), requantize.rescale(y << left, second)
+        steps = requantize.rescale(self.expression(x, y), last)
+        return finish(steps, layer.output, getattr(self, "activation", "none"))
+
+
 @operator("ADD", "AddOptions")
-class Add(Activated):
+class Add(Activated, Aligned):
     activation: str = activation_option()
     pot_scale_int16: bool = True  # whether power-of-two scales mean plain shifts
 
     sign: ClassVar[int] = 1
+    headroom = {1: 20, 2: 15}
 
     def plain(self, a: Any, b: Any) -> Any:
         return a + b if self.sign > 0 else a - b
@@ -81,30 +106,18 @@ class Add(Activated):
         shifts = [round(powers[2]) - round(power) for power in powers[:2]]
         return shifts if min(shifts) == 0 and max(shifts) < 31 else None
 
-    def _ratios(self, layer: Layer) -> tuple[int, float, float, float]:
-        """Inputs move left for headroom and go to a common scale; their sum goes to the output."""
-        first, second, output = _scales(layer)
-        left, common = 15 if layer.output.dtype == np.int16 else 20, 2 * max(first, second)
-        return left, first / common, second / common, common / (2**left * output)
-
     def quantized(self, layer: Layer, a: Array, b: Array) -> Array:
         if shifts := self._shifts(layer):
             return self.plain(*map(rounding.rounding_shift, (a, b), shifts))
-        left, first, second, last = self._ratios(layer)
-        total = self.plain(rounding.rescale(a << left, first), rounding.rescale(b << left, second))
-        return rounding.rescale(total, last)
+        return super().quantized(layer, a, b)
 
     def lower_quantized(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
         if a.dtype.itemsize == 1 and not build.exact and (mix := self._mix(layer)):
             return build.blend(mix, a, b)
-        x, y = _centred_inputs(layer, a, b)
         if shifts := self._shifts(layer):
-            total = self.expression(*map(partial(apply, "rounding_shift"), (x, y), shifts))
-        else:
-            left, first, second, last = self._ratios(layer)
-            x, y = requantize.rescale(x << left, first), requantize.rescale(y << left, second)
-            total = requantize.rescale(self.expression(x, y), last)
-        return finish(total, layer.output, self.activation)
+            x, y = map(partial(apply, "rounding_shift"), _centred_inputs(layer, a, b), shifts)
+            return finish(self.expression(x, y), layer.output, self.activation)
+        return super().lower_quantized(build, layer, a, b)
 
     def _mix(self, layer: Layer) -> Mix | None:
         """One shift, with multipliers of 21 bits. None if too few would be fraction bits."""
@@ -190,10 +203,8 @@ class Div(Activated):
         x, y = _centred_inputs(layer, a, b)
         sign, y = abs(y) / y, abs(y)  # a divisor of zero fails the run
         multiplier, exponent = self._multiplier(layer)
-        reciprocals = _reciprocal(np.arange(256**a.dtype.itemsize, dtype=np.int64).clip(1)).astype(
-            np.int32
-        )
-        inverse = table(reciprocals, y)
+        divisors = np.arange(256**a.dtype.itemsize, dtype=np.int64).clip(1)
+        inverse = table(_reciprocal(divisors).astype(np.int32), y)
         if b.size < layer.output.size:  # once for each divisor, and not for each quotient
             sign, inverse = build.store(sign), build.store(inverse)
         x = x * sign
@@ -211,9 +222,10 @@ def _reciprocal(x: Array) -> Array:
 
 
 @operator("SQUARED_DIFFERENCE", "SquaredDifferenceOptions")
-class SquaredDifference(Binary):
+class SquaredDifference(Aligned):
     plain_types = (*FLOATS, np.int32)
     scaled_types = SCALED
+    degree, headroom = 2, {1: 7, 2: 0}  # as much as the square leaves
 
     def plain(self, a: Array, b: Array) -> Array:
         return np.square(a - b)
@@ -221,23 +233,6 @@ class SquaredDifference(Binary):
     def expression(self, a: Value, b: Value) -> Value:
         difference = a - b
         return difference * difference
-
-    def _ratios(self, layer: Layer) -> tuple[int, float, float, float]:
-        """As for ADD, with as much headroom as the square leaves."""
-        first, second, output = _scales(layer)
-        left, common = 0 if layer.output.dtype == np.int16 else 7, 2 * max(first, second)
-        return left, first / common, second / common, common * common / (4**left * output)
-
-    def quantized(self, layer: Layer, a: Array, b: Array) -> Array:
-        left, first, second, last = self._ratios(layer)
-        square = self.plain(rounding.rescale(a << left, first), rounding.rescale(b << left, second))
-        return rounding.rescale(square, last)
-
-    def lower_quantized(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
-        left, first, second, last = self._ratios(layer)
-        x, y = _centred_inputs(layer, a, b)
-        x, y = requantize.rescale(x << left, first), requantize.rescale(y << left, second)
-        return finish(requantize.rescale(self.expression(x, y), last), layer.output)
 
 
 @operator("POW", "PowOptions")

@@ -27,10 +27,8 @@ class Comparison(Binary):
         return np.asarray(self.plain(*(rounding.rescale(x << 8, each.scale) for x, each in pairs)))
 
     def lower_quantized(self, build: Builder, layer: Layer, a: View, b: View) -> Value:
-        def real(x: View, tensor: Tensor) -> Value:
-            return requantize.rescale(requantize.centred(x, tensor) << 8, tensor.scale)
-
-        return self.expression(*map(real, (a, b), layer.given_inputs))
+        pairs = zip(map(requantize.centred, (a, b), layer.given_inputs), layer.given_inputs)
+        return self.expression(*(requantize.rescale(x << 8, each.scale) for x, each in pairs))
 
 
 _compare = partial(define, Comparison)

@@ -1,6 +1,7 @@
 """The Fourier transform, and the parts of complex numbers. A backend holds one as two floats."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from armrun.ir.primitives import Geometry
 from armrun.ir.values import FLOAT32, Value, View, apply, constant
 from armrun.ops import check
 from armrun.ops.base import Operator, integers, operator
-from armrun.ops.elementwise import COMPLEX
+from armrun.ops.elementwise import COMPLEX, define
 from armrun.ops.math.conversion import complex_from_pairs, complex_from_parts, complex_parts
 
 DIRECT_LENGTH = 64  # up to here one product is as cheap as two
@@ -87,8 +88,12 @@ class RealFourier(Operator):
         return build.reshape(spectrum, shape)
 
 
-@operator("REAL")
-class Real(Operator):
+class OfComplex(Operator):
+    """A real function of complex numbers. Its `expression` takes their two parts."""
+
+    plain: Callable[..., Array]
+    expression: Callable[..., Value]
+
     def dtypes(self, layer: Layer) -> DType:
         return np.dtype(np.float64) if layer.input().dtype == np.complex128 else FLOAT32
 
@@ -97,26 +102,12 @@ class Real(Operator):
         return x.shape
 
     def reference(self, layer: Layer, x: Array) -> Array:
-        return x.real
+        return self.plain(x)
 
     def lower(self, build: Builder, layer: Layer, x: View) -> Value:
-        return complex_parts(build, x)[0]
+        return self.expression(*complex_parts(build, x))
 
 
-@operator("IMAG")
-class Imaginary(Real):
-    def reference(self, layer: Layer, x: Array) -> Array:
-        return x.imag
-
-    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
-        return complex_parts(build, x)[1]
-
-
-@operator("COMPLEX_ABS")
-class ComplexAbs(Real):
-    def reference(self, layer: Layer, x: Array) -> Array:
-        return np.abs(x)
-
-    def lower(self, build: Builder, layer: Layer, x: View) -> Value:
-        real, imaginary = complex_parts(build, x)
-        return apply("sqrt", real * real + imaginary * imaginary)
+define(OfComplex, "REAL", None, np.real, lambda real, _: real)
+define(OfComplex, "IMAG", None, np.imag, lambda _, imaginary: imaginary)
+define(OfComplex, "COMPLEX_ABS", None, np.abs, lambda a, b: apply("sqrt", a * a + b * b))

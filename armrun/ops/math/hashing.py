@@ -71,9 +71,8 @@ class LshProjection(Operator):
     output_types = (INT32,)
 
     def shapes(self, layer: Layer, seeds: Tensor, x: Tensor, weights: Tensor | None) -> Shape:
-        check.dtype(seeds, FLOAT32)
         require(self.form != "unknown", "its form must be sparse or dense")
-        require(check.rank(seeds, 2)[1] <= 32, "it gives at most 32 bits for each row of seeds")
+        require(check.floats(seeds, 2)[1] <= 32, "it gives at most 32 bits for each row of seeds")
         fits = x.rank and 0 < x.nbytes <= MAX_ITEM_BYTES * x.shape[0]
         require(fits, f"each item of {x} must have from 1 to {MAX_ITEM_BYTES} bytes")
         if weights:

@@ -183,9 +183,8 @@ class Multinomial(RandomUniform):
     output_types = (INT64,)
 
     def shapes(self, layer: Layer, logits: Tensor, *others: Any) -> Shape:
-        check.dtype(logits, FLOAT32)
         check.dtype(layer.output, INT32, INT64)
-        require(check.rank(logits, 2)[1], "it has no classes to draw")
+        require(check.floats(logits, 2)[1], "it has no classes to draw")
         return logits.shape[0], integers(others[0], 1)[0]
 
     def skipped(self, layer: Layer) -> int:
@@ -193,9 +192,7 @@ class Multinomial(RandomUniform):
         rows, count = layer.output.shape
         return rows * _blocks(count) * 2048
 
-    def reference(  # type: ignore[override]
-        self, layer: Layer, logits: Array, count: Array, state: Any = None
-    ) -> Array:
+    def reference(self, layer: Layer, logits: Array, count: Array, state: Any = None) -> Array:  # type: ignore[override]
         words = self.draw_array(state, 2 * layer.output.size, self.skipped(layer)).view(np.uint32)
         uniform = (words[::2] % 2**20 / 2**20 + words[1::2] / 2**52).reshape(layer.output.shape)
         logits = np.where(np.isfinite(logits), logits.astype(float), -np.inf)
@@ -203,9 +200,7 @@ class Multinomial(RandomUniform):
         drawn = [np.searchsorted(row, u * row[-1], "right") for row, u in zip(sums, uniform)]
         return np.reshape(drawn, layer.output.shape)
 
-    def lower(  # type: ignore[override]
-        self, build: Builder, layer: Layer, logits: View, _: View, state: View
-    ) -> View:
+    def lower(self, build: Builder, layer: Layer, logits: View, _: View, state: View) -> View:  # type: ignore[override]
         words = self.draw_view(build, state, 2 * layer.output.size, self.skipped(layer))
         bits = ((words[::2] & (2**20 - 1)) << 4) | ((words[1::2] >> 28) & 15)
         uniform = build.reshape(bits.astype(FLOAT32) * 2.0**-24, layer.output.shape)

@@ -163,12 +163,10 @@ class ArgMax(Operator):
     output_type: str = option("int64", "OutputType", choices=TYPE_NAMES)
 
     kind: ClassVar[str] = "argmax"
-
-    def dtypes(self, layer: Layer) -> DType:
-        require(self.output_type in ("int32", "int64"), "its output_type must be int32 or int64")
-        return np.dtype(self.output_type)
+    output_types = ("output_type",)
 
     def shapes(self, layer: Layer, x: Tensor, axis: Tensor) -> Shape:
+        require(self.output_type in ("int32", "int64"), "its output_type must be int32 or int64")
         check.dtype(x, *NUMBERS, np.bool_)
         at = check.axis(integers(axis, 1)[0], x.rank)
         require(x.shape[at], "it has no elements to choose from")

@@ -59,6 +59,7 @@ class LeakyRelu(Unary):
 @operator("PRELU")
 class Prelu(Binary):
     scaled_types = SCALED
+    expression = staticmethod(partial(apply, "prelu"))
 
     def check_operands(self, x: Tensor, *others: Tensor) -> None:
         check.dtype(others[0], *[x.dtype] + [np.int8] * (x.dtype == np.int16))
@@ -71,9 +72,6 @@ class Prelu(Binary):
 
     def plain(self, x: Array, alpha: Array) -> Array:
         return np.where(x >= 0, x, x * alpha)
-
-    def expression(self, x: Value, alpha: Value) -> Value:
-        return apply("prelu", x, alpha)
 
     def quantized(self, layer: Layer, x: Array, alpha: Array) -> Array:
         leak = rounding.rescale(x * alpha, _ratio(layer, layer.input(1).scale))
@@ -88,11 +86,10 @@ class Prelu(Binary):
 
 @operator("HARD_SWISH", "HardSwishOptions")
 class HardSwish(Unary):
+    expression = staticmethod(partial(apply, "hard_swish"))
+
     def plain(self, x: Array) -> Array:
         return x * np.clip(x + 3, 0, 6) / 6
-
-    def expression(self, x: Value) -> Value:
-        return apply("hard_swish", x)
 
     def quantized(self, layer: Layer, x: Array) -> Array:
         """In 16-bit fixed point: a ramp from -1 to 1, moved to [0, 1], times the scaled input."""
@@ -163,11 +160,10 @@ def _is_fixed_point(layer: Layer) -> bool:
 
 @operator("LOGISTIC")
 class Logistic(Unary):
+    expression = staticmethod(partial(apply, "logistic"))
+
     def plain(self, x: Array) -> Array:
         return 1 / (1 + precisely(np.exp, -x))
-
-    def expression(self, x: Value) -> Value:
-        return apply("logistic", x)
 
     def quantized(self, layer: Layer, x: Array) -> Array:
         if not _is_fixed_point(layer):

@@ -65,9 +65,8 @@ class Attention(MapOptions):
             mask = build.reshape(mask.broadcast_to((batch, heads, queries, keys)), (*lead, keys))
         rows = build.reshape(query.moveaxis(2, 1), (*lead, depth))
         key, value = key.moveaxis(2, 1), value.moveaxis(2, 1)
-        mixed = build.attention(
-            rows, key, value, mask, self._scale(depth), abs(self.logit_cap or 0)
-        )
+        scale, cap = self._scale(depth), abs(self.logit_cap or 0)
+        mixed = build.attention(rows, key, value, mask, scale, cap)
         return build.reshape(mixed.moveaxis(3, 1), layer.output.shape)
 
 

@@ -55,9 +55,8 @@ class Pooling2d(Operator):
         valid = len(self.padding) == 4 and all(0 <= side <= MAX_REACH for side in self.padding)
         require(valid, f"its padding must be four widths from 0 to {MAX_REACH}")
         axes = []
-        for inputs, taps, stride, before, after in zip(
-            image, kernel, per_axis(self.stride, 2, "stride"), self.padding[::2], self.padding[1::2]
-        ):
+        strides, sides = per_axis(self.stride, 2, "stride"), (self.padding[::2], self.padding[1::2])
+        for inputs, taps, stride, before, after in zip(image, kernel, strides, *sides):
             room = before + inputs + after - taps
             require(inputs and room >= 0, f"its window of {taps} does not fit its padded input")
             moves = room // stride if self.rounding == "floor" else -(-room // stride)
@@ -66,25 +65,21 @@ class Pooling2d(Operator):
 
     def divisors(self, sliding: Sliding) -> Array:
         """As [height, width, 1]. An empty window gets 1."""
-        rows, columns = (
-            axis.overlaps(-axis.before, axis.inputs + after)
-            for axis, after in zip(sliding.axes, self.padding[1::2])
-        )
+        pairs = zip(sliding.axes, self.padding[1::2])
+        rows, columns = (axis.overlaps(-axis.before, axis.inputs + after) for axis, after in pairs)
         padded = np.outer(rows, columns)[..., None]
         counts = pooling.window_counts(sliding) if self.exclude_padding else padded
         return np.maximum(counts, 1).astype(np.float32)
 
     def ratio(self, layer: Layer) -> Any:
         """From the input's steps to the output's, in float32."""
-        require(
-            layer.output.scale > 0 or not layer.output.is_quantized, "its scale is not positive"
-        )
+        is_positive = layer.output.scale > 0 or not layer.output.is_quantized
+        require(is_positive, "its scale is not positive")
         return np.float32(layer.input().scale or 1) / np.float32(layer.output.scale or 1)
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
         check.dtype(x, *([FLOAT32] if self.pool == "l2" else [FLOAT32, INT8, UINT8]))
-        outputs = self.sliding(layer).outputs
-        shape = (x.shape[0], *outputs, x.shape[self.order[3]])
+        shape = (*x.shape[:1], *self.sliding(layer).outputs, x.shape[self.order[3]])
         return tuple(shape[axis] for axis in self.way_back)
 
     def builtin(self, layer: Layer) -> Operator | None:
@@ -95,9 +90,8 @@ class Pooling2d(Operator):
         rescales = (x.scale, x.zero_point) != (output.scale, output.zero_point)
         if self.layout != "nhwc" or rescales or not plain:
             return None
-        kind = {"max": pooling.MaxPool2d, "average": pooling.AveragePool2d, "l2": pooling.L2Pool2d}[
-            self.pool
-        ]
+        kinds = {"max": pooling.MaxPool2d, "average": pooling.AveragePool2d, "l2": pooling.L2Pool2d}
+        kind = kinds[self.pool]
         size = sliding.geometry.size
         for padding in PADDINGS[::-1]:
             fits = padding == "same" or all(a.kernel <= a.inputs for a in sliding.axes)
@@ -107,21 +101,16 @@ class Pooling2d(Operator):
 
     def reference(self, layer: Layer, x: Array) -> Array:
         sliding, is_float = self.sliding(layer), x.dtype == FLOAT32
-        values = x.transpose(self.order).astype(float) - (
-            0 if is_float else layer.input().zero_point
-        )
+        zero = 0 if is_float else layer.input().zero_point
+        values = x.transpose(self.order).astype(float) - zero
         if self.pool == "max":
             peaks = pooling.fold_windows(np.fmax, -np.inf, values, sliding)
-            pooled, divisors = (
-                np.where(pooling.window_counts(sliding), peaks, 0),
-                np.ones(1, np.float32),
-            )
+            pooled = np.where(pooling.window_counts(sliding), peaks, 0)
+            divisors = np.ones(1, np.float32)
         else:
             terms = values**2 if self.pool == "l2" else values
-            pooled, divisors = (
-                pooling.fold_windows(np.add, 0, terms, sliding),
-                self.divisors(sliding),
-            )
+            pooled = pooling.fold_windows(np.add, 0, terms, sliding)
+            divisors = self.divisors(sliding)
         if is_float:
             result = np.sqrt(pooled / divisors) if self.pool == "l2" else pooled / divisors
         else:
@@ -190,9 +179,7 @@ class OutputStage(Operator):
         low, high = self.limits
         require(low <= high, f"its min and max leave no value of {self.dtype}")
         if bias:
-            check.dtype(bias, INT32)
-            channels = self.bias_shape(x)[0]
-            require(bias.shape == (channels,), f"its bias {bias} must have {channels} values")
+            check.shape(bias, self.bias_shape(x)[:1], INT32)
         return x.shape
 
     def reference(self, layer: Layer, x: Array, bias: Array | None = None) -> Array:

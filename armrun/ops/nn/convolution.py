@@ -1,9 +1,10 @@
 """Convolutions over images and volumes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT8, Value, View, constant
 from armrun.ops import check
 from armrun.ops.base import PADDINGS, Operator, Parameter, activation_option, operator, option
-from armrun.ops.nn.products import Weighting, bias_type_option
+from armrun.ops.nn.products import Bias, Weighting, bias_type_option
 from armrun.ops.nn.sliding import Sliding, per_axis
 
 
@@ -36,10 +37,8 @@ def correlate(sliding: Sliding, x: Array, weights: Array) -> Array:
 def filter_parameters(shape: Shape, channel_axis: int) -> dict[str, Parameter]:
     """Weights of this shape, and a bias for each output channel."""
     channels = shape[channel_axis]
-    return {
-        "weights": Parameter(shape, math.prod(shape) // channels),
-        "bias": Parameter((channels,), role="bias"),
-    }
+    weights = Parameter(shape, math.prod(shape) // channels)
+    return {"weights": weights, "bias": Parameter((channels,), role="bias")}
 
 
 def count_of(value: int, name: str) -> int:
@@ -47,22 +46,46 @@ def count_of(value: int, name: str) -> int:
     return value
 
 
+class Filter(Operator):
+    """Weighs its input `x` by `weights`, and adds `bias`."""
+
+    axes: ClassVar[int] = 2  # of the image
+    filter_axis: ClassVar[int] = 0  # of the weights
+    floats_only: ClassVar[bool] = False
+
+    def operands(self, values: Sequence[Any]) -> tuple[Any, Any, Any]:
+        named = self.named(values)
+        return named["x"], named["weights"], named.get("bias")
+
+    def weighting(self, layer: Layer) -> Weighting:
+        x, weights, bias = self.operands(layer.inputs)
+        if self.floats_only:
+            check.dtype(weights, check.dtype(x, FLOAT32))
+        options = {key: v for key, v in vars(self).items() if key in ("activation", "bias_type")}
+        return Weighting(x, weights, bias, layer.output, stays_finite=self.axes == 3, **options)
+
+
 @dataclass(eq=False, repr=False)
-class Convolution(Operator):
+class Convolution(Filter):
     stride: tuple[int, int] = option((1, 1), "StrideH", "StrideW")
     dilation: tuple[int, int] = option((1, 1), "DilationHFactor", "DilationWFactor")
     padding: str = option("same", "Padding", choices=PADDINGS)
     activation: str = activation_option()
 
-    filter_axis: ClassVar[int] = 0  # of the weights
-
     def sliding(self, layer: Layer) -> Sliding:
         image, kernel = (check.rank(layer.input(i), 4)[1:3] for i in (0, 1))
         return Sliding.padded(image, kernel, self.stride, self.dilation, self.padding)
 
-    def weighting(self, layer: Layer) -> Weighting:
-        x, weights, bias = self.arguments(layer.inputs)
-        return Weighting(x, weights, bias, layer.output, self.activation)
+    def takes(self, channels: int, weights: Shape) -> Any:
+        groups, extra = divmod(channels, weights[3])
+        return groups and not extra and weights[0] % groups == 0
+
+    def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
+        outputs, filters = self.sliding(layer).outputs, weights.shape[self.filter_axis]
+        self.weighting(layer).check(filters)
+        fits = self.takes(x.shape[-1], weights.shape)
+        require(fits, f"its weights {weights} do not match the channels of {x}")
+        return (x.shape[0], *outputs, filters)
 
     def multiply_adds(self, layer: Layer) -> int:
         return layer.output.size * math.prod(replaced(layer.input(1).shape, self.filter_axis))
@@ -72,16 +95,14 @@ class Convolution(Operator):
         filters = np.moveaxis(weights, self.filter_axis, 0)
         return self.weighting(layer).reference(products, x, filters, bias)
 
-    def lower(
-        self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None
-    ) -> Value:
+    def lower(self, build: Builder, layer: Layer, x: View, weights: View, bias: Bias) -> Value:
         sliding, weighting = self.sliding(layer), self.weighting(layer)
         swapped = weights.transpose((3, 1, 2, 0))
         filters, weights = (swapped, weights) if self.filter_axis else (weights, swapped)
         channels, values = weights.shape[3], weights.data
         # With one input in each group, any convolution is a depthwise one.
         if x.shape[3] == 1 or filters.shape[3] > 1 or values is None:
-            return weighting.lower(build, x, filters, bias, sliding.geometry, sliding.size)
+            return weighting.lower(build, x, filters, bias, sliding)
         if weighting.is_hybrid:
             # Too few products meet in a sum for bytes to pay, so only the rounding is kept.
             rows = build.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
@@ -92,7 +113,7 @@ class Convolution(Operator):
         if channels != x.shape[3]:
             copies = x[..., None].broadcast_to((*x.shape, channels // x.shape[3]))
             x = build.reshape(copies, (*x.shape[:3], channels))
-        return weighting.lower(build, x, weights[0], bias, sliding.geometry, sliding.size)
+        return weighting.lower(build, x, weights[0], bias, sliding)
 
 
 @operator("CONV_2D", "Conv2DOptions")
@@ -113,19 +134,10 @@ class Conv2d(Convolution):
 
     def weighting(self, layer: Layer) -> Weighting:
         weighting = super().weighting(layer)
-        weighting.bias_type = self.bias_type
         if weighting.is_hybrid and not self.asymmetric_quantize_inputs:
             scales, depth = weighting.weights.scales, weighting.weights.shape[3]
             weighting.symmetric = not np.ptp(scales) and depth == layer.input().shape[3]
         return weighting
-
-    def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
-        outputs, filters = self.sliding(layer).outputs, weights.shape[0]
-        self.weighting(layer).check(filters)
-        groups, extra = divmod(x.shape[3], weights.shape[3])
-        fits = groups and not extra and filters % groups == 0
-        require(fits, f"its weights {weights} do not match the channels of {x}")
-        return (x.shape[0], *outputs, filters)
 
 
 @operator("DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions")
@@ -140,56 +152,23 @@ class DepthwiseConv2d(Convolution):
         channels = check.rank(x, 4)[3] * count_of(self.depth_multiplier, "depth_multiplier")
         return filter_parameters((1, *per_axis(kernel, 2, "kernel"), channels), 3)
 
-    def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
-        outputs, channels = self.sliding(layer).outputs, weights.shape[3]
-        self.weighting(layer).check(channels)
-        fits = weights.shape[0] == 1 and x.shape[3] and channels % x.shape[3] == 0
-        require(fits, f"its weights {weights} do not match the channels of {x}")
-        return (x.shape[0], *outputs, channels)
+    def takes(self, channels: int, weights: Shape) -> Any:
+        return weights[0] == 1 and channels and weights[3] % channels == 0
 
     def reference(self, layer: Layer, x: Array, weights: Array, bias: Array | None = None) -> Array:
         return super().reference(layer, x, np.moveaxis(weights, 0, 2), bias)
 
 
-@dataclass(eq=False, repr=False)
-class VolumeConvolution(Convolution):
+@operator("CONV_3D", "Conv3DOptions")
+class Conv3d(Convolution):
+    """x is NDHWC, and weights are [depth, height, width, inputs, filters]."""
+
     stride: tuple[int, int, int] = option((1, 1, 1), "StrideD", "StrideH", "StrideW")  # type: ignore[assignment]
     dilation: tuple[int, int, int] = option(  # type: ignore[assignment]
         (1, 1, 1), "DilationDFactor", "DilationHFactor", "DilationWFactor"
     )
 
-
-def lower_volume(
-    build: Builder,
-    weighting: Weighting,
-    sliding: Sliding,
-    x: View,
-    weights: View,
-    bias: View | None,
-) -> Value:
-    """Weights are [filters, *kernel, inputs]. The taps along the depth become input channels."""
-    axis = sliding.axes[0]
-    span = (axis.outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
-    after = max(span - axis.before - axis.inputs, 0)
-    x = build.pad(x, [(0, 0), (axis.before, after), (0, 0), (0, 0), (0, 0)])
-    batch, _, height, width, channels = x.shape
-    image, plane, row, pixel, channel = x.strides
-    windows = x.restride(
-        (batch, axis.outputs, height, width, axis.kernel, channels),
-        (image, plane * axis.stride, row, pixel, plane * axis.dilation, channel),
-    )
-    images = build.reshape(windows, (batch * axis.outputs, height, width, axis.kernel * channels))
-    filters = weights.moveaxis(1, 3)
-    filters = build.reshape(filters, (*filters.shape[:3], images.shape[3]))
-    planes = weighting.lower(build, images, filters, bias, sliding.geometry, sliding.size)
-    return build.reshape(planes, (batch, *sliding.outputs, weights.shape[0]))
-
-
-@operator("CONV_3D", "Conv3DOptions")
-class Conv3d(VolumeConvolution):
-    """x is NDHWC, and weights are [depth, height, width, inputs, filters]."""
-
-    filter_axis = 4
+    axes, filter_axis, floats_only = 3, 4, True
 
     def parameters(
         self, x: Tensor, *, filters: int, kernel: int | Shape = 1
@@ -201,19 +180,9 @@ class Conv3d(VolumeConvolution):
         volume, kernel = check.rank(layer.input(), 5)[1:4], check.rank(layer.input(1), 5)[:3]
         return Sliding.padded(volume, kernel, self.stride, self.dilation, self.padding)
 
-    def weighting(self, layer: Layer) -> Weighting:
-        x, weights, bias = self.arguments(layer.inputs)
-        return Weighting(x, weights, bias, layer.output, self.activation, stays_finite=True)
+    def takes(self, channels: int, weights: Shape) -> Any:
+        return weights[3] == channels
 
-    def shapes(self, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
-        outputs = self.sliding(layer).outputs
-        check.dtype(weights, check.dtype(x, FLOAT32))
-        self.weighting(layer).check(weights.shape[4])
-        require(weights.shape[3] == x.shape[4], f"its weights {weights} do not match {x}")
-        return (x.shape[0], *outputs, weights.shape[4])
-
-    def lower(
-        self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None
-    ) -> Value:
+    def lower(self, build: Builder, layer: Layer, x: View, weights: View, bias: Bias) -> Value:
         filters = weights.moveaxis(4, 0)
-        return lower_volume(build, self.weighting(layer), self.sliding(layer), x, filters, bias)
+        return self.weighting(layer).lower(build, x, filters, bias, self.sliding(layer))

@@ -8,23 +8,18 @@ from armrun import limits
 from armrun.errors import Unsupported, require
 from armrun.graph import Array, Layer, Shape, Tensor, broadcast
 from armrun.ir.builder import Builder
-from armrun.ir.primitives import Geometry
 from armrun.ir.values import FLOAT32, INT8, UINT8, Value, View, constant
 from armrun.ops import check
 from armrun.ops.base import Operator, Parameter, activation_option, operator, option
 from armrun.ops.nn.convolution import count_of, filter_parameters
-from armrun.ops.nn.products import Weighting, bias_type_option
+from armrun.ops.nn.products import Bias, Weighting, bias_type_option
 
 BLOCK_STEP = 16  # `BlockDense` takes blocks of any multiple of this
 
 
-def lower_product(
-    build: Builder, weighting: Weighting, x: View, weights: View, bias: View | None = None
-) -> View:
+def lower_product(build: Builder, weighting: Weighting, x: View, weights: View, bias: Bias) -> View:
     """[batch, rows, depth] by [batch or 1, units, depth], as the output's type."""
-    batch, rows, _ = x.shape
-    pixels, filters = x[:, :, None], weights[:, :, None, None]
-    result = weighting.lower(build, pixels, filters, bias, Geometry(), (rows, 1), batch * rows)
+    result = weighting.lower(build, x[:, :, None], weights[:, :, None, None], bias)
     return build.reshape(build.store(result, weighting.output.dtype), weighting.output.shape)
 
 
@@ -83,9 +78,7 @@ class FullyConnected(Operator):
         fits = weights.is_constant and (weights.block_size or weights.shape[1]) % BLOCK_STEP == 0
         return max(weights.bits, 4) if fits and (weights.block_size or is_narrow) else 0
 
-    def lower(
-        self, build: Builder, layer: Layer, x: View, weights: View, bias: View | None
-    ) -> Value:
+    def lower(self, build: Builder, layer: Layer, x: View, weights: View, bias: Bias) -> Value:
         (units, depth), weighting = layer.input(1).shape, self.weighting(layer)
         rows, bits = build.reshape(x, (x.size // depth, depth)), self.packed_bits(layer)
         if bits:
@@ -100,9 +93,8 @@ class FullyConnected(Operator):
         else:
             return lower_product(build, weighting, rows[None], weights[None], bias)
         weights = build.reshape(weights, (units, weights.size // units))
-        result = weighting.lower_blocks(
-            build, rows, weights, bias and build.reshape(bias, (units,))
-        )
+        bias = bias and build.reshape(bias, (units,))
+        result = weighting.lower_blocks(build, rows, weights, bias)
         return build.reshape(result, layer.output.shape)
 
 
@@ -157,7 +149,7 @@ class BatchMatmul(Operator):
             sizes = ordered.shape[: len(both)], ordered.shape[len(both) : -1], ordered.shape[-1:]
             return build.reshape(ordered, [*map(math.prod, sizes)])
 
-        result = lower_product(build, self.weighting(layer), matrices(x), matrices(y))
+        result = lower_product(build, self.weighting(layer), matrices(x), matrices(y), None)
         order = [*both, *left, last, *right, last + 1]
         result = build.reshape(result, [shape[axis] for axis in order])
         return result.transpose([order.index(axis) for axis in range(len(shape))])

@@ -71,11 +71,9 @@ class Suppression(Operator):
     def shapes(
         self, layer: Layer, boxes: Tensor, scores: Tensor, count: Tensor, *limits: Tensor
     ) -> list[Shape]:
-        for tensor in (boxes, scores, *limits):
-            check.dtype(tensor, np.float32)
         for tensor in limits:
-            check.size(tensor, 1)
-        check.shape(boxes, (*check.rank(scores, 1), 4))
+            check.size(tensor, 1, FLOAT32)
+        check.shape(boxes, (*check.floats(scores, 1), 4), FLOAT32)
         return [tuple(integers(count, 1))] * (self.output_count(layer) - 1) + [()]
 
     def reference(
@@ -148,9 +146,8 @@ class DetectionPostProcess(MapOptions):
         return np.array([self.y_scale, self.x_scale, self.h_scale, self.w_scale], np.float32)
 
     def reference(self, layer: Layer, boxes: Array, scores: Array, anchors: Array) -> list[Array]:
-        codes, scores, anchors = map(
-            rounding.dequantize, (boxes, scores, anchors), layer.given_inputs
-        )
+        stored = boxes, scores, anchors
+        codes, scores, anchors = map(rounding.dequantize, stored, layer.given_inputs)
         codes = codes[0, :, :4] / self._scales().astype(float)
         scores = scores[0, :, -self.num_classes :]
         centres = (codes[:, :2] * anchors[:, 2:] + anchors[:, :2]).astype(np.float32)
@@ -189,7 +186,8 @@ class DetectionPostProcess(MapOptions):
         boxes = self._decoded(build, layer, codes[0].transpose((1, 0)), anchors.transpose((1, 0)))
         limits = constant([self.nms_score_threshold, self.nms_iou_threshold, 0], FLOAT32)
         choose = self._by_class if self.use_regular_nms else self._by_anchor
-        picks, labels, values = choose(build, layer.input(1), boxes, scores[0], limits)
+        scores = scores[0, :, -self.num_classes :]
+        picks, labels, values = choose(build, layer.input(1), boxes, scores, limits)
         used = (picks >= 0, picks[..., None] >= 0)
         chosen = build.gather(boxes, apply("maximum", picks, 0))
         width = 1 if self.use_regular_nms else self.max_classes_per_detection
@@ -207,14 +205,12 @@ class DetectionPostProcess(MapOptions):
 
     def _decoded(self, build: Builder, layer: Layer, codes: View, anchors: View) -> View:
         """[anchors, 4] corners, from [4, anchors] codes and anchors."""
-        shifts, stretches = (
-            requantize.dequantize(x, layer.input()) for x in (codes[:2], codes[2:4])
-        )
-        real: Any = layer.input(2)
+        shifts = requantize.dequantize(codes[:2], layer.input())
+        stretches = requantize.dequantize(codes[2:4], layer.input())
         if anchors.data is not None:
-            anchors = constant(rounding.dequantize(anchors.data, real))
+            anchors = constant(rounding.dequantize(anchors.data, layer.input(2)))
         else:
-            anchors = build.store(requantize.dequantize(anchors, real), FLOAT32)
+            anchors = build.store(requantize.dequantize(anchors, layer.input(2)), FLOAT32)
         scales = self._scales()[:, None]
         centres = build.store(shifts / scales[:2] * anchors[2:] + anchors[:2])
         halves = build.store(apply("exp", stretches / scales[2:]) * anchors[2:] * 0.5)
@@ -227,7 +223,6 @@ class DetectionPostProcess(MapOptions):
 
         Stored scores are ordered as real ones are, so only the chosen few are converted.
         """
-        scores = scores[:, -self.num_classes :]
         best = build.store(requantize.dequantize(build.reduce("max", scores, 1), tensor), FLOAT32)
         count = min(self.max_detections, boxes.shape[0])
         picks = build.suppress(boxes, best[None], limits, count)[0][0]
@@ -240,7 +235,7 @@ class DetectionPostProcess(MapOptions):
         self, build: Builder, tensor: Tensor, boxes: View, scores: View, limits: View
     ) -> tuple[View, Value, Value]:
         """As `_by_anchor`, with one class for each detection."""
-        columns = requantize.dequantize(scores[:, -self.num_classes :].transpose((1, 0)), tensor)
+        columns = requantize.dequantize(scores.transpose((1, 0)), tensor)
         each = min(self.detections_per_class, self.max_detections, boxes.shape[0])
         pair = build.suppress(boxes, columns, limits, each)
         picks, values = (build.reshape(x, (x.size,)) for x in pair)

@@ -87,8 +87,6 @@ class Pool(Operator):
 
 @operator("MAX_POOL_2D", "Pool2DOptions")
 class MaxPool2d(Pool):
-    """The largest value in each window."""
-
     def reference(self, layer: Layer, x: Array) -> Array:
         peaks = fold_windows(np.fmax, -np.inf, x, self.sliding(layer))
         return rounding.activate(peaks, self.activation, layer.output)
@@ -227,14 +225,11 @@ class ArgmaxPool(Tiled):
         return [(x.shape[0], *outputs, x.shape[3])] * 2
 
     def reference(self, layer: Layer, x: Array) -> list[Array]:
-        sliding = self.sliding(layer)
-        rows, columns = (
-            [
-                np.clip(np.arange(a.outputs) * a.stride + tap - a.before, 0, a.inputs - 1)
-                for tap in range(a.kernel)
-            ]
-            for a in sliding.axes
-        )
+        def places(axis: Axis) -> Array:
+            starts = np.arange(axis.outputs) * axis.stride - axis.before
+            return np.add.outer(np.arange(axis.kernel), starts).clip(0, axis.inputs - 1)
+
+        rows, columns = map(places, self.sliding(layer).axes)
         taps = np.stack([x[:, row][:, :, column] for column in columns for row in rows])
         taps = np.fmax(taps, -np.inf)  # NaN is skipped
         return [taps.max(0), taps.argmax(0).astype(np.int32).view(np.float32)]
@@ -256,9 +251,8 @@ class Unpool(Tiled):
     """Each value at its index in a window of zeros."""
 
     def shapes(self, layer: Layer, x: Tensor, indices: Tensor) -> Shape:
-        check.dtype(indices, check.dtype(x, FLOAT32))
-        batch, rows, columns, channels = check.rank(x, 4)
-        check.shape(indices, x.shape)
+        batch, rows, columns, channels = check.floats(x, 4)
+        check.shape(indices, x.shape, FLOAT32)
         require(self.padding == "valid", "its padding must be valid")
         return batch, rows * self.window[0], columns * self.window[1], channels
 

@@ -17,13 +17,16 @@ import numpy as np
 from armrun.errors import Unsupported, require
 from armrun.graph import Array, Layer, Model, Tensor
 from armrun.ir.builder import Builder
-from armrun.ir.primitives import Geometry, Pair, Requantization
+from armrun.ir.primitives import Geometry, Requantization
 from armrun.ir.values import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Value, View, apply
 from armrun.ops import check
 from armrun.ops.base import option
+from armrun.ops.nn.sliding import Sliding
 from armrun.quant import requantize, rounding
 
 ASYMMETRIC = "asymmetric_quantize_inputs"
+Bias = View | None
+Products = Callable[[Array, Array], Array]
 Kernel = Callable[..., View]  # (input, weights, the output's type, **fields of `Weighted`)
 
 
@@ -90,13 +93,7 @@ class Weighting:
         """What takes a sum to the output's steps, for each weight scale."""
         return self.weights.scales.astype(float) * self.input.scale / self.output.scale
 
-    def reference(
-        self,
-        products: Callable[[Array, Array], Array],
-        x: Array,
-        weights: Array,
-        bias: Array | None,
-    ) -> Array:
+    def reference(self, products: Products, x: Array, weights: Array, bias: Array | None) -> Array:
         """`products` gives the sums, channels last, in float64, which holds integer ones exactly.
 
         A hybrid layer quantizes each index of x's first axis on its own.
@@ -127,20 +124,17 @@ class Weighting:
         return steps + self.output.zero_point
 
     def lower(
-        self,
-        build: Builder,
-        x: View,
-        weights: View,
-        bias: View | None,
-        geometry: Geometry,
-        size: Pair,
-        groups: int | None = None,
+        self, build: Builder, x: View, weights: View, bias: Bias, sliding: Sliding | None = None
     ) -> Value:
         """One `Conv`, or one `Depthwise` for weights of rank 3, and what must go around it.
 
         Scales and the bias repeat if there are more channels than the layer has. A hybrid layer
-        quantizes x in `groups` equal parts, or else image by image.
+        quantizes x image by image. Without `sliding` it is a matrix product, and goes row by row.
         """
+        if sliding and len(sliding.axes) == 3:
+            return self._lower_volume(build, x, weights, bias, sliding)
+        geometry = sliding.geometry if sliding else Geometry()
+        size = sliding.size if sliding else (x.shape[1], 1)
         method = build.depthwise if weights.rank == 3 else build.conv
         channels = weights.shape[2 if weights.rank == 3 else -4]
 
@@ -153,34 +147,51 @@ class Weighting:
         if x.dtype != FLOAT32:
             return self._lower_integer(build, kernel, x, weights, bias, channels)
         if self.is_hybrid:
-            count = x.shape[0] if groups is None else groups
-            if groups is None:  # a range always holds 0, so zeros around the image change nothing
+            count = x.shape[0] if sliding else x.shape[0] * x.shape[1]
+            if sliding:  # a range always holds 0, so zeros around the image change nothing
                 x, geometry, merged, _ = build.unpad(x, geometry, 0)
                 kernel = partial(kernel, merged=merged)
             rows = build.reshape(x, (count, x.size // max(count, 1)))
             values, scales, zeros = build.dynamic_quantize(rows, self.symmetric and build.exact)
             x, weights = build.reshape(values, x.shape), weights.on(weights.buffer, INT8)
             weight_scales = np.resize(self.weights.scales, channels)
-            kernel = partial(
-                kernel, input_scales=scales, input_zeros=zeros, weight_scales=weight_scales
-            )
+            ranges = {"input_scales": scales, "input_zeros": zeros}
+            kernel = partial(kernel, weight_scales=weight_scales, **ranges)
         return self._lower_float(partial(kernel, x, weights, FLOAT32), bias)
 
-    def lower_blocks(self, build: Builder, x: View, weights: View, bias: View | None) -> Value:
+    def _lower_volume(
+        self, build: Builder, x: View, weights: View, bias: Bias, sliding: Sliding
+    ) -> Value:
+        """Weights are [filters, *kernel, inputs]. Taps along the depth become input channels."""
+        axis, taps = sliding.axes[0], sliding.axes[0].kernel
+        span = (axis.outputs - 1) * axis.stride + (taps - 1) * axis.dilation + 1
+        after = max(span - axis.before - axis.inputs, 0)
+        x = build.pad(x, [(0, 0), (axis.before, after), (0, 0), (0, 0), (0, 0)])
+        batch, _, height, width, channels = x.shape
+        image, plane, row, pixel, channel = x.strides
+        strides = image, plane * axis.stride, row, pixel, plane * axis.dilation, channel
+        windows = x.restride((batch, axis.outputs, height, width, taps, channels), strides)
+        images = build.reshape(windows, (batch * axis.outputs, height, width, taps * channels))
+        filters = weights.moveaxis(1, 3)
+        filters = build.reshape(filters, (*filters.shape[:3], images.shape[3]))
+        planes = self.lower(build, images, filters, bias, Sliding(sliding.axes[1:]))
+        return build.reshape(planes, (batch, *sliding.outputs, weights.shape[0]))
+
+    def lower_blocks(self, build: Builder, x: View, weights: View, bias: Bias) -> Value:
         """One `BlockDense` of [rows, depth]. Without block scales, each row is one block."""
         scales, symmetric = self.weights.block_scales, self.symmetric and build.exact
         if scales is None:
             scales = np.resize(self.weights.scales, (weights.shape[0], 1))
         return self._lower_float(partial(build.block_dense, x, weights, scales, symmetric), bias)
 
-    def _lower_float(self, kernel: Callable[..., View], bias: View | None) -> Value:
+    def _lower_float(self, kernel: Callable[..., View], bias: Bias) -> Value:
         low, high = self.limits
         if bias is not None and bias.data is None:
             return (kernel() + bias).clamp(low, high)
         return kernel(bias=bias and bias.data, low=low, high=high)
 
     def _lower_integer(
-        self, build: Builder, kernel: Kernel, x: View, weights: View, bias: View | None, count: int
+        self, build: Builder, kernel: Kernel, x: View, weights: View, bias: Bias, count: int
     ) -> Value:
         zeros = {"input_zero": self.input.zero_point, "weight_zero": self.weight_zero}
         known = weights.data is not None and (bias is None or bias.data is not None)
@@ -192,14 +203,11 @@ class Weighting:
             return self._lower_steps(build, kernel(INT32), count)
         multipliers = exponents = None
         if build.exact:
-            multipliers, exponents = (
-                np.resize(part, count).astype(np.int32)
-                for part in rounding.split_multiplier(self.ratios())
-            )
+            parts = rounding.split_multiplier(self.ratios())
+            multipliers, exponents = (np.resize(part, count).astype(np.int32) for part in parts)
         low, high = self.limits
-        stage = Requantization(
-            self._float_ratios(count), self.output.zero_point, low, high, multipliers, exponents
-        )
+        ratios, zero = self._float_ratios(count), self.output.zero_point
+        stage = Requantization(ratios, zero, low, high, multipliers, exponents)
         return kernel(self.output.dtype, requantization=stage)
 
     def _float_ratios(self, count: int) -> Array:
@@ -227,10 +235,8 @@ def with_default_ranges(model: Model) -> Model:
     """The model whose reference defines the default mode: its hybrid layers are asymmetric."""
 
     def is_hybrid(layer: Layer) -> bool:
-        operator = layer.operator
-        if not hasattr(operator, "weighting") or not hasattr(operator, ASYMMETRIC):
-            return False
-        return layer.input(0).dtype.kind == "f" and layer.input(1).dtype.kind != "f"
+        may_be = hasattr(layer.operator, "weighting") and hasattr(layer.operator, ASYMMETRIC)
+        return may_be and layer.input(0).dtype.kind == "f" and layer.input(1).dtype.kind != "f"
 
     layers = [layer for graph in model.graphs for layer in graph.walk()]
     if not any(map(is_hybrid, layers)):

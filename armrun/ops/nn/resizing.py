@@ -13,7 +13,7 @@ from armrun.ir.builder import Builder
 from armrun.ir.primitives import Taps
 from armrun.ir.values import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Value, View, apply
 from armrun.ops import check
-from armrun.ops.base import Operator, operator
+from armrun.ops.base import Operator, integers, operator
 from armrun.quant import rounding
 
 SIGNED_BITS = 10  # the fraction bits of TFLite's positions in int8 and int16 images
@@ -29,18 +29,15 @@ class Resize(Operator):
 
     def shapes(self, layer: Layer, x: Tensor, size: Tensor) -> Shape:
         batch, height, width, channels = check.rank(x, 4)
-        check.dtype(size, INT32)
-        require(size.size == 2, f"its size {size} must hold a height and a width")
-        wanted = size.values.reshape(2).tolist()
+        wanted = integers(size, 2, [INT32])
         require(min(height, width, *wanted) > 0, f"it cannot resize {x} to {wanted}")
         return (batch, *wanted, channels)
 
     def spans(self, layer: Layer, axis: int) -> tuple[int, int]:
         """Two lengths, in input and in output pixels, that are laid over each other."""
         inputs, outputs = layer.input().shape[axis], layer.output.shape[axis]
-        return (
-            (inputs - 1, outputs - 1) if self.align_corners and outputs > 1 else (inputs, outputs)
-        )
+        is_aligned = self.align_corners and outputs > 1
+        return (inputs - 1, outputs - 1) if is_aligned else (inputs, outputs)
 
     def positions(self, layer: Layer, axis: int) -> Array:
         """Where the outputs lie in the input, in float32."""

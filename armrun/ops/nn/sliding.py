@@ -43,9 +43,8 @@ class Axis:
             first = max(-(start // self.stride), 0)
             last = min((self.inputs - 1 - start) // self.stride, self.outputs - 1)
             if first <= last:
-                read = slice(
-                    start + first * self.stride, start + last * self.stride + 1, self.stride
-                )
+                low, high = start + first * self.stride, start + last * self.stride
+                read = slice(low, high + 1, self.stride)
                 yield tap, slice(first, last + 1), read
 
     def overlaps(self, low: int, high: int) -> Array:

@@ -39,10 +39,8 @@ def short_tables() -> tuple[Array, Array]:
     """e^x from -10 to 0, and 1 / (1 + x) from 0 to 1, for every int16."""
     unit, tenth = (float(np.float32(span) / np.float32(65535)) for span in (1, 10))
     gain = 65536 / (2 * unit * 65535)
-    return (
-        fixed_point.interpolated(np.exp, -65535 * tenth, 0, gain),
-        fixed_point.interpolated(lambda x: 1 / (1 + x), 0, 65535 * unit, gain),
-    )
+    exponentials = fixed_point.interpolated(np.exp, -65535 * tenth, 0, gain)
+    return exponentials, fixed_point.interpolated(lambda x: 1 / (1 + x), 0, 65535 * unit, gain)
 
 
 def lower_total(build: Builder, terms: Value, bits: int) -> tuple[Value, Value]:

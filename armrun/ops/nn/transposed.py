@@ -3,7 +3,6 @@
 import itertools
 import math
 import struct
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -16,9 +15,9 @@ from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT32, Value, View, constant
 from armrun.limits import check_shape
 from armrun.ops import check
-from armrun.ops.base import PADDINGS, Operator, Parameter, activation_option, operator, option
-from armrun.ops.nn.convolution import VolumeConvolution, count_of, filter_parameters, lower_volume
-from armrun.ops.nn.products import Weighting, bias_type_option
+from armrun.ops.base import PADDINGS, Parameter, activation_option, operator, option
+from armrun.ops.nn.convolution import Conv3d, Filter, count_of, filter_parameters
+from armrun.ops.nn.products import Bias, Weighting, bias_type_option
 from armrun.ops.nn.sliding import Axis, Sliding, per_axis
 
 
@@ -55,12 +54,7 @@ def phase_filters(build: Builder, weights: View, zero: int, forward: Sliding) ->
 
 
 def lower_spread(
-    build: Builder,
-    weighting: Weighting,
-    forward: Sliding,
-    x: View,
-    weights: View,
-    bias: View | None,
+    build: Builder, weighting: Weighting, forward: Sliding, x: View, weights: View, bias: Bias
 ) -> View:
     """One convolution for all phases, and a copy that interleaves them.
 
@@ -76,14 +70,10 @@ def lower_spread(
         crop.append(slice(start, start + axis.inputs))
     sliding, count = Sliding(tuple(axes)), len(axes)
     batch, channels, strides = x.shape[0], weights.shape[0], [a.stride for a in forward.axes]
-    shape = (batch, *sliding.outputs, *strides, channels)
+    shape, dtype = (batch, *sliding.outputs, *strides, channels), weighting.output.dtype
 
     def convolve(sliding: Sliding, filters: View) -> View:
-        if count == 3:
-            sums = lower_volume(build, weighting, sliding, x, filters, bias)
-        else:
-            sums = weighting.lower(build, x, filters, bias, sliding.geometry, sliding.size)
-        return build.store(sums, weighting.output.dtype)
+        return build.store(weighting.lower(build, x, filters, bias, sliding), dtype)
 
     pairs = [axis for first in range(1, count + 1) for axis in (first, first + count)]
     image = [size * stride for size, stride in zip(sliding.outputs, strides)]
@@ -116,14 +106,11 @@ def phase_groups(forward: Axis, padded: Axis) -> list[tuple[slice, slice, Axis]]
     return [(slice(full), slice(None), padded), (slice(full, None), slice(1, None), shorter)]
 
 
-class Transposed(Operator):
+class Transposed(Filter):
     """The builtins take their output's shape as an input. Weights end with the input channels."""
 
-    axes: ClassVar[int]  # of the image
-    filter_axis: ClassVar[int]  # of the weights
     stride: Any
     padding: str
-    weighting: Callable[[Layer], Weighting]
 
     output_types: ClassVar[tuple[Any, ...]] = (2,)
 
@@ -161,8 +148,7 @@ class Transposed(Operator):
         return (x.shape[0], *(axis.inputs for axis in sliding.axes), channels)
 
     def multiply_adds(self, layer: Layer) -> int:
-        x = layer.input(self.input_names.index("x"))
-        return x.size * math.prod(layer.input(1).shape[:-1])
+        return self.named(layer.inputs)["x"].size * math.prod(layer.input(1).shape[:-1])
 
     def reference(
         self, layer: Layer, output_shape: Array, weights: Array, x: Array, bias: Array | None = None
@@ -171,9 +157,8 @@ class Transposed(Operator):
         filters = np.moveaxis(weights, self.filter_axis, 0)
         return self.weighting(layer).reference(products, x, filters, bias)
 
-    def lower(
-        self, build: Builder, layer: Layer, _: View, weights: View, x: View, bias: View | None
-    ) -> Value:
+    def lower(self, build: Builder, layer: Layer, *views: View | None) -> Value:
+        x, weights, bias = self.operands(views)
         filters = weights.moveaxis(self.filter_axis, 0)
         return lower_spread(build, self.weighting(layer), self.sliding(layer), x, filters, bias)
 
@@ -187,23 +172,12 @@ class TransposeConv(Transposed):
     activation: str = activation_option()
     bias_type: str = bias_type_option()
 
-    axes, filter_axis = 2, 0
-
-    def weighting(self, layer: Layer) -> Weighting:
-        _, weights, x, bias = self.arguments(layer.inputs)
-        return Weighting(x, weights, bias, layer.output, self.activation, self.bias_type)
-
 
 @operator("CONV_3D_TRANSPOSE", "Conv3DOptions")
-class TransposeConv3d(Transposed, VolumeConvolution):  # type: ignore[misc]
+class TransposeConv3d(Transposed, Conv3d):  # type: ignore[misc]
     """x is NDHWC, and weights are [depth, height, width, filters, inputs]."""
 
-    axes, filter_axis, output_types = 3, 3, (FLOAT32,)
-
-    def weighting(self, layer: Layer) -> Weighting:
-        _, weights, x, bias = self.arguments(layer.inputs)
-        check.dtype(weights, check.dtype(x, FLOAT32))
-        return Weighting(x, weights, bias, layer.output, self.activation, stays_finite=True)
+    filter_axis, output_types = 3, (FLOAT32,)
 
 
 @operator("Convolution2DTransposeBias", origin="custom")
@@ -213,7 +187,7 @@ class MediaPipeTransposeConv(Transposed):
     stride: tuple[int, int] = (1, 1)
     padding: str = option("same", choices=PADDINGS)
 
-    axes, filter_axis, output_types = 2, 0, (0,)
+    floats_only, output_types = True, (0,)
 
     @classmethod
     def from_custom(cls, data: bytes) -> "MediaPipeTransposeConv":
@@ -241,12 +215,5 @@ class MediaPipeTransposeConv(Transposed):
             axes.append(Axis(outputs, size, taps, stride, before=trimmed // 2))
         return Sliding(tuple(axes))
 
-    def weighting(self, layer: Layer) -> Weighting:
-        check.dtype(layer.input(1), check.dtype(layer.input(), FLOAT32))
-        return Weighting(layer.input(0), layer.input(1), layer.input(2), layer.output)
-
     def reference(self, layer: Layer, x: Array, weights: Array, bias: Array) -> Array:  # type: ignore[override]
         return super().reference(layer, np.array(layer.output.shape), weights, x, bias)
-
-    def lower(self, build: Builder, layer: Layer, x: View, weights: View, bias: View) -> Value:  # type: ignore[override]
-        return lower_spread(build, self.weighting(layer), self.sliding(layer), x, weights, bias)

@@ -55,15 +55,8 @@ class Recurrent(Sequential):
         sizes = shape[-2 if self.time_major else 0], shape[-1], units, outputs
         layout = Layout(*sizes, cifg, peephole, bool(projection), layer_norm)
         require(not layer_norm or NORMS[0] in self.input_names, "it has no layer normalisation")
-        return {
-            prefix + name: parameter(name, shape)
-            for prefix in self.prefixes
-            for name, shape in layout.shapes().items()
-        }
-
-    def named(self, values: Sequence[Any]) -> dict[str, Any]:
-        pairs = zip(self.input_names, self.arguments(values))
-        return {name: value for name, value in pairs if value is not None}
+        shapes = layout.shapes().items()
+        return {p + name: parameter(name, shape) for p in self.prefixes for name, shape in shapes}
 
     def settings(self) -> tuple[str, float, float, bool, bool]:
         """The fields of a `Cell` that follow its tensors."""

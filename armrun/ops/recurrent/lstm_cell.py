@@ -112,8 +112,7 @@ class Cell:
             features=x.shape[-1],
             units=units,
             outputs=outputs if projects else units,
-            cifg=not any(name.endswith("_to_input") for name in given)
-            and "input_bias" not in given,
+            cifg=not any(name.endswith(("_to_input", "input_bias")) for name in given),
             peephole=any(name.startswith("cell_to") for name in given),
             projection=projects,
             layer_norm=any(name in given for name in NORMS),
@@ -121,9 +120,8 @@ class Cell:
         ).shapes()
         for name in WEIGHTS + STATES + NORMS + AUXILIARY:
             if name not in shapes:
-                require(
-                    name not in given, f"its input {self.prefix + name!r} has nothing to act on"
-                )
+                label = self.prefix + name
+                require(name not in given, f"its input {label!r} has nothing to act on")
             elif name in given or name != "projection_bias":
                 check_input(self.prefix + name, given.get(name), shapes[name], self.dtype_of(name))
         return outputs
@@ -187,8 +185,8 @@ class Cell:
         is_normed = "forget_norm" in views
 
         def times(x: View, names: list[str], bias: View | None = None) -> View:
-            parts, tensors = [views[n] for n in names], [self.tensors[n] for n in names]
-            return lower_product(build, x, parts, tensors, self.symmetric, bias)
+            matrices = [(views[name], self.tensors[name]) for name in names]
+            return lower_product(build, x, matrices, self.symmetric, bias)
 
         def all_gates(x: View, source: str, bias: View | None = None) -> View:
             return times(x, [f"{source}_to_{gate}" for gate in self.gates], bias)

@@ -132,9 +132,8 @@ class IntegerCell(Cell):
         squares = (a * a).sum(-1, keepdims=True) * (2**20 // self.units)
         variance = toward_zero(squares - mean * mean, 2**20)
         variance = np.where(variance < 1, self.least_variance(gate), variance)
-        normal = rounding.fixed_multiply(
-            1024 * a - mean, *fixed_point.inverse_square_root(variance)
-        )
+        inverse = fixed_point.inverse_square_root(variance)
+        normal = rounding.fixed_multiply(1024 * a - mean, *inverse)
         steps = rounding.rounding_shift(normal * gains + bias, 10)
         return clip(rounding.rescale(steps, self.scale(f"{gate}_norm") * 4096), 16)
 

@@ -13,6 +13,8 @@ from armrun.ir.values import FLOAT32, INT8, Value, View, apply, constant, where
 from armrun.ops.base import Operator
 from armrun.quant import rounding
 
+Matrix = tuple[View, Tensor]  # weights, and the tensor that has their scale
+
 
 class Sequential(Operator):
     """A layer over a sequence, or at rank 2 over one step, in one direction or in both."""
@@ -102,23 +104,16 @@ def lower_rows(build: Builder, x: View, weights: View, dtype: Any, **fields: Any
 
 
 def lower_product(
-    build: Builder,
-    x: View,
-    parts: Sequence[View],
-    tensors: Sequence[Tensor],
-    symmetric: bool,
-    bias: View | None = None,
+    build: Builder, x: View, parts: Sequence[Matrix], symmetric: bool, bias: View | None = None
 ) -> View:
     """`product` for several matrices at once, plus a bias. Their results lie side by side."""
-    weights = joined(build, parts)
+    weights = joined(build, [view for view, _ in parts])
     fields: dict[str, Any] = {"bias": bias and bias.data}
     if weights.dtype != FLOAT32:
         rows = build.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
-        values, fields["input_scales"], fields["input_zeros"] = build.dynamic_quantize(
-            rows, symmetric
-        )
-        scales = [np.repeat(tensor.scales, tensor.shape[0]) for tensor in tensors]
-        fields["weight_scales"] = np.concatenate(scales)
+        values, scales, zeros = build.dynamic_quantize(rows, symmetric)
+        by_unit = np.concatenate([np.repeat(tensor.scales, tensor.shape[0]) for _, tensor in parts])
+        fields.update(input_scales=scales, input_zeros=zeros, weight_scales=by_unit)
         x, weights = build.reshape(values, x.shape), weights.on(weights.buffer, INT8)
     sums = lower_rows(build, x, weights, FLOAT32, **fields)
     return build.store(sums + bias) if bias and bias.data is None else sums

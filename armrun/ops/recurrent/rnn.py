@@ -1,8 +1,7 @@
 """Plain recurrent layers, and SVDF."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -41,12 +40,16 @@ class Direction(NamedTuple):
     state: Any
 
 
-@dataclass(eq=False, repr=False)
-class PlainRecurrent(Sequential):
+@operator("RNN", "RNNOptions")
+class Rnn(Sequential):
     """h = activation(weights @ x + recurrent_weights @ h + bias). Weights may have 8 bits."""
 
     activation: str = activation_option("tanh")
     asymmetric_quantize_inputs: bool = False
+
+    input_names: ClassVar[tuple[str, ...]] = ("x", *INPUTS)
+    required_inputs = frozenset(input_names)
+    rank = 2  # one step, on [batch, features]
 
     def parameters(self, x: Tensor, *, units: int) -> dict[str, Parameter]:
         features = check.rank(x, self.rank)[-1]
@@ -98,10 +101,9 @@ class PlainRecurrent(Sequential):
             drive = each.bias
             for (x, weights), (_, tensor) in zip(each.feeds, tensors.feeds):
                 drive = drive + product(x, weights, tensor, symmetric)
+            feedback = each.recurrent_weights, tensors.recurrent_weights
             for row in self.in_order(drive, backward):
-                row += product(
-                    each.state, each.recurrent_weights, tensors.recurrent_weights, symmetric
-                )
+                row += product(each.state, *feedback, symmetric)
                 each.state[...] = row[...] = squash(row, self.activation)
             outputs.append(drive)
         return [np.concatenate(outputs, -1)] if self.merge_outputs else outputs
@@ -117,39 +119,31 @@ class PlainRecurrent(Sequential):
         symmetric = not self.asymmetric_quantize_inputs
 
         def step(drive: View, h: View) -> Value:
-            weights, tensor = views.recurrent_weights, tensors.recurrent_weights
-            feedback = lower_product(build, h, [weights], [tensor], symmetric)
+            matrix = views.recurrent_weights, tensors.recurrent_weights
+            feedback = lower_product(build, h, [matrix], symmetric)
             return lower_squash(drive + feedback, self.activation)
 
         drive = views.bias
         for (x, weights), (_, tensor) in zip(views.feeds, tensors.feeds):
-            drive = lower_product(build, x, [weights], [tensor], symmetric, drive)
+            drive = lower_product(build, x, [(weights, tensor)], symmetric, drive)
         history = lower_sequence(build, self.in_order(drive, backward), views.state, FLOAT32, step)
         build.assign(views.state, history[-1])
         sequence = history[:0:-1] if backward else history[1:]
         return by_time(sequence, self.time_major) if self.rank == 3 else sequence[0]
 
 
-@operator("RNN", "RNNOptions")
-class Rnn(PlainRecurrent):
-    """One step of a plain recurrent layer, on [batch, features]."""
-
-    input_names = ("x", *INPUTS)
-    required_inputs = frozenset(input_names)
-    rank = 2
-
-
 @operator("UNIDIRECTIONAL_SEQUENCE_RNN", "SequenceRNNOptions")
-class SequenceRnn(PlainRecurrent):
+class SequenceRnn(Rnn):
     """A plain recurrent layer over [batch, time, features]."""
 
     time_major: bool = False
 
     input_names, required_inputs = Rnn.input_names, Rnn.required_inputs
+    rank = 3
 
 
 @operator("BIDIRECTIONAL_SEQUENCE_RNN", "BidirectionalSequenceRNNOptions")
-class BidirectionalRnn(PlainRecurrent):
+class BidirectionalRnn(Rnn):
     """Two plain recurrent layers, arranged as in BIDIRECTIONAL_SEQUENCE_LSTM."""
 
     merge_outputs: bool = False
@@ -158,17 +152,17 @@ class BidirectionalRnn(PlainRecurrent):
     input_names = ("x", *for_both(INPUTS), "auxiliary", *for_both(["auxiliary_weights"]))
     required_inputs = frozenset(input_names[:9])
     prefixes = DIRECTIONS
+    rank = 3
 
     def directions(self, values: Sequence[Any]) -> list[Direction]:
         x, auxiliary, extra_weights = values[0], values[9], values[10:]
         has_weights = any(weights is not None for weights in extra_weights)
         require(auxiliary is not None or not has_weights, "its input 'auxiliary' is missing")
         sequences = (x, x if has_weights or auxiliary is None else auxiliary)
+        passes = zip(sequences, (values[1:5], values[5:9]), extra_weights)
         return [
             Direction([(sequence, weights), (auxiliary, extra)][: 1 + has_weights], *others)
-            for sequence, (weights, *others), extra in zip(
-                sequences, (values[1:5], values[5:9]), extra_weights
-            )
+            for sequence, (weights, *others), extra in passes
         ]
 
 
@@ -182,6 +176,9 @@ class Svdf(Operator):
     rank: int = 1
     activation: str = activation_option()
     asymmetric_quantize_inputs: bool = False
+
+    input_names = ("x", "feature_weights", "time_weights", "bias", "state")
+    required_inputs = frozenset(input_names[:3])
 
     def parameters(self, x: Tensor, *, units: int, memory: int) -> dict[str, Parameter]:
         batch, features = check.rank(x, 2)
@@ -217,15 +214,8 @@ class Svdf(Operator):
         x, feature, time, state = (layer.input(i).scales[0] for i in (0, 1, 2, 4))
         return x * feature / state, state * time / layer.output.scales[0]
 
-    def reference(
-        self,
-        layer: Layer,
-        x: Array,
-        feature_weights: Array,
-        time_weights: Array,
-        bias: Array | None = None,
-        state: Any = None,
-    ) -> Array:
+    def reference(self, layer: Layer, *inputs: Array) -> Array:
+        x, feature_weights, time_weights, bias, state = inputs
         memory = state.reshape(len(x), *time_weights.shape)
         memory[..., :-1] = memory[..., 1:]
         if x.dtype == FLOAT32:
@@ -250,7 +240,7 @@ class Svdf(Operator):
         newest: Value
         if x.dtype == FLOAT32:
             symmetric = not self.asymmetric_quantize_inputs
-            newest = lower_product(build, x, [feature_weights], [layer.input(1)], symmetric)
+            newest = lower_product(build, x, [(feature_weights, layer.input(1))], symmetric)
             time_weights = lower_real_values(time_weights, layer.input(2))
         else:
             sums = lower_rows(build, x, feature_weights, INT32, input_zero=layer.input().zero_point)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from armrun.errors import require
-from armrun.graph import Array, DType, Layer, Shape, Tensor, broadcast
+from armrun.graph import Array, Layer, Shape, Tensor, broadcast
 from armrun.ir.builder import Builder
 from armrun.ir.values import INT32, Value, View, apply, constant, where
 from armrun.ops import check
@@ -21,11 +21,10 @@ from armrun.ops.tensor.reshaping import Mover
 class ShapeOf(Operator):
     out_type: str = option("int32", "OutType", choices=TYPE_NAMES)
 
-    def dtypes(self, layer: Layer) -> DType:
-        require(self.out_type in ("int32", "int64"), "its out_type must be int32 or int64")
-        return np.dtype(self.out_type)
+    output_types = ("out_type",)
 
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
+        require(self.out_type in ("int32", "int64"), "its out_type must be int32 or int64")
         return (x.rank,)
 
     def reference(self, layer: Layer, x: Array) -> Array:
@@ -76,9 +75,8 @@ class Range(Operator):
 
     def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
         check.dtype(inputs[0], np.float32, np.int32, np.int64)
-        check.same_type(*inputs)
         for tensor in inputs:
-            check.size(tensor, 1)
+            check.size(tensor, 1, inputs[0].dtype)
         start, limit, delta = (tensor.values.item() for tensor in inputs)
         message = f"steps of {delta} do not lead from {start} to {limit}"
         require(delta and (limit - start) * delta >= 0, message)
@@ -121,13 +119,10 @@ class OneHot(Mover):
 
     output_types = (2,)
 
-    def shapes(
-        self, layer: Layer, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor
-    ) -> Shape:
+    def shapes(self, layer: Layer, indices: Tensor, depth: Tensor, *values: Tensor) -> Shape:
         check.indices(indices)
-        check.same_type(on, off)
-        check.size(on, 1)
-        check.size(off, 1)
+        for tensor in values:
+            check.size(tensor, 1, values[0].dtype)
         at = check.axis(self.axis, indices.rank + 1)
         return (*indices.shape[:at], *integers(depth, 1), *indices.shape[at:])
 

@@ -138,9 +138,8 @@ class EmbeddingLookup(Operator):
         blocks = scales.shape[1]
         shape = (source.shape[0], blocks, math.prod(source.shape[1:]) * bits // 8 // blocks)
         rows = build.gather(build.reshape(build.bitcast(table, INT8), shape), ids)
-        scales = (
-            build.gather(constant(scales[..., None]), ids) if scales.size > 1 else scales.item()
-        )
+        is_shared = scales.size == 1
+        scales = scales.item() if is_shared else build.gather(constant(scales[..., None]), ids)
         if bits == 8:
             return build.reshape(rows.astype(FLOAT32) * scales, layer.output.shape)
         result = build.empty((*rows.shape, 8 // bits), FLOAT32)
@@ -219,13 +218,10 @@ class Unique(Operator):
     idx_out_type: str = option("int32", "IdxOutType", choices=TYPE_NAMES)
 
     counts_outputs = keeps_quantization = True
-    output_types = (0, INT32)
-
-    def dtypes(self, layer: Layer) -> list[DType]:
-        require(self.idx_out_type in ("int32", "int64"), "its idx_out_type must be int32 or int64")
-        return [layer.input().dtype, np.dtype(self.idx_out_type)]
+    output_types = (0, "idx_out_type")
 
     def shapes(self, layer: Layer, x: Tensor) -> list[Shape]:
+        require(self.idx_out_type in ("int32", "int64"), "its idx_out_type must be int32 or int64")
         check.dtype(x, np.float32, *INTEGERS)
         return [check.rank(x, 1)] * 2
 
@@ -295,13 +291,12 @@ class EmbeddingLookupSparse(Operator):
 
     def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
         ids, indices, dense_shape, weights, table = inputs
-        for tensor, dtype in zip(inputs, (INT32, INT32, INT32, FLOAT32, FLOAT32)):
-            check.dtype(tensor, dtype)
         count, rank = check.rank(indices, 2)
-        check.shape(ids, [count])
-        check.shape(weights, [count])
+        check.shape(ids, [count], INT32)
+        check.shape(weights, [count], FLOAT32)
+        check.same_type(ids, indices, dense_shape)
         require(rank and table.rank > 1, "its indices or its table lack an axis")
-        return (*integers(dense_shape, rank)[:-1], *table.shape[1:])
+        return (*integers(dense_shape, rank)[:-1], *check.floats(table, table.rank)[1:])
 
     def reference(
         self, layer: Layer, ids: Array, indices: Array, shape: Array, weights: Array, table: Array

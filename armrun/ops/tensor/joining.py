@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -113,17 +113,11 @@ class Unpack(Mover):
         return [parts[index] for index in range(parts.shape[0])]
 
 
-def _cut(layer: Layer, x: View, axis: Tensor) -> list[View]:
-    at = integers(axis)[0] % x.rank
-    edges = itertools.accumulate((output.shape[at] for output in layer.outputs), initial=0)
-    return [x[(slice(None),) * at + (slice(*pair),)] for pair in itertools.pairwise(edges)]
-
-
 @operator("SPLIT", "SplitOptions")
 class Split(Mover):
     num_splits: int = 2
 
-    output_types = (1,)
+    output_types: ClassVar[Any] = (1,)
 
     def output_count(self, layer: Layer) -> int:
         return self.num_splits
@@ -138,18 +132,18 @@ class Split(Mover):
     def reference(self, layer: Layer, axis: Array, x: Array) -> list[Array]:
         return np.split(x, self.num_splits, axis.item())
 
-    def lower(self, build: Builder, layer: Layer, axis: View, x: View) -> list[View]:
-        return _cut(layer, x, layer.input(0))
+    def lower(self, build: Builder, layer: Layer, *views: View) -> list[View]:
+        x = self.named(views)["x"]
+        at = integers(self.named(layer.inputs)["axis"])[0] % x.rank
+        edges = itertools.accumulate((output.shape[at] for output in layer.outputs), initial=0)
+        return [x[(slice(None),) * at + (slice(*pair),)] for pair in itertools.pairwise(edges)]
 
 
 @operator("SPLIT_V", "SplitVOptions")
-class SplitV(Mover):
-    num_splits: int = 2
+class SplitV(Split):
+    output_types = (0,)
 
-    def output_count(self, layer: Layer) -> int:
-        return self.num_splits
-
-    def shapes(self, layer: Layer, x: Tensor, sizes: Tensor, axis: Tensor) -> list[Shape]:
+    def shapes(self, layer: Layer, x: Tensor, sizes: Tensor, axis: Tensor) -> list[Shape]:  # type: ignore[override]
         at, parts = check.axis(integers(axis, 1)[0], x.rank), integers(sizes, self.num_splits)
         message = f"size {x.shape[at]} does not split into {parts}"
         if -1 in parts:
@@ -157,12 +151,9 @@ class SplitV(Mover):
         require(parts and min(parts) >= 0 and sum(parts) == x.shape[at], message)
         return [replaced(x.shape, at, size) for size in parts]
 
-    def reference(self, layer: Layer, x: Array, sizes: Array, axis: Array) -> list[Array]:
+    def reference(self, layer: Layer, x: Array, sizes: Array, axis: Array) -> list[Array]:  # type: ignore[override]
         rest = x.shape[axis.item()] - sizes[sizes > 0].sum()
         return np.split(x, np.cumsum(np.where(sizes < 0, rest, sizes))[:-1], axis.item())
-
-    def lower(self, build: Builder, layer: Layer, x: View, sizes: View, axis: View) -> list[View]:
-        return _cut(layer, x, layer.input(2))
 
 
 def _padded_shape(x: Tensor, paddings: Tensor) -> Shape:
@@ -175,8 +166,7 @@ class Pad(Mover):
 
     def shapes(self, layer: Layer, x: Tensor, paddings: Tensor, value: Tensor | None) -> Shape:
         if value is not None:
-            check.same_type(x, value)
-            check.size(value, 1)
+            check.size(value, 1, x.dtype)
         elif layer.output.is_scaled:
             check.scale(layer.output)
         return _padded_shape(x, paddings)

@@ -69,8 +69,7 @@ class SparseToDense(Mover):
         self, layer: Layer, indices: Tensor, shape: Tensor, values: Tensor, default: Tensor
     ) -> Shape:
         check.indices(indices)
-        check.same_type(values, default)
-        check.size(default, 1)
+        check.size(default, 1, values.dtype)
         count, depth = self._points(layer)
         require(depth, "its indices have no coordinates")
         check.shape(values, [count] if values.rank else [])
@@ -93,6 +92,7 @@ class SparseToDense(Mover):
         return build.reshape(rows, shape)
 
 
+@operator("UNSORTED_SEGMENT_SUM", "UnsortedSegmentSumOptions")
 class Segments(Operator):
     """Combines the slices that share an id. A negative id is skipped."""
 
@@ -109,7 +109,10 @@ class Segments(Operator):
         check.shape(ids, x.shape[: ids.rank])
         return count, *x.shape[ids.rank :]
 
-    def reference(self, layer: Layer, x: Array, ids: Array) -> Array:
+    def shapes(self, layer: Layer, x: Tensor, ids: Tensor, num_segments: Tensor) -> Shape:
+        return self._shape(x, ids, integers(num_segments, 1)[0])
+
+    def reference(self, layer: Layer, x: Array, ids: Array, num_segments: Any) -> Array:
         result = np.full(layer.output.shape, self._start(x.dtype), x.dtype)
         COMBINERS[self.kind][0].at(result, in_range(ids[ids >= 0], len(result)), x[ids >= 0])
         return result
@@ -120,16 +123,7 @@ class Segments(Operator):
         return build.reshape(rows, layer.output.shape)
 
 
-@operator("UNSORTED_SEGMENT_SUM", "UnsortedSegmentSumOptions")
-class UnsortedSegmentSum(Segments):
-    def shapes(self, layer: Layer, x: Tensor, ids: Tensor, num_segments: Tensor) -> Shape:
-        return self._shape(x, ids, integers(num_segments, 1)[0])
-
-    def reference(self, layer: Layer, x: Array, ids: Array, num_segments: Array) -> Array:  # type: ignore[override]
-        return super().reference(layer, x, ids)
-
-
-_unsorted = partial(variant, UnsortedSegmentSum)
+_unsorted = partial(variant, Segments)
 _unsorted("UNSORTED_SEGMENT_PROD", "UnsortedSegmentProdOptions", kind="product")
 _unsorted("UNSORTED_SEGMENT_MAX", "UnsortedSegmentMaxOptions", kind="max")
 _unsorted("UNSORTED_SEGMENT_MIN", "UnsortedSegmentMinOptions", kind="min")
@@ -139,11 +133,14 @@ _unsorted("UNSORTED_SEGMENT_MIN", "UnsortedSegmentMinOptions", kind="min")
 class SegmentSum(Segments):
     """The ids are sorted, and the last one says how many segments there are."""
 
-    def shapes(self, layer: Layer, x: Tensor, ids: Tensor) -> Shape:
+    def shapes(self, layer: Layer, x: Tensor, ids: Tensor) -> Shape:  # type: ignore[override]
         check.rank(ids, 1)
         values = [0, *integers(ids)]
         require(values == sorted(values), "its ids must be sorted and not negative")
         return self._shape(x, ids, values[-1] + 1 if ids.size else 0)
+
+    def reference(self, layer: Layer, x: Array, ids: Array) -> Array:  # type: ignore[override]
+        return super().reference(layer, x, ids, None)
 
 
 class SetRow(Operator):

@@ -27,8 +27,7 @@ def _box(shape: Shape, begins: list[int], sizes: list[int]) -> tuple[slice, ...]
 @operator("SLICE", "SliceOptions")
 class Slice(Mover):
     def shapes(self, layer: Layer, x: Tensor, begin: Tensor, size: Tensor) -> Shape:
-        check.indices(begin)
-        check.size(begin, x.rank)
+        check.size(begin, x.rank, *check.INDEX_TYPES)
         sizes = integers(size, x.rank)
         begins = integers(begin) if begin.is_constant or -1 in sizes else [0] * x.rank
         return tuple(part.stop - part.start for part in _box(x.shape, begins, sizes))
@@ -101,8 +100,7 @@ class StridedSlice(Mover):
 
     def shapes(self, layer: Layer, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor) -> Shape:
         for tensor in (begin, end):
-            check.indices(tensor)
-            check.size(tensor, strides.size)
+            check.size(tensor, strides.size, *check.INDEX_TYPES)
         stand_in = np.broadcast_to(False, x.shape)
         return _indexed(stand_in, self._static_key(layer, lambda i: 0)).shape
 
@@ -134,8 +132,7 @@ class DynamicUpdateSlice(Mover):
 
     def shapes(self, layer: Layer, x: Tensor, update: Tensor, start: Tensor) -> Shape:
         check.same_type(x, update)
-        check.indices(start)
-        check.size(start, x.rank)
+        check.size(start, x.rank, *check.INDEX_TYPES)
         fits = update.rank == x.rank and all(a <= b for a, b in zip(update.shape, x.shape))
         require(fits, f"an update of {list(update.shape)} does not fit shape {list(x.shape)}")
         return x.shape

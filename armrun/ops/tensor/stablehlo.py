@@ -185,8 +185,7 @@ def _each_axis(x: Tensor, noun: str, values: Sequence[int], default: int) -> Seq
 
 
 def _spaced_shape(x: Tensor, fill: Tensor, spacing: Spacing) -> Shape:
-    check.same_type(x, fill)
-    check.size(fill, 1)
+    check.size(fill, 1, x.dtype)
     sizes = zip(x.shape, spacing)
     shape = tuple(max(low + high + max((n - 1) * step + 1, 0), 0) for n, (low, high, step) in sizes)
     check_shape(shape, x.dtype.itemsize)
@@ -218,8 +217,26 @@ def _spaced_view(build: Builder, x: View, fill: View, spacing: Spacing, shape: S
     return result
 
 
+@operator("BUILTIN_DILATE", "DilateOptions")
+class Dilate(Mover):
+    """TFLite's DILATE: moves the elements apart, and fills the gaps."""
+
+    def spacing(self, layer: Layer) -> Spacing:
+        steps = integers(layer.input(1), layer.input().rank)
+        return [(0, 0, step) for step in _each_axis(layer.input(), "dilations", steps, 1)]
+
+    def shapes(self, layer: Layer, x: Tensor, *others: Tensor) -> Shape:
+        return _spaced_shape(x, others[-1], self.spacing(layer))
+
+    def reference(self, layer: Layer, x: Array, dilations: Array, value: Array) -> Array:
+        return _spaced_array(x, value, self.spacing(layer), layer.output.shape)
+
+    def lower(self, build: Builder, layer: Layer, x: View, *others: View) -> View:
+        return _spaced_view(build, x, others[-1], self.spacing(layer), layer.output.shape)
+
+
 @operator("STABLEHLO_PAD", "StablehloPadOptions")
-class Pad(Mover):
+class Pad(Dilate):
     """Negative padding at an edge crops."""
 
     edge_padding_low: tuple[int, ...] = ()
@@ -232,32 +249,8 @@ class Pad(Mover):
         require(min(between, default=0) >= 0, "its interior padding must not be negative")
         return [(before, after, gap + 1) for before, after, gap in zip(low, high, between)]
 
-    def shapes(self, layer: Layer, x: Tensor, value: Tensor) -> Shape:
-        return _spaced_shape(x, value, self.spacing(layer))
-
-    def reference(self, layer: Layer, x: Array, value: Array) -> Array:
+    def reference(self, layer: Layer, x: Array, value: Array) -> Array:  # type: ignore[override]
         return _spaced_array(x, value, self.spacing(layer), layer.output.shape)
-
-    def lower(self, build: Builder, layer: Layer, x: View, value: View) -> View:
-        return _spaced_view(build, x, value, self.spacing(layer), layer.output.shape)
-
-
-@operator("BUILTIN_DILATE", "DilateOptions")
-class Dilate(Mover):
-    """TFLite's DILATE: moves the elements apart, and fills the gaps."""
-
-    def spacing(self, layer: Layer) -> Spacing:
-        steps = integers(layer.input(1), layer.input().rank)
-        return [(0, 0, step) for step in _each_axis(layer.input(), "dilations", steps, 1)]
-
-    def shapes(self, layer: Layer, x: Tensor, dilations: Tensor, value: Tensor) -> Shape:
-        return _spaced_shape(x, value, self.spacing(layer))
-
-    def reference(self, layer: Layer, x: Array, dilations: Array, value: Array) -> Array:
-        return _spaced_array(x, value, self.spacing(layer), layer.output.shape)
-
-    def lower(self, build: Builder, layer: Layer, x: View, _: View, value: View) -> View:
-        return _spaced_view(build, x, value, self.spacing(layer), layer.output.shape)
 
 
 def _combined(instruction: str, a: Value, b: Value) -> Value:
