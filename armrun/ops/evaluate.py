@@ -115,18 +115,14 @@ def run_layer(layer: Layer, arrays: Sequence[Any]) -> list[Array]:
     return outputs
 
 
-def last_uses(graph: Graph) -> dict[Layer, list[Tensor]]:
+def last_uses(graph: Graph) -> dict[Layer, set[Tensor]]:
     """For each layer, the computed tensors that nothing needs after it."""
-    last: dict[Tensor, Layer] = {}
-    for layer in graph.layers:
-        last.update((tensor, layer) for tensor in layer.given_inputs if tensor in last)
-        last.update((tensor, layer) for tensor in layer.outputs)
-    for tensor in graph.outputs:
-        last.pop(tensor, None)
-    uses: dict[Layer, list[Tensor]] = {layer: [] for layer in graph.layers}
-    for tensor, layer in last.items():
-        uses[layer].append(tensor)
-    return uses
+    left = {tensor for layer in graph.layers for tensor in layer.outputs} - set(graph.outputs)
+    uses: dict[Layer, set[Tensor]] = {}
+    for layer in reversed(graph.layers):
+        uses[layer] = left.intersection(layer.given_inputs + layer.outputs)
+        left -= uses[layer]
+    return dict(reversed(uses.items()))
 
 
 def run_graph(

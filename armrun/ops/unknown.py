@@ -23,14 +23,9 @@ class Unknown(Operator):
         return "Export the model without it, or run it with the backend `litert`."
 
 
-def unknown_operators(graph: Graph) -> list[Unknown]:
-    """One for each such layer of the graph and of the graphs that it calls."""
-    return [layer.operator for layer in graph.walk() if isinstance(layer.operator, Unknown)]
-
-
 def check_operators(graph: Graph) -> None:
     """Refuses the graph with the names of all the operators that armrun lacks."""
-    if unknown := unknown_operators(graph):
+    if unknown := [layer.operator for layer in graph.walk() if isinstance(layer.operator, Unknown)]:
         counts = Counter(operator.name for operator in unknown)
         names = [name if n == 1 else f"{name} ({n} layers)" for name, n in counts.items()]
         ways_out = dict.fromkeys(operator.way_out for operator in unknown)

@@ -33,11 +33,6 @@ def rescale_wide(x: Value, real: Any) -> Value:
     return rounded >> (15 - exponent)
 
 
-def rescale_double(x: Value, real: Any) -> Value:
-    """x * real in float64, rounded half away from zero, as int64."""
-    return apply("scale_double", x.astype(INT64), np.asarray(real, np.float64).view(np.int64))
-
-
 def centred(x: Value, tensor: Tensor) -> Value:
     """Steps from the zero point."""
     return x - tensor.zero_point if tensor.zero_point else x

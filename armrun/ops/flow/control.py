@@ -142,7 +142,7 @@ class Choice(Control):
     graphs: Any
 
     @property
-    def output_types(self) -> list[DType]:  # type: ignore[override]
+    def output_types(self) -> list[DType]:
         require(self.graphs and all(self.graphs), "it lacks a branch")
         return _types(self.graphs[0].outputs)
 

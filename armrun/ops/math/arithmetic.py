@@ -2,7 +2,7 @@
 
 import math
 from functools import partial, reduce
-from operator import mul
+from operator import mul, truediv
 from typing import Any, ClassVar
 
 import numpy as np
@@ -180,12 +180,10 @@ class Div(Activated):
     activation: str = activation_option()
 
     takes_every_value = False
+    expression = staticmethod(truediv)
 
     def plain(self, a: Array, b: Array) -> Array:
         return a / b if a.dtype.kind == "f" else (a - np.fmod(a, _nonzero(b))) // b
-
-    def expression(self, a: Value, b: Value) -> Value:
-        return a / b
 
     def _multiplier(self, layer: Layer) -> tuple[Array, Array]:
         first, second, output = _scales(layer)

@@ -8,7 +8,7 @@ import numpy as np
 from armrun.errors import require
 from armrun.graph import Array, DType, Layer, Shape, Tensor, replaced
 from armrun.ir.builder import Builder
-from armrun.ir.values import FLOAT32, INT32, INT64, Value, View
+from armrun.ir.values import FLOAT32, INT32, INT64, Value, View, constant
 from armrun.ops import check
 from armrun.ops.base import TYPE_NAMES, Operator, integers, operator, option, variant
 from armrun.ops.elementwise import SCALED, centre
@@ -52,8 +52,7 @@ class Reducer(Operator):
 
     def lower(self, build: Builder, layer: Layer, x: View, axes: View) -> Value:
         if not x.size:
-            nothing = build.empty(layer.output.shape, x.dtype)
-            return build.assign(nothing, identity(self.kind, x.dtype))
+            return constant(identity(self.kind, x.dtype), x.dtype).broadcast_to(layer.output.shape)
         return build.reduce(self.kind, x, _axes(layer), self.keep_dims)
 
 
@@ -76,10 +75,11 @@ variant(Reducer, "REDUCE_ALL", "ReducerOptions", kind="min", function=np.fmin, t
 @operator("SUM", "ReducerOptions")
 class Sum(Reducer):
     kind, function = "sum", np.add
+    averages: ClassVar[bool] = False
     keeps_quantization = False
 
     def divisor(self, layer: Layer) -> int:
-        return 1
+        return max(_count(layer), 1) if self.averages else 1
 
     def _multiplier(self, layer: Layer) -> tuple[int, int]:
         """The ratio of the scales with the divisor folded in. It is not normalised again."""
@@ -113,10 +113,7 @@ class Sum(Reducer):
         return build.reduce("sum", x.astype(INT64), chosen, self.keep_dims) / divisor
 
 
-@operator("MEAN", "ReducerOptions")
-class Mean(Sum):
-    def divisor(self, layer: Layer) -> int:
-        return max(_count(layer), 1)
+variant(Sum, "MEAN", "ReducerOptions", averages=True)
 
 
 @operator("REDUCE_PROD", "ReducerOptions")

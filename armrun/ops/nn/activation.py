@@ -131,13 +131,6 @@ class Gelu(Unary):
         return x * (apply("erf", x * math.sqrt(0.5)) * 0.5 + 0.5)
 
 
-def _logistic_knots() -> Array:
-    """256 samples at steps of 1/24, each moved by half of the next chord's error, as in TFLite."""
-    fine = 65536 / (1 + np.exp(-np.arange(511) / 48))
-    left, middle, right = fine[:-1:2], fine[1::2], fine[2::2]
-    return np.append(away(left + (middle - (left + right) / 2) / 2), 65535).astype(np.int64)
-
-
 def _logistic_of_size(x: Array, scale: float, bits: int, top: int) -> tuple[Array, Array]:
     """int16 values in units of 1/12288, and the line between the knots at their size >> bits."""
     power = math.log2(scale) + 12
@@ -147,7 +140,11 @@ def _logistic_of_size(x: Array, scale: float, bits: int, top: int) -> tuple[Arra
         shift = next((n for n in range(31) if scale * 12288 * 2**n > 16383.5), 31)
         multiplier = min(int(scale * 12288 * 2**shift), 2**31)
         x = rounding.wrap(x * multiplier + (1 << shift >> 1)) >> shift
-    knots, (index, part) = _logistic_knots(), np.divmod(np.abs(x), 1 << bits)
+    # 256 samples at steps of 1/24, each moved by half of the next chord's error, as in TFLite.
+    fine = 65536 / (1 + np.exp(-np.arange(511) / 48))
+    left, middle, right = fine[:-1:2], fine[1::2], fine[2::2]
+    knots = np.append(away(left + (middle - (left + right) / 2) / 2), 65535).astype(np.int64)
+    index, part = np.divmod(np.abs(x), 1 << bits)
     low, high = knots[index.clip(0, 254)], knots[index.clip(0, 254) + 1]
     return x, np.where(index < 255, (low << bits) + part * (high - low), top)
 

@@ -25,9 +25,8 @@ class Attention(MapOptions):
     scale: float | None = None  # 1 / sqrt(depth) if there is none
     logit_cap: float | None = None  # logits become cap * tanh(logit / cap)
 
-    def shapes(
-        self, layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None
-    ) -> Shape:
+    def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
+        query, key, value, mask = inputs
         check.dtype(query, FLOAT32)
         check.same_type(*layer.given_inputs)
         (batch, queries, heads, depth), (_, keys, groups, _) = map(check.rank, (query, key), (4, 4))
@@ -56,9 +55,8 @@ class Attention(MapOptions):
         weights = np.exp(logits - logits.max(-1, keepdims=True))
         return np.einsum("bhqk,bkhd->bqhd", weights / weights.sum(-1, keepdims=True), value)
 
-    def lower(
-        self, build: Builder, layer: Layer, query: View, key: View, value: View, mask: View | None
-    ) -> Value:
+    def lower(self, build: Builder, layer: Layer, *inputs: View) -> Value:
+        query, key, value, mask = inputs
         (batch, queries, heads, depth), (_, keys, groups, _) = query.shape, key.shape
         lead = batch, groups, heads // groups, queries
         if mask:

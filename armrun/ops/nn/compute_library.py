@@ -43,10 +43,6 @@ class Pooling2d(Operator):
         """The input's axes as NHWC."""
         return (0, 1, 2, 3) if self.layout == "nhwc" else (0, 2, 3, 1)
 
-    @property
-    def way_back(self) -> Shape:
-        return tuple(self.order.index(axis) for axis in range(4))
-
     def sliding(self, layer: Layer) -> Sliding:
         shape = check.rank(layer.input(), 4)
         image = [shape[axis] for axis in self.order[1:3]]
@@ -80,7 +76,7 @@ class Pooling2d(Operator):
     def shapes(self, layer: Layer, x: Tensor) -> Shape:
         check.dtype(x, *([FLOAT32] if self.pool == "l2" else [FLOAT32, INT8, UINT8]))
         shape = (*x.shape[:1], *self.sliding(layer).outputs, x.shape[self.order[3]])
-        return tuple(shape[axis] for axis in self.way_back)
+        return tuple(shape[axis] for axis in np.argsort(self.order))
 
     def builtin(self, layer: Layer) -> Operator | None:
         """The TFLite operator that gives the same results, if there is one."""
@@ -116,7 +112,7 @@ class Pooling2d(Operator):
         else:
             steps = pooled.astype(np.float32) * self.ratio(layer) / divisors
             result = rounding.away(steps + np.float32(layer.output.zero_point))
-        return rounding.activate(result, "none", layer.output).transpose(self.way_back)
+        return rounding.activate(result, "none", layer.output).transpose(np.argsort(self.order))
 
     def lower(self, build: Builder, layer: Layer, x: View) -> Value:
         sliding, image = self.sliding(layer), x.transpose(self.order)
@@ -135,7 +131,7 @@ class Pooling2d(Operator):
             means = sums / pooling.uniform(self.divisors(sliding))
             means = apply("sqrt", means) if self.pool == "l2" else means
             result = means if is_float else rounded(means, layer.output)
-        return build.store(result, x.dtype).transpose(self.way_back)
+        return build.store(result, x.dtype).transpose(np.argsort(self.order).tolist())
 
 
 def rounded(steps: Value, output: Tensor) -> Value:

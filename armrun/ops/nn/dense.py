@@ -11,7 +11,7 @@ from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT8, UINT8, Value, View, constant
 from armrun.ops import check
 from armrun.ops.base import Operator, Parameter, activation_option, operator, option
-from armrun.ops.nn.convolution import count_of, filter_parameters
+from armrun.ops.nn.convolution import Filter, count_of, filter_parameters
 from armrun.ops.nn.products import Bias, Weighting, bias_type_option
 
 BLOCK_STEP = 16  # `BlockDense` takes blocks of any multiple of this
@@ -24,7 +24,7 @@ def lower_product(build: Builder, weighting: Weighting, x: View, weights: View, 
 
 
 @operator("FULLY_CONNECTED", "FullyConnectedOptions")
-class FullyConnected(Operator):
+class FullyConnected(Filter):
     """Weights are [units, depth]. The input is read as rows of `depth` values."""
 
     activation: str = activation_option()
@@ -41,10 +41,9 @@ class FullyConnected(Operator):
         return filter_parameters((count_of(units, "units"), depth), 0)
 
     def weighting(self, layer: Layer) -> Weighting:
-        x, weights, bias = self.arguments(layer.inputs)
-        weighting = Weighting(x, weights, bias, layer.output, self.activation, self.bias_type)
+        weighting = super().weighting(layer)
         # LiteRT's kernel for blocks does not read the option.
-        weighting.symmetric = not (self.asymmetric_quantize_inputs or weights.block_size)
+        weighting.symmetric = not (self.asymmetric_quantize_inputs or layer.input(1).block_size)
         weighting.in_double = True
         return weighting
 

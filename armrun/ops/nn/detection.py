@@ -14,8 +14,8 @@ from armrun.ops import check
 from armrun.ops.base import MapOptions, Operator, integers, operator
 from armrun.quant import requantize, rounding
 
-SUPPRESSION_INPUTS: tuple[str, ...] = ("boxes", "scores", "max_output_size")
-SUPPRESSION_INPUTS += ("iou_threshold", "score_threshold", "sigma")
+Test = Callable[[Array], Array]
+Detections = tuple[View, Value, Value]  # anchors, classes and scores
 
 
 def _overlaps(box: Array, boxes: Array) -> Array:
@@ -28,12 +28,7 @@ def _overlaps(box: Array, boxes: Array) -> Array:
 
 
 def _greedy(
-    boxes: Array,
-    scores: Array,
-    count: int,
-    passes: Callable[[Array], Array],
-    clashes: Callable[[Array], Array],
-    sigma: float = 0.0,
+    boxes: Array, scores: Array, count: int, passes: Test, clashes: Test, sigma: float = 0.0
 ) -> list[tuple[int, float]]:
     """The (index, score) of the best box that passes, then of the best one left, and so on."""
     kept: list[tuple[int, float]] = []
@@ -64,43 +59,38 @@ class Suppression(Operator):
     The outputs are the kept indices, then their scores for V5, all padded with 0, then the count.
     """
 
-    input_names = SUPPRESSION_INPUTS[:-1]
+    input_names = ("boxes", "scores", "max_output_size", "iou_threshold", "score_threshold")
     required_inputs = frozenset(input_names)
     output_types: ClassVar[tuple[Any, ...]] = (INT32, INT32)
 
-    def shapes(
-        self, layer: Layer, boxes: Tensor, scores: Tensor, count: Tensor, *limits: Tensor
-    ) -> list[Shape]:
+    def shapes(self, layer: Layer, *inputs: Tensor) -> list[Shape]:
+        boxes, scores, count, *limits = inputs
         for tensor in limits:
             check.size(tensor, 1, FLOAT32)
         check.shape(boxes, (*check.floats(scores, 1), 4), FLOAT32)
         return [tuple(integers(count, 1))] * (self.output_count(layer) - 1) + [()]
 
-    def reference(
-        self, layer: Layer, boxes: Array, scores: Array, count: Array, *limits: Array
-    ) -> list[Array]:
-        overlap, least, sigma = (*limits, np.zeros(()))[:3]
+    def reference(self, layer: Layer, *inputs: Array) -> list[Array]:
+        boxes, scores, count, overlap, least, sigma = (*inputs, np.zeros(()))[:6]
         passes, clashes = least.ravel().__lt__, overlap.ravel().__le__
         kept = _greedy(boxes, scores, count.item(), passes, clashes, sigma.item())
         rows = np.array(kept + [(0, 0)] * (count.item() - len(kept))).reshape(-1, 2)
         return [*rows.T[: len(layer.outputs) - 1], np.array(len(kept))]
 
-    def lower(
-        self, build: Builder, layer: Layer, boxes: View, scores: View, _: View, *limits: View
-    ) -> list[Value]:
-        overlap, least, sigma = (*limits, constant(0, FLOAT32))[:3]
+    def lower(self, build: Builder, layer: Layer, *inputs: View) -> list[Value]:
+        boxes, scores, _, overlap, least, sigma = (*inputs, constant(0, FLOAT32))[:6]
         row = [_next_above(build, least), -_next_above(build, -overlap), build.reshape(sigma, (1,))]
         size = layer.output.size
         indices, kept = build.suppress(boxes, scores[None], build.concatenate(row, 0), size)
         count = build.reduce("sum", indices[0] >= 0, 0)
-        return [apply("maximum", indices[0], 0), *[kept[0]] * (len(limits) - 2), count]
+        return [apply("maximum", indices[0], 0), *[kept[0]] * (len(layer.outputs) - 2), count]
 
 
 @operator("NON_MAX_SUPPRESSION_V5", "NonMaxSuppressionV5Options")
 class SoftSuppression(Suppression):
     """A positive `sigma` also lowers the scores of the boxes that overlap less."""
 
-    input_names = SUPPRESSION_INPUTS
+    input_names = (*Suppression.input_names, "sigma")  # type: ignore[assignment]
     required_inputs = frozenset(input_names)
     output_types = (INT32, FLOAT32, INT32)
 
@@ -141,6 +131,9 @@ class DetectionPostProcess(MapOptions):
         require(0 < self.nms_iou_threshold <= 1, "its nms_iou_threshold must be in (0, 1]")
         rows = self.max_detections * self.max_classes_per_detection
         return [(1, rows, 4), (1, rows), (1, rows), (1,)]
+
+    def _limits(self) -> View:
+        return constant([self.nms_score_threshold, self.nms_iou_threshold, 0], FLOAT32)
 
     def _scales(self) -> Array:
         return np.array([self.y_scale, self.x_scale, self.h_scale, self.w_scale], np.float32)
@@ -184,10 +177,9 @@ class DetectionPostProcess(MapOptions):
         self, build: Builder, layer: Layer, codes: View, scores: View, anchors: View
     ) -> list[Value]:
         boxes = self._decoded(build, layer, codes[0].transpose((1, 0)), anchors.transpose((1, 0)))
-        limits = constant([self.nms_score_threshold, self.nms_iou_threshold, 0], FLOAT32)
         choose = self._by_class if self.use_regular_nms else self._by_anchor
         scores = scores[0, :, -self.num_classes :]
-        picks, labels, values = choose(build, layer.input(1), boxes, scores, limits)
+        picks, labels, values = choose(build, layer.input(1), boxes, scores)
         used = (picks >= 0, picks[..., None] >= 0)
         chosen = build.gather(boxes, apply("maximum", picks, 0))
         width = 1 if self.use_regular_nms else self.max_classes_per_detection
@@ -216,28 +208,24 @@ class DetectionPostProcess(MapOptions):
         halves = build.store(apply("exp", stretches / scales[2:]) * anchors[2:] * 0.5)
         return build.concatenate([centres - halves, centres + halves], 0).transpose((1, 0))
 
-    def _by_anchor(
-        self, build: Builder, tensor: Tensor, boxes: View, scores: View, limits: View
-    ) -> tuple[View, Value, Value]:
+    def _by_anchor(self, build: Builder, tensor: Tensor, boxes: View, scores: View) -> Detections:
         """Anchors or -1 as [detections, 1], and their classes and scores as [detections, classes].
 
         Stored scores are ordered as real ones are, so only the chosen few are converted.
         """
         best = build.store(requantize.dequantize(build.reduce("max", scores, 1), tensor), FLOAT32)
         count = min(self.max_detections, boxes.shape[0])
-        picks = build.suppress(boxes, best[None], limits, count)[0][0]
+        picks = build.suppress(boxes, best[None], self._limits(), count)[0][0]
         rows = build.gather(scores, apply("maximum", picks, 0))
         labels = build.top_indices(rows, min(self.max_classes_per_detection, self.num_classes))
         values = requantize.dequantize(build.gather(rows, labels, 1, batch_dims=1), tensor)
         return picks[:, None], labels, values
 
-    def _by_class(
-        self, build: Builder, tensor: Tensor, boxes: View, scores: View, limits: View
-    ) -> tuple[View, Value, Value]:
+    def _by_class(self, build: Builder, tensor: Tensor, boxes: View, scores: View) -> Detections:
         """As `_by_anchor`, with one class for each detection."""
         columns = requantize.dequantize(scores.transpose((1, 0)), tensor)
         each = min(self.detections_per_class, self.max_detections, boxes.shape[0])
-        pair = build.suppress(boxes, columns, limits, each)
+        pair = build.suppress(boxes, columns, self._limits(), each)
         picks, values = (build.reshape(x, (x.size,)) for x in pair)
         ranked = where(picks < 0, -math.inf, values)
         order = build.top_indices(ranked, min(self.max_detections, picks.size))[:, None]

@@ -4,7 +4,7 @@ They have no reference of their own, since the layers that they stand for are th
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -89,12 +89,6 @@ def _moved(build: Builder, view: View, moves: Sequence[Move]) -> View:
     return view
 
 
-def _innermost(view: View, count: int, inside: int) -> tuple[int, int]:
-    """The last run of an axis of `count` items, each of which has `inside` elements."""
-    axes = _runs(view, (view.size // (count * inside), count, inside))
-    return axes[1][-1] if axes and axes[1] else (count, 1)
-
-
 class Masking(NamedTuple):
     """What makes a term of the softmax's exponent from a mask. The flags are for a boolean one."""
 
@@ -136,9 +130,12 @@ class Attention(Operator):
             views["mask"] = self.terms[known]
         views = {name: _moved(build, view, self.moves[name]) for name, view in views.items()}
 
-        def runs(count: int, inside: int, *names: str) -> list[tuple[int, int]]:
-            chosen = (views[name] for name in names or views)
-            return [_innermost(view, count, view.size // rows * inside) for view in chosen]
+        def runs(count: int, inside: int, *names: str) -> Iterator[tuple[int, int]]:
+            """Each view's last run of an axis of `count` items, each of `inside` rows."""
+            for view in (views[name] for name in names or views):
+                item = view.size // rows * inside
+                axes = _runs(view, (view.size // (count * item), count, item))
+                yield axes[1][-1] if axes and axes[1] else (count, 1)
 
         # Any split of the rows is right. This one lets every input stay a view, if one can.
         shared = math.gcd(*(1 if stride else n for n, stride in runs(rows, 1, "key", "value")))

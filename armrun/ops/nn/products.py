@@ -223,7 +223,7 @@ class Weighting:
             scaled = sums.astype(FLOAT32) * self._float_ratios(count)
             steps = apply("round_even", scaled).astype(INT32)
         elif self.in_double:
-            steps = requantize.rescale_double(sums, ratios)
+            steps = apply("scale_double", sums.astype(INT64), ratios.view(np.int64))
         elif self.is_wide:
             steps = requantize.rescale_wide(sums, ratios)
         else:

@@ -125,7 +125,8 @@ class Transposed(Filter):
             for n, taps, step in zip(x.shape[1:], size, per_axis(self.stride, self.axes, "stride"))
         ]
         wanted = Parameter((x.rank,), values=np.array([x.shape[0], *image, filters], INT32))
-        return {"output_shape": wanted, **filter_parameters(tuple(shape), self.filter_axis)}
+        given = {"output_shape": wanted} if "output_shape" in self.input_names else {}
+        return given | filter_parameters(tuple(shape), self.filter_axis)
 
     def sliding(self, layer: Layer) -> Sliding:
         wanted, x, dilation = layer.input(0), layer.input(2), getattr(self, "dilation", 1)
@@ -198,12 +199,6 @@ class MediaPipeTransposeConv(Transposed):
 
     def to_custom(self) -> bytes:
         return struct.pack("<3i", PADDINGS.index(self.padding) + 1, *self.stride[::-1])
-
-    def parameters(
-        self, x: Tensor, *, filters: int, kernel: int | Shape = 1
-    ) -> dict[str, Parameter]:
-        size = per_axis(kernel, 2, "kernel")
-        return filter_parameters((count_of(filters, "filters"), *size, check.rank(x, 4)[3]), 0)
 
     def sliding(self, layer: Layer) -> Sliding:
         image, kernel = (check.rank(layer.input(i), 4)[1:3] for i in (0, 1))

@@ -1,7 +1,6 @@
 """The LSTM operators: one step, a sequence, and a sequence in both directions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,9 @@ from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT8, Value, View
 from armrun.ops import check
-from armrun.ops.base import Operator, Parameter, activation_option, operator, option
-from armrun.ops.nn.convolution import count_of
-from armrun.ops.recurrent.lstm_cell import AUXILIARY, NORMS, STATES, WEIGHTS, Cell, Layout
+from armrun.ops.base import Operator, operator, option
+from armrun.ops.recurrent.lstm_cell import AUXILIARY, NORMS, STATES, WEIGHTS, Cell, Recurrent
 from armrun.ops.recurrent.lstm_integer import IntegerCell
-from armrun.ops.recurrent.recurrence import Sequential, by_time
 
 DIRECTIONS = ("forward_", "backward_")
 ESSENTIAL = ("input_to_output", "recurrent_to_output", *STATES)
@@ -23,50 +20,6 @@ ESSENTIAL = ("input_to_output", "recurrent_to_output", *STATES)
 
 def for_both(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(prefix + name for prefix in DIRECTIONS for name in names)
-
-
-def parameter(name: str, shape: Shape) -> Parameter:
-    if name in STATES:
-        return Parameter(shape, role="state")
-    if len(shape) == 2:
-        return Parameter(shape, fan_in=2 * shape[1])  # two matrices' products meet in a gate
-    return Parameter(shape, role="gain" if name in NORMS else "bias")
-
-
-@dataclass(eq=False, repr=False)
-class Recurrent(Sequential):
-    activation: str = activation_option("tanh")
-    cell_clip: float = 0.0
-    projection_clip: float = option(0.0, "ProjClip")
-    asymmetric_quantize_inputs: bool = False
-
-    def parameters(
-        self,
-        x: Tensor,
-        *,
-        units: int,
-        projection: int = 0,
-        cifg: bool = False,
-        peephole: bool = False,
-        layer_norm: bool = False,
-    ) -> dict[str, Parameter]:
-        shape = check.rank(x, self.rank)
-        outputs = count_of(projection or count_of(units, "units"), "projection")
-        sizes = shape[-2 if self.time_major else 0], shape[-1], units, outputs
-        layout = Layout(*sizes, cifg, peephole, bool(projection), layer_norm)
-        require(not layer_norm or NORMS[0] in self.input_names, "it has no layer normalisation")
-        shapes = layout.shapes().items()
-        return {p + name: parameter(name, shape) for p in self.prefixes for name, shape in shapes}
-
-    def settings(self) -> tuple[str, float, float, bool, bool]:
-        """The fields of a `Cell` that follow its tensors."""
-        symmetric = not self.asymmetric_quantize_inputs
-        return self.activation, self.cell_clip, self.projection_clip, symmetric, self.time_major
-
-    def multiply_adds(self, layer: Layer) -> int:
-        named, x = self.named(layer.inputs), layer.input()
-        matrices = [t for name, t in named.items() if t.rank == 2 and not name.endswith(STATES)]
-        return x.size // x.shape[-1] * sum(t.size for t in matrices if t is not x)
 
 
 class OneWay(Recurrent):
@@ -88,8 +41,8 @@ class OneWay(Recurrent):
     def cell(self, layer: Layer) -> Cell:
         tensors = self.named(layer.inputs)
         if tensors["x"].dtype == FLOAT32:
-            return Cell(tensors, *self.settings())
-        return IntegerCell(tensors, *self.settings(), intermediates=layer.intermediates)
+            return Cell(tensors, self)
+        return IntegerCell(tensors, self, intermediates=layer.intermediates)
 
     def shapes(self, layer: Layer, x: Tensor, *_: Tensor | None) -> list[Shape]:
         check.dtype(x, FLOAT32, INT8)
@@ -113,7 +66,7 @@ class OneWay(Recurrent):
         gives_states = len(layer.outputs) > 1
         c = build.copy(views["cell_state"], mutable=True) if gives_states else views["cell_state"]
         sequence, h = self.cell(layer).lower(build, views, c)
-        sequence = by_time(sequence, self.time_major) if self.rank == 3 else sequence[0]
+        sequence = self.by_time(sequence) if self.rank == 3 else sequence[0]
         if gives_states:
             return [sequence, h, c]
         build.assign(views["output_state"], h)
@@ -178,9 +131,8 @@ class BidirectionalLstm(Recurrent):
         return [forward, backward]
 
     def cells(self, layer: Layer) -> list[Cell]:
-        forward, backward = self.directions(layer.inputs)
-        cell = Cell(forward, *self.settings(), DIRECTIONS[0])
-        return [cell, replace(cell, tensors=backward, prefix=DIRECTIONS[1], backward=True)]
+        pairs = zip(self.directions(layer.inputs), DIRECTIONS)
+        return [Cell(tensors, self, prefix, prefix == DIRECTIONS[1]) for tensors, prefix in pairs]
 
     def shapes(self, layer: Layer, x: Tensor, *_: Tensor | None) -> list[Shape]:
         named = self.named(layer.inputs)
@@ -206,5 +158,5 @@ class BidirectionalLstm(Recurrent):
         for cell, views in zip(self.cells(layer), self.directions(inputs)):
             sequence, h = cell.lower(build, views, views["cell_state"])
             build.assign(views["output_state"], h)
-            sequences.append(by_time(sequence, self.time_major))
+            sequences.append(self.by_time(sequence))
         return [build.concatenate(sequences, -1)] if self.merge_outputs else sequences

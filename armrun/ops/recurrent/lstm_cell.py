@@ -7,22 +7,14 @@ from typing import Any
 import numpy as np
 
 from armrun.errors import require
-from armrun.graph import Array, Shape, Tensor
+from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT8, INT16, INT32, UINT8, Value, View, apply, where
 from armrun.ops import check
-from armrun.ops.recurrent.recurrence import (
-    by_time,
-    check_input,
-    joined,
-    lower_product,
-    lower_real_values,
-    lower_sequence,
-    lower_squash,
-    product,
-    real_values,
-    squash,
-)
+from armrun.ops.base import Parameter, activation_option, option
+from armrun.ops.nn.convolution import count_of
+from armrun.ops.recurrent import recurrence
+from armrun.ops.recurrent.recurrence import Sequential, check_input, joined, lower_sequence
 
 GATES = ("input", "forget", "cell", "output")
 WEIGHTS = (
@@ -36,39 +28,74 @@ STATES = ("output_state", "cell_state")
 NORMS = tuple(f"{gate}_norm" for gate in GATES)
 AUXILIARY = tuple(f"auxiliary_to_{gate}" for gate in GATES)
 VARIANCE_FLOOR = 1e-8
+Arrays = Mapping[str, Array]
+Views = Mapping[str, View]
 
 
-@dataclass(frozen=True)
-class Layout:
-    """The sizes and options that decide which inputs an LSTM has."""
+def input_shapes(
+    batch: int,
+    features: int,
+    units: int,
+    outputs: int,
+    cifg: bool = False,
+    peephole: bool = False,
+    projection: bool = False,
+    layer_norm: bool = False,
+    auxiliary_features: int = 0,
+) -> dict[str, Shape]:
+    """Of every input of an LSTM but the sequences. The projection's bias may be left out."""
+    shapes: dict[str, Shape] = {}
+    for gate in GATES[cifg:]:
+        shapes[f"input_to_{gate}"] = (units, features)
+        shapes[f"recurrent_to_{gate}"] = (units, outputs)
+        shapes[f"{gate}_bias"] = (units,)
+        if peephole and gate != "cell":
+            shapes[f"cell_to_{gate}"] = (units,)
+        if layer_norm:
+            shapes[f"{gate}_norm"] = (units,)
+        if auxiliary_features:
+            shapes[f"auxiliary_to_{gate}"] = (units, auxiliary_features)
+    if projection:
+        shapes |= {"projection_weights": (outputs, units), "projection_bias": (outputs,)}
+    return shapes | {"output_state": (batch, outputs), "cell_state": (batch, units)}
 
-    batch: int
-    features: int
-    units: int
-    outputs: int
-    cifg: bool = False
-    peephole: bool = False
-    projection: bool = False
-    layer_norm: bool = False
-    auxiliary_features: int = 0
 
-    def shapes(self) -> dict[str, Shape]:
-        """Of every input but the sequences. The projection's bias may be left out."""
-        units, outputs = self.units, self.outputs
-        shapes: dict[str, Shape] = {}
-        for gate in GATES[self.cifg :]:
-            shapes[f"input_to_{gate}"] = (units, self.features)
-            shapes[f"recurrent_to_{gate}"] = (units, outputs)
-            shapes[f"{gate}_bias"] = (units,)
-            if self.peephole and gate != "cell":
-                shapes[f"cell_to_{gate}"] = (units,)
-            if self.layer_norm:
-                shapes[f"{gate}_norm"] = (units,)
-            if self.auxiliary_features:
-                shapes[f"auxiliary_to_{gate}"] = (units, self.auxiliary_features)
-        if self.projection:
-            shapes |= {"projection_weights": (outputs, units), "projection_bias": (outputs,)}
-        return shapes | {"output_state": (self.batch, outputs), "cell_state": (self.batch, units)}
+def parameter(name: str, shape: Shape) -> Parameter:
+    if name in STATES:
+        return Parameter(shape, role="state")
+    if len(shape) == 2:
+        return Parameter(shape, fan_in=2 * shape[1])  # two matrices' products meet in a gate
+    return Parameter(shape, role="gain" if name in NORMS else "bias")
+
+
+@dataclass(eq=False, repr=False)
+class Recurrent(Sequential):
+    activation: str = activation_option("tanh")
+    cell_clip: float = 0.0
+    projection_clip: float = option(0.0, "ProjClip")
+    asymmetric_quantize_inputs: bool = False
+
+    def parameters(
+        self,
+        x: Tensor,
+        *,
+        units: int,
+        projection: int = 0,
+        cifg: bool = False,
+        peephole: bool = False,
+        layer_norm: bool = False,
+    ) -> dict[str, Parameter]:
+        shape = check.rank(x, self.rank)
+        outputs = count_of(projection or count_of(units, "units"), "projection")
+        sizes = shape[-2 if self.time_major else 0], shape[-1], units, outputs
+        shapes = input_shapes(*sizes, cifg, peephole, bool(projection), layer_norm).items()
+        require(not layer_norm or NORMS[0] in self.input_names, "it has no layer normalisation")
+        return {p + name: parameter(name, shape) for p in self.prefixes for name, shape in shapes}
+
+    def multiply_adds(self, layer: Layer) -> int:
+        named, x = self.named(layer.inputs), layer.input()
+        matrices = [t for name, t in named.items() if t.rank == 2 and not name.endswith(STATES)]
+        return x.size // x.shape[-1] * sum(t.size for t in matrices if t is not x)
 
 
 @dataclass
@@ -79,11 +106,7 @@ class Cell:
     """
 
     tensors: Mapping[str, Tensor]
-    activation: str
-    cell_clip: float
-    projection_clip: float
-    symmetric: bool
-    time_major: bool
+    options: Recurrent
     prefix: str = ""  # of the inputs' names in messages
     backward: bool = False
 
@@ -97,8 +120,9 @@ class Cell:
 
     def check(self) -> int:
         """Returns the size of one step's output."""
-        given, x = self.tensors, self.tensors["x"]
-        require(self.cell_clip >= 0 and self.projection_clip >= 0, "its clips must not be negative")
+        given, x, options = self.tensors, self.tensors["x"], self.options
+        is_valid = options.cell_clip >= 0 and options.projection_clip >= 0
+        require(is_valid, "its clips must not be negative")
         sizer = given["recurrent_to_output"]
         found = f"{sizer.dtype}{list(sizer.shape)}"
         name = f"{self.prefix}recurrent_to_output"
@@ -107,8 +131,8 @@ class Cell:
         require(units and outputs and x.shape[-1], "its weights must not be empty")
         projects = "projection_weights" in given or "projection_bias" in given
         auxiliary = given.get("auxiliary")
-        shapes = Layout(
-            batch=x.shape[-2 if self.time_major else 0],
+        shapes = input_shapes(
+            batch=x.shape[-2 if options.time_major else 0],
             features=x.shape[-1],
             units=units,
             outputs=outputs if projects else units,
@@ -117,7 +141,7 @@ class Cell:
             projection=projects,
             layer_norm=any(name in given for name in NORMS),
             auxiliary_features=auxiliary.shape[-1] if auxiliary else 0,
-        ).shapes()
+        )
         for name in WEIGHTS + STATES + NORMS + AUXILIARY:
             if name not in shapes:
                 label = self.prefix + name
@@ -137,9 +161,9 @@ class Cell:
 
     def in_order(self, sequence: Any) -> Any:
         """An array or a view in the layer's layout, in the order in which its steps run."""
-        return by_time(sequence, self.time_major)[:: -1 if self.backward else 1]
+        return self.options.by_time(sequence)[:: -1 if self.backward else 1]
 
-    def reference(self, arrays: Mapping[str, Array]) -> list[Array]:
+    def reference(self, arrays: Arrays) -> list[Array]:
         """The outputs in the layer's layout, and the last output state and cell state."""
         sources = {"input": arrays["x"], "auxiliary": arrays.get("auxiliary")}
         h, c = arrays["output_state"], arrays["cell_state"]
@@ -150,29 +174,27 @@ class Cell:
             output[...] = h
         return [result, h, c]
 
-    def step(
-        self, arrays: Mapping[str, Array], rows: Mapping[str, Array], c: Array
-    ) -> tuple[Array, Array]:
+    def step(self, arrays: Arrays, rows: Arrays, c: Array) -> tuple[Array, Array]:
         def times(x: Array, name: str) -> Array:
-            return product(x, arrays[name], self.tensors[name], self.symmetric)
+            return self.options.product(x, arrays[name], self.tensors[name])
 
         def gate(name: str, c: Array) -> Array:
             a: Any = sum(times(x, f"{source}_to_{name}") for source, x in rows.items())
             if (peephole := f"cell_to_{name}") in arrays:
-                a = a + real_values(arrays[peephole], self.tensors[peephole]) * c
+                a = a + recurrence.real_values(arrays[peephole], self.tensors[peephole]) * c
             if f"{name}_norm" in arrays:
                 deviation = np.sqrt(a.var(-1, keepdims=True) + np.float32(VARIANCE_FLOOR))
                 a = (a - a.mean(-1, keepdims=True)) / deviation * arrays[f"{name}_norm"]
             a = a + arrays[f"{name}_bias"]
-            return squash(a, self.activation) if name == "cell" else 1 / (1 + np.exp(-a))
+            return self.options.squash(a) if name == "cell" else 1 / (1 + np.exp(-a))
 
         forget = gate("forget", c)
         admit = gate("input", c) if "input" in self.gates else 1 - forget
-        c = clipped(forget * c + admit * gate("cell", c), self.cell_clip)
-        h = gate("output", c) * squash(c, self.activation)
+        c = clipped(forget * c + admit * gate("cell", c), self.options.cell_clip)
+        h = gate("output", c) * self.options.squash(c)
         if "projection_weights" in arrays:
             h = times(h, "projection_weights") + arrays.get("projection_bias", 0)
-            h = clipped(h, self.projection_clip)
+            h = clipped(h, self.options.projection_clip)
         return h, c
 
     def part(self, joint: View, gate: str) -> View:
@@ -180,13 +202,13 @@ class Cell:
         start = self.gates.index(gate) * self.units
         return joint[..., start : start + self.units]
 
-    def lower(self, build: Builder, views: Mapping[str, View], c: View) -> tuple[View, Value]:
+    def lower(self, build: Builder, views: Views, c: View) -> tuple[View, Value]:
         """Gives the outputs in time's order and the last output state. It updates c in place."""
-        is_normed = "forget_norm" in views
+        is_normed, options = "forget_norm" in views, self.options
 
         def times(x: View, names: list[str], bias: View | None = None) -> View:
             matrices = [(views[name], self.tensors[name]) for name in names]
-            return lower_product(build, x, matrices, self.symmetric, bias)
+            return options.lower_product(build, x, matrices, bias)
 
         def all_gates(x: View, source: str, bias: View | None = None) -> View:
             return times(x, [f"{source}_to_{gate}" for gate in self.gates], bias)
@@ -197,20 +219,20 @@ class Cell:
             def gate(name: str) -> Value:
                 a = self.part(drive, name) + self.part(feedback, name)
                 if (peephole := f"cell_to_{name}") in views:
-                    a = a + lower_real_values(views[peephole], self.tensors[peephole]) * c
+                    a += recurrence.lower_real_values(views[peephole], self.tensors[peephole]) * c
                 if is_normed:
                     a = lower_norm(build, a) * views[f"{name}_norm"] + views[f"{name}_bias"]
-                return lower_squash(a, self.activation) if name == "cell" else apply("logistic", a)
+                return options.lower_squash(a) if name == "cell" else apply("logistic", a)
 
             forget = gate("forget")
             admit = gate("input") if "input" in self.gates else 1 - forget
-            build.assign(c, lower_clipped(forget * c + admit * gate("cell"), self.cell_clip))
-            hidden = gate("output") * lower_squash(c, self.activation)
+            build.assign(c, lower_clipped(forget * c + admit * gate("cell"), options.cell_clip))
+            hidden = gate("output") * options.lower_squash(c)
             if "projection_weights" not in views:
                 return hidden
             bias = views.get("projection_bias")
             projected = times(build.store(hidden), ["projection_weights"], bias)
-            return lower_clipped(projected, self.projection_clip)
+            return lower_clipped(projected, options.projection_clip)
 
         bias = None if is_normed else joined(build, [views[f"{g}_bias"] for g in self.gates])
         drive = all_gates(views["x"], "input", bias)

@@ -1,7 +1,7 @@
 """The int8 LSTM, which has 16-bit gates and a 16-bit cell. It is exact in both modes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,7 +13,7 @@ from armrun.graph import Array, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.emitter import flip_offset
 from armrun.ir.values import INT8, INT16, INT32, INT64, Value, View, apply, table, where
-from armrun.ops.recurrent.lstm_cell import GATES, Cell
+from armrun.ops.recurrent.lstm_cell import GATES, Arrays, Cell, Views
 from armrun.ops.recurrent.recurrence import joined, known, lower_rows, lower_sequence
 from armrun.quant import fixed_point, requantize, rounding
 from armrun.quant.fixed_point import clip
@@ -91,9 +91,7 @@ class IntegerCell(Cell):
     def least_variance(self, gate: str) -> int:
         return int(np.clip(np.float32(10000) * self.scale(f"{gate}_norm"), 1, 2**30))
 
-    def step(
-        self, arrays: Mapping[str, Array], rows: Mapping[str, Array], c: Array
-    ) -> tuple[Array, Array]:
+    def step(self, arrays: Arrays, rows: Arrays, c: Array) -> tuple[Array, Array]:
         zero, hidden_zero = self.tensors["output_state"].zero_point, self.hidden.zero_point
         x = rows["input"].astype(np.int64) - self.tensors["x"].zero_point
         h, c = rows["recurrent"].astype(np.int64) - zero, c.astype(np.int64)
@@ -116,7 +114,7 @@ class IntegerCell(Cell):
         admit = gate("input", c) if "input" in self.gates else 32767 - forget
         fresh = rounding.rounding_shift(admit * gate("cell", c), 30 + self.cell_power)
         c = rounding.rounding_shift(forget * c, 15) + fresh
-        c = np.clip(c, *self.clip_range(self.cell_clip, "cell_state"))
+        c = np.clip(c, *self.clip_range(self.options.cell_clip, "cell_state"))
         gated = gate("output", c) * fixed_point.tanh(c, 15 + self.cell_power)
         h = rounding.rescale(gated, self.hidden_ratio)
         if "projection_weights" not in arrays:
@@ -124,7 +122,7 @@ class IntegerCell(Cell):
         # TFLite gives the zero point the opposite sign here, which shows only on saturation.
         sums = (clip(h - hidden_zero, 8) + hidden_zero) @ arrays["projection_weights"].T
         h = rounding.rescale(sums + arrays.get("projection_bias", 0), self.projection_ratio) + zero
-        h = np.clip(h, *self.clip_range(self.projection_clip, "output_state"))
+        h = np.clip(h, *self.clip_range(self.options.projection_clip, "output_state"))
         return h.astype(INT8), c.astype(INT16)
 
     def norm(self, a: Array, gate: str, gains: Array, bias: Array) -> Array:
@@ -137,7 +135,7 @@ class IntegerCell(Cell):
         steps = rounding.rounding_shift(normal * gains + bias, 10)
         return clip(rounding.rescale(steps, self.scale(f"{gate}_norm") * 4096), 16)
 
-    def lower(self, build: Builder, views: Mapping[str, View], c: View) -> tuple[View, Value]:
+    def lower(self, build: Builder, views: Views, c: View) -> tuple[View, Value]:
         # The history is kept in the kernels' own type of byte, so that no turn has to flip it.
         offset = flip_offset(INT8, build.byte)
         zero = self.tensors["output_state"].zero_point
@@ -157,7 +155,7 @@ class IntegerCell(Cell):
             admit = gate("input") if "input" in self.gates else 32767 - forget
             fresh = apply("rounding_shift", admit * gate("cell"), 30 + self.cell_power)
             updated = apply("rounding_shift", forget * c, 15) + fresh
-            build.assign(c, updated.clamp(*self.clip_range(self.cell_clip, "cell_state")))
+            build.assign(c, updated.clamp(*self.clip_range(self.options.cell_clip, "cell_state")))
             gated = gate("output") * table(gate_table(15 + self.cell_power), c + 32768)
             return self.lower_output(build, views, requantize.rescale(gated, self.hidden_ratio))
 
@@ -169,9 +167,7 @@ class IntegerCell(Cell):
         history = lower_sequence(build, drive, views["output_state"] + offset, build.byte, step)
         return build.flipped(build.copy(history[1:]), INT8), history[-1] - offset
 
-    def lower_gate(
-        self, build: Builder, views: Mapping[str, View], name: str, a: Value, c: View
-    ) -> Value:
+    def lower_gate(self, build: Builder, views: Views, name: str, a: Value, c: View) -> Value:
         """From the sum of a gate's products to its value. The table saturates its index."""
         if f"cell_to_{name}" in views:
             peephole = requantize.rescale(c * views[f"cell_to_{name}"], self.ratio("cell", name))
@@ -190,7 +186,7 @@ class IntegerCell(Cell):
             a = requantize.rescale(steps, self.scale(f"{name}_norm") * 4096)
         return table(gate_table(3 if name == "cell" else None), a + 32768)
 
-    def lower_output(self, build: Builder, views: Mapping[str, View], steps: Value) -> Value:
+    def lower_output(self, build: Builder, views: Views, steps: Value) -> Value:
         """From the hidden value's steps to the output, in the type `build.byte`."""
         offset, hidden_zero = flip_offset(INT8, build.byte), self.hidden.zero_point
         byte_range = (offset - 128, offset + 127)
@@ -203,6 +199,6 @@ class IntegerCell(Cell):
         bias += known(views["projection_bias"]) if "projection_bias" in views else 0
         sums = lower_rows(build, hidden, weights, INT32, input_zero=offset, bias=bias)
         zero = self.tensors["output_state"].zero_point + offset
-        low, high = self.clip_range(self.projection_clip, "output_state")
+        low, high = self.clip_range(self.options.projection_clip, "output_state")
         projected = requantize.rescale(sums, self.projection_ratio) + zero
         return projected.clamp(low + offset, high + offset)

@@ -16,7 +16,51 @@ from armrun.quant import rounding
 Matrix = tuple[View, Tensor]  # weights, and the tensor that has their scale
 
 
-class Sequential(Operator):
+class Recurrence(Operator):
+    """The arithmetic that these two options decide."""
+
+    activation: str
+    asymmetric_quantize_inputs: bool
+
+    def squash(self, x: Array) -> Array:
+        """Here LiteRT's ReLUs take NaN to their lower bound."""
+        if self.activation in ("tanh", "none"):
+            return np.tanh(x) if self.activation == "tanh" else x
+        low, high = rounding.bounds(self.activation)
+        return np.fmax(x, low).clip(None, high)
+
+    def lower_squash(self, x: Value) -> Value:
+        if self.activation in ("tanh", "none"):
+            return apply("tanh", x) if self.activation == "tanh" else x
+        low, high = rounding.bounds(self.activation)
+        return where(x > low, x.clamp(low, high), low)
+
+    def product(self, x: Array, weights: Array, tensor: Tensor) -> Array:
+        """float32 rows by weights of [units, depth]. 8-bit weights meet quantized rows."""
+        if weights.dtype == FLOAT32:
+            return x @ weights.T
+        steps, scales = rounding.quantize_rows(x, not self.asymmetric_quantize_inputs)
+        sums = steps.astype(float) @ weights.view(INT8).T.astype(float)
+        return sums.astype(np.float32) * (scales * tensor.scales[0])
+
+    def lower_product(
+        self, build: Builder, x: View, parts: Sequence[Matrix], bias: View | None = None
+    ) -> View:
+        """`product` for several matrices at once, plus a bias. The results are side by side."""
+        weights = joined(build, [view for view, _ in parts])
+        fields: dict[str, Any] = {"bias": bias and bias.data}
+        if weights.dtype != FLOAT32:
+            rows = build.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
+            symmetric = not self.asymmetric_quantize_inputs
+            values, scales, zeros = build.dynamic_quantize(rows, symmetric)
+            by_unit = np.concatenate([np.repeat(t.scales, t.shape[0]) for _, t in parts])
+            fields.update(input_scales=scales, input_zeros=zeros, weight_scales=by_unit)
+            x, weights = build.reshape(values, x.shape), weights.on(weights.buffer, INT8)
+        sums = lower_rows(build, x, weights, FLOAT32, **fields)
+        return build.store(sums + bias) if bias and bias.data is None else sums
+
+
+class Sequential(Recurrence):
     """A layer over a sequence, or at rank 2 over one step, in one direction or in both."""
 
     rank: ClassVar[int] = 3
@@ -26,6 +70,10 @@ class Sequential(Operator):
 
     def output_count(self, layer: Layer) -> int:
         return 1 if self.merge_outputs else len(self.prefixes)
+
+    def by_time(self, x: Any) -> Any:
+        """An array or a view between the layer's order of axes and time first, either way."""
+        return x if self.time_major else x.transpose((1, 0, 2))
 
 
 def check_input(name: str, tensor: Tensor | None, shape: Shape, *dtypes: Any) -> Tensor:
@@ -41,26 +89,6 @@ def check_input(name: str, tensor: Tensor | None, shape: Shape, *dtypes: Any) ->
     return tensor
 
 
-def by_time(x: Any, time_major: bool) -> Any:
-    """An array or a view between the layer's order of axes and time first, either way."""
-    return x if time_major else x.transpose((1, 0, 2))
-
-
-def squash(x: Array, activation: str) -> Array:
-    """Here LiteRT's ReLUs take NaN to their lower bound."""
-    if activation in ("tanh", "none"):
-        return np.tanh(x) if activation == "tanh" else x
-    low, high = rounding.bounds(activation)
-    return np.fmax(x, low).clip(None, high)
-
-
-def lower_squash(x: Value, activation: str) -> Value:
-    if activation in ("tanh", "none"):
-        return apply("tanh", x) if activation == "tanh" else x
-    low, high = rounding.bounds(activation)
-    return where(x > low, x.clamp(low, high), low)
-
-
 def real_values(values: Array, tensor: Tensor) -> Array:
     """Weights that a hybrid layer uses as reals. Its bytes are signed, whatever their type."""
     return values if values.dtype == FLOAT32 else values.view(INT8) * tensor.scales[0]
@@ -68,15 +96,6 @@ def real_values(values: Array, tensor: Tensor) -> Array:
 
 def lower_real_values(values: View, tensor: Tensor) -> View:
     return values if values.dtype == FLOAT32 else constant(real_values(known(values), tensor))
-
-
-def product(x: Array, weights: Array, tensor: Tensor, symmetric: bool) -> Array:
-    """float32 rows by weights of [units, depth]. For 8-bit weights, each row is quantized first."""
-    if weights.dtype == FLOAT32:
-        return x @ weights.T
-    steps, scales = rounding.quantize_rows(x, symmetric)
-    sums = steps.astype(float) @ weights.view(INT8).T.astype(float)
-    return sums.astype(np.float32) * (scales * tensor.scales[0])
 
 
 def known(view: View) -> Array:
@@ -101,22 +120,6 @@ def lower_rows(build: Builder, x: View, weights: View, dtype: Any, **fields: Any
     pixels = build.reshape(x, (1, rows, 1, depth))
     sums = build.conv(pixels, weights[:, None, None], Geometry(), (rows, 1), dtype, **fields)
     return build.reshape(sums, (*x.shape[:-1], units))
-
-
-def lower_product(
-    build: Builder, x: View, parts: Sequence[Matrix], symmetric: bool, bias: View | None = None
-) -> View:
-    """`product` for several matrices at once, plus a bias. Their results lie side by side."""
-    weights = joined(build, [view for view, _ in parts])
-    fields: dict[str, Any] = {"bias": bias and bias.data}
-    if weights.dtype != FLOAT32:
-        rows = build.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
-        values, scales, zeros = build.dynamic_quantize(rows, symmetric)
-        by_unit = np.concatenate([np.repeat(tensor.scales, tensor.shape[0]) for _, tensor in parts])
-        fields.update(input_scales=scales, input_zeros=zeros, weight_scales=by_unit)
-        x, weights = build.reshape(values, x.shape), weights.on(weights.buffer, INT8)
-    sums = lower_rows(build, x, weights, FLOAT32, **fields)
-    return build.store(sums + bias) if bias and bias.data is None else sums
 
 
 def lower_sequence(

@@ -10,22 +10,11 @@ from armrun.graph import Array, Layer, Shape, Tensor
 from armrun.ir.builder import Builder
 from armrun.ir.values import FLOAT32, INT8, INT16, INT32, UINT8, Value, View
 from armrun.ops import check
-from armrun.ops.base import Operator, Parameter, activation_option, operator
+from armrun.ops.base import Parameter, activation_option, operator
 from armrun.ops.nn.convolution import count_of
+from armrun.ops.recurrent import recurrence
 from armrun.ops.recurrent.lstm import DIRECTIONS, for_both
-from armrun.ops.recurrent.recurrence import (
-    Sequential,
-    by_time,
-    check_input,
-    lower_product,
-    lower_real_values,
-    lower_rows,
-    lower_sequence,
-    lower_squash,
-    product,
-    real_values,
-    squash,
-)
+from armrun.ops.recurrent.recurrence import Recurrence, Sequential, check_input, lower_rows
 from armrun.quant import requantize, rounding
 
 INPUTS = ("weights", "recurrent_weights", "bias", "state")
@@ -91,20 +80,19 @@ class Rnn(Sequential):
 
     def in_order(self, sequence: Any, backward: int) -> Any:
         """An array or a view in the layer's layout, in the order in which its steps run."""
-        steps = by_time(sequence, self.time_major) if self.rank == 3 else sequence[None]
+        steps = self.by_time(sequence) if self.rank == 3 else sequence[None]
         return steps[:: -1 if backward else 1]
 
     def reference(self, layer: Layer, *inputs: Array | None) -> list[Array]:
-        symmetric, outputs = not self.asymmetric_quantize_inputs, []
-        described = self.directions(self.arguments(layer.inputs))
+        outputs, described = [], self.directions(self.arguments(layer.inputs))
         for backward, (each, tensors) in enumerate(zip(self.directions(inputs), described)):
             drive = each.bias
             for (x, weights), (_, tensor) in zip(each.feeds, tensors.feeds):
-                drive = drive + product(x, weights, tensor, symmetric)
+                drive = drive + self.product(x, weights, tensor)
             feedback = each.recurrent_weights, tensors.recurrent_weights
             for row in self.in_order(drive, backward):
-                row += product(each.state, *feedback, symmetric)
-                each.state[...] = row[...] = squash(row, self.activation)
+                row += self.product(each.state, *feedback)
+                each.state[...] = row[...] = self.squash(row)
             outputs.append(drive)
         return [np.concatenate(outputs, -1)] if self.merge_outputs else outputs
 
@@ -116,20 +104,18 @@ class Rnn(Sequential):
     def lower_pass(
         self, build: Builder, views: Direction, tensors: Direction, backward: int
     ) -> View:
-        symmetric = not self.asymmetric_quantize_inputs
-
         def step(drive: View, h: View) -> Value:
             matrix = views.recurrent_weights, tensors.recurrent_weights
-            feedback = lower_product(build, h, [matrix], symmetric)
-            return lower_squash(drive + feedback, self.activation)
+            return self.lower_squash(drive + self.lower_product(build, h, [matrix]))
 
         drive = views.bias
         for (x, weights), (_, tensor) in zip(views.feeds, tensors.feeds):
-            drive = lower_product(build, x, [(weights, tensor)], symmetric, drive)
-        history = lower_sequence(build, self.in_order(drive, backward), views.state, FLOAT32, step)
+            drive = self.lower_product(build, x, [(weights, tensor)], drive)
+        drive = self.in_order(drive, backward)
+        history = recurrence.lower_sequence(build, drive, views.state, FLOAT32, step)
         build.assign(views.state, history[-1])
         sequence = history[:0:-1] if backward else history[1:]
-        return by_time(sequence, self.time_major) if self.rank == 3 else sequence[0]
+        return self.by_time(sequence) if self.rank == 3 else sequence[0]
 
 
 @operator("UNIDIRECTIONAL_SEQUENCE_RNN", "SequenceRNNOptions")
@@ -167,7 +153,7 @@ class BidirectionalRnn(Rnn):
 
 
 @operator("SVDF", "SVDFOptions")
-class Svdf(Operator):
+class Svdf(Recurrence):
     """Each filter keeps its last responses to the input, and weighs them by age.
 
     A unit sums `rank` filters. The int8 form has int16 state, and TFLite ignores its activation.
@@ -219,9 +205,8 @@ class Svdf(Operator):
         memory = state.reshape(len(x), *time_weights.shape)
         memory[..., :-1] = memory[..., 1:]
         if x.dtype == FLOAT32:
-            symmetric = not self.asymmetric_quantize_inputs
-            memory[..., -1] = product(x, feature_weights, layer.input(1), symmetric)
-            terms = memory * real_values(time_weights, layer.input(2))
+            memory[..., -1] = self.product(x, feature_weights, layer.input(1))
+            terms = memory * recurrence.real_values(time_weights, layer.input(2))
         else:
             sums = (x.astype(np.int64) - layer.input().zero_point) @ feature_weights.T
             newest = rounding.rescale(sums, self.ratios(layer)[0])
@@ -230,7 +215,7 @@ class Svdf(Operator):
         totals = terms.reshape(*layer.output.shape, self.rank * memory.shape[2]).sum(-1)
         totals = totals if bias is None else totals + bias
         if x.dtype == FLOAT32:
-            return squash(totals, self.activation)
+            return self.squash(totals)
         steps = rounding.rescale(totals, self.ratios(layer)[1])
         return rounding.saturate(steps + layer.output.zero_point, INT8)
 
@@ -239,9 +224,8 @@ class Svdf(Operator):
         memory = build.reshape(state, (x.shape[0], *time_weights.shape))
         newest: Value
         if x.dtype == FLOAT32:
-            symmetric = not self.asymmetric_quantize_inputs
-            newest = lower_product(build, x, [(feature_weights, layer.input(1))], symmetric)
-            time_weights = lower_real_values(time_weights, layer.input(2))
+            newest = self.lower_product(build, x, [(feature_weights, layer.input(1))])
+            time_weights = recurrence.lower_real_values(time_weights, layer.input(2))
         else:
             sums = lower_rows(build, x, feature_weights, INT32, input_zero=layer.input().zero_point)
             newest = requantize.rescale(sums, self.ratios(layer)[0]).clamp(-32768, 32767)
@@ -251,5 +235,5 @@ class Svdf(Operator):
         totals = build.reduce("sum", build.reshape(memory * time_weights, shape), -1)
         totals = totals + bias if bias else totals
         if x.dtype == FLOAT32:
-            return lower_squash(totals, self.activation)
+            return self.lower_squash(totals)
         return requantize.finish(requantize.rescale(totals, self.ratios(layer)[1]), layer.output)

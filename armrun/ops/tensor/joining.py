@@ -32,17 +32,16 @@ class Concatenation(Mover):
     def shapes(self, layer: Layer, first: Tensor, *others: Tensor) -> Shape:
         axis = check.axis(self.axis, max(first.rank, 1))  # scalars join into a vector
         check.same_type(first, *others)
-        total = 0
         for part in (first, *others):
             check.shape(part, replaced(first.shape, axis, *part.shape[axis : axis + 1]))
             require(part.rank == first.rank, "its inputs differ in rank")
             if _needs_rescaling(part, layer.output):
                 check.scale(part, layer.output)
-            total += part.shape[axis] if part.rank else 1
         if self.activation != "none":
             check.dtype(first, np.float32, np.float16, np.int8, np.uint8, np.int16, np.int32)
             rounding.activation_range(self.activation, layer.output)
-        return replaced(first.shape, axis, total)
+        sizes = (part.shape[axis] if part.rank else 1 for part in (first, *others))
+        return replaced(first.shape, axis, sum(sizes))
 
     def _converted(self, x: Array, part: Tensor, output: Tensor) -> Array:
         if _needs_rescaling(part, output):
@@ -180,9 +179,7 @@ class Pad(Mover):
         fill = self._zero(layer) if value is None else value.ravel()[0]
         return np.pad(x, paddings.reshape(-1, 2), constant_values=fill) if x.ndim else x
 
-    def lower(
-        self, build: Builder, layer: Layer, x: View, paddings: View, value: View | None
-    ) -> View:
+    def lower(self, build: Builder, layer: Layer, x: View, _: View, value: View | None) -> View:
         fill = self._zero(layer) if value is None else build.reshape(value, ())
         return build.pad(x, margins(layer.input(1), x.rank), fill)
 

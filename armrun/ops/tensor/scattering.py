@@ -65,9 +65,8 @@ class SparseToDense(Mover):
         """The indices' shape as [points, coordinates]."""
         return (*check.rank(layer.input(), 0, 1, 2), 1, 1)[:2]
 
-    def shapes(
-        self, layer: Layer, indices: Tensor, shape: Tensor, values: Tensor, default: Tensor
-    ) -> Shape:
+    def shapes(self, layer: Layer, *inputs: Tensor) -> Shape:
+        indices, shape, values, default = inputs
         check.indices(indices)
         check.size(default, 1, values.dtype)
         count, depth = self._points(layer)
@@ -82,9 +81,8 @@ class SparseToDense(Mover):
         result[tuple(in_range(indices.reshape(self._points(layer)), result.shape).T)] = values
         return result
 
-    def lower(
-        self, build: Builder, layer: Layer, indices: View, _: View, values: View, default: View
-    ) -> View:
+    def lower(self, build: Builder, layer: Layer, *inputs: View) -> View:
+        indices, _, values, default = inputs
         shape, points = layer.output.shape, build.reshape(indices, self._points(layer))
         rows = _rows(build, shape, len(shape), values.dtype, build.reshape(default, ()))
         updates = values.broadcast_to(points.shape[:1])

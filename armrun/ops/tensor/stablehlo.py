@@ -10,7 +10,7 @@ import numpy as np
 from armrun.errors import require
 from armrun.graph import Array, Graph, Layer, Shape, Tensor, replaced
 from armrun.ir.builder import Builder
-from armrun.ir.values import INT32, Value, View, apply, constant, where
+from armrun.ir.values import INT32, INT64, Value, View, apply, constant, where
 from armrun.limits import check_shape
 from armrun.ops import check
 from armrun.ops.base import Operator, integers, operator, option
@@ -65,10 +65,8 @@ class Slices:
         """For each axis of x, where each element of the tensor of slices lies."""
         grid = np.indices(self.shape, sparse=True)
         grid = tuple(grid[axis] for axis in self.order)
-        vectors = np.moveaxis(indices.reshape(self.index_shape), self.vector_axis, 0)
-        starts = {
-            a: v[grid[: len(self.batch)]] for a, v in zip(self.starts, vectors.astype(np.int64))
-        }
+        vectors = np.moveaxis(indices.astype(INT64).reshape(self.index_shape), self.vector_axis, 0)
+        starts = {axis: v[grid[: len(self.batch)]] for axis, v in zip(self.starts, vectors)}
         offsets, places = dict(zip(self.kept, grid[len(self.batch) :])), []
         for axis, (n, size) in enumerate(zip(self.x.shape, self.sizes)):
             start = np.clip(starts.get(axis, 0), 0, n - size) if clamp else starts.get(axis, 0)

@@ -5,7 +5,7 @@ from typing import Any
 from armrun.graph import Shape
 from armrun.ops import OPERATORS
 from armrun.ops.recurrent.lstm import DIRECTIONS
-from armrun.ops.recurrent.lstm_cell import NORMS, STATES, Layout
+from armrun.ops.recurrent.lstm_cell import NORMS, STATES, input_shapes
 
 from . import Case, Operand, case, const, f32, i8, i16, i32, variable
 
@@ -43,8 +43,8 @@ def lstm_inputs(kind: str, features: Any, units: int, **sizes: Any) -> dict[str,
     # LiteRT's int8 peephole misses some cells unless there are as many outputs.
     narrows = "projection" in features and not (kind == "int8" and "peephole" in features)
     flags: dict[str, Any] = {name: name in features for name in FEATURES[:4]}
-    layout = Layout(BATCH, INPUTS, units, units - 3 * narrows, **flags, **sizes)
-    return {name: lstm_input(kind, name, shape) for name, shape in layout.shapes().items()}
+    shapes = input_shapes(BATCH, INPUTS, units, units - 3 * narrows, **flags, **sizes)
+    return {name: lstm_input(kind, name, shape) for name, shape in shapes.items()}
 
 
 def sequence(time_major: bool, features: int = INPUTS, steps: int = STEPS) -> Shape:
