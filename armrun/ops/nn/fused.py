@@ -31,9 +31,8 @@ class Norm(Operator):
 
     def lower(self, build: Builder, layer: Layer, x: View) -> View:
         rows = build.reshape(x, (x.size // self.length, self.length))
-        affine = {"gain": self.gain, "bias": self.bias}
-        result = build.norm(rows, self.epsilon, centred=self.centred, **affine)
-        return build.reshape(result, layer.output.shape)
+        fields = {"centred": self.centred, "gain": self.gain, "bias": self.bias}
+        return build.reshape(build.norm(rows, self.epsilon, **fields), layer.output.shape)
 
 
 class Rotary(Operator):
