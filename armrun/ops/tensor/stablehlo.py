@@ -161,7 +161,7 @@ class Scatter(Operator):
             inside, flat = inside & (at >= 0) & (at < size), flat * size + at
         result = x.flatten()
         combine = np.put if self.kind() == "set" else COMBINERS[self.kind()][0].at
-        combine(result, flat[inside], updates[inside])
+        combine(result, flat[inside].astype(np.intp), updates[inside])
         return result.reshape(x.shape)
 
     def lower(self, build: Builder, layer: Layer, x: View, indices: View, updates: View) -> Value:
