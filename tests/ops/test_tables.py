@@ -41,7 +41,8 @@ def test_a_table_is_the_float_kernel_rounded(name, dtype):
     x = every(dtype, scale=step, zero=middle)
     real = (x.values.astype(np.float32) - middle) * np.float32(step)
     plain = case(name, f32(values=real))
-    (wanted,) = in_litert(plain.model(), plain.inputs())
+    is_own = OPERATORS[name].origin == "armrun"  # LiteRT has no kernel for it at all
+    (wanted,) = [natively(plain)] if is_own else in_litert(plain.model(), plain.inputs())
     kept = real > 0.5 if name in POSITIVE else slice(None)
     scale = np.abs(wanted[kept]).max() / (limits.max - middle) * 0.9  # some outputs saturate
     row = case(name, x, out=KINDS[dtype](scale=scale, zero=middle))
