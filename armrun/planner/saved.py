@@ -35,8 +35,10 @@ def describe_program(program: CpuProgram) -> dict[str, Any]:
     for step in program.steps:
         work, merged = (step.multiply_adds, step.bytes_moved), [layer.key for layer in step.merged]
         steps.append([step.layer and step.layer.key, step.kernel, merged, *map(int, work)])
+    constants = program.code.constants  # an address would make each file differ from the last
+    keys = [f"{UNHASHED}{at}" if key[0] == UNHASHED else key for at, key in enumerate(constants)]
     return {
-        "constants": [[key, x.shape, x.dtype.str] for key, x in program.code.constants.items()],
+        "constants": [[key, x.shape, x.dtype.str] for key, x in zip(keys, constants.values())],
         "variables": [variables.index(tensor) for tensor in program.variables],
         "steps": steps,
     }

@@ -127,11 +127,12 @@ class _File:
         keys = [step.layer.key if step.layer else EDGES for step in program.steps]
         numbers = {layer: number for number, layer in enumerate(dict.fromkeys(keys))}
         updated = [program.updates.get(at, [-1]) for at in range(len(program.graph.outputs))]
+        layers = [(self._text(name), self._text(kind), index) for index, name, kind in numbers]
         self.records[program] = record = {
             "image": add(code.image),
             "constants": add(np.array([start for start, _ in sections], np.int64)),
             "variables": add(np.array([places[t] for t in program.variables], np.int32)),
-            "layers": self._structs([self._layer(*each) for each in numbers]),
+            "layers": self._structs([native.struct("LayerRecord")(*each) for each in layers]),
             "in_place": add(np.array([x[0] for x in updated], np.int32)),
             "step_layers": add(np.array([numbers[each] for each in keys], np.int32)),
         }
@@ -181,9 +182,6 @@ class _File:
 
     def _structs(self, items: list[Any]) -> Section:
         return self.writer.add(b"".join(map(bytes, items)))
-
-    def _layer(self, index: int, name: str, kind: str) -> Any:
-        return native.struct("LayerRecord")(self._text(name), self._text(kind), index)
 
     def _tensor(self, tensor: Tensor, first_values: int = 0) -> Any:
         return native.make(

@@ -27,7 +27,7 @@ from armrun.graph import Tensor
 from armrun.ops import OPERATORS
 from armrun.planner import driver
 from armrun.planner.saved import Saved
-from armrun.tools.validate.cases import all_cases, const, f16, f32, i8, i32
+from armrun.tools.validate.cases import all_cases, case, const, f16, f32, i8, i32
 
 pytestmark = pytest.mark.filterwarnings("error")
 STORED = Path(__file__).parents[1] / "compiled_v1"
@@ -65,16 +65,16 @@ def test_the_checksum_is_xxh64(data, digest):
 
 def test_every_kind_of_step_survives_saving(tmp_path):
     path, saves = tmp_path / "case.armrun", 0
-    for case in {case.operator: case for case in all_cases()}.values():
+    for row in {row.operator: row for row in all_cases()}.values():
         try:
-            is_yaml = not case.oracle and OPERATORS[case.operator].origin == "armrun"
-            model = case.model() if is_yaml else formats.as_tflite(case.model())
+            is_yaml = not row.oracle and OPERATORS[row.operator].origin == "armrun"
+            model = row.model() if is_yaml else formats.as_tflite(row.model())
             network = Network(model, "neon", threads=2)
             network.save(path)
         except Error as error:
-            assert "needs Python" in str(error) or "no listed backend" in str(error), case.name
+            assert "needs Python" in str(error) or "no listed backend" in str(error), row.name
             continue
-        same(armrun.load(path, threads=1).run(*case.inputs()), network.run(*case.inputs()))
+        same(armrun.load(path, threads=1).run(*row.inputs()), network.run(*row.inputs()))
         saves += 1
     assert saves > 150
 
@@ -393,3 +393,12 @@ def test_infer_says_the_same_and_imports_no_compiler(name, shared, tmp_path):
     assert done.stdout == call("infer", source, *words).stdout
     assert "armrun.network" in done.stderr
     assert not re.findall(r"armrun\.(?:ops|compiler|ir)\b\S*", done.stderr)
+
+
+def test_a_model_compiles_to_the_same_bytes_wherever_its_tables_lie(tmp_path):
+    lookup = case("GATHER", const(f32(4000, 8)), i32(3, low=0, high=99))
+    path = saved(lookup.model(), tmp_path)
+    networks = {name: armrun.load(path) for name in ("a.armrun", "b.armrun")}
+    for name, network in networks.items():
+        network.save(tmp_path / name)
+    assert (tmp_path / "a.armrun").read_bytes() == (tmp_path / "b.armrun").read_bytes()
