@@ -2,7 +2,6 @@
 
 file(GLOB kernels CONFIGURE_DEPENDS *.cl ${PROJECT_SOURCE_DIR}/kernels/*.cl)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernels})
-set(TEXTS "")
 foreach(kernel ${kernels})
   get_filename_component(name ${kernel} NAME_WE)
   file(READ ${kernel} text)
@@ -10,8 +9,5 @@ foreach(kernel ${kernels})
 endforeach()
 configure_file(texts.cpp.in texts.cpp @ONLY)
 
-target_sources(core PRIVATE
-  ${CMAKE_CURRENT_SOURCE_DIR}/host.cpp
-  ${CMAKE_CURRENT_SOURCE_DIR}/plan.cpp
-  ${CMAKE_CURRENT_BINARY_DIR}/texts.cpp)
+target_sources(core PRIVATE host.cpp plan.cpp ${CMAKE_CURRENT_BINARY_DIR}/texts.cpp)
 target_link_libraries(core PRIVATE ${CMAKE_DL_LIBS})

@@ -9,7 +9,6 @@
 #include "host.h"
 
 namespace armrun::cl {
-namespace {
 
 // A mobile driver starts no work until the queue is flushed. LiteRT does that as often on a Mali.
 constexpr int kLaunchesPerFlush = 24;
@@ -52,7 +51,7 @@ struct Plan : Handle {
 
 // `events` is null, or gets one for each command. In unified memory a buffer is mapped, so that the
 // driver copies nothing.
-Status enqueue(Plan& plan, Object queue, void* const* arrays, std::deque<Owned>* events) {
+static Status enqueue(Plan& plan, Object queue, void* const* arrays, std::deque<Owned>* events) {
   auto event = [&] { return events ? &events->emplace_back(api.ReleaseEvent).object : nullptr; };
   if (plan.is_unified) {
     for (auto& [buffer, size, memory] : plan.uploads) {
@@ -92,7 +91,7 @@ Status enqueue(Plan& plan, Object queue, void* const* arrays, std::deque<Owned>*
 }
 
 // It may leave buffers to be unmapped, which the queue's next run waits for.
-Status run(Plan& plan, Object queue, void* const* arrays, std::deque<Owned>* events) {
+static Status run(Plan& plan, Object queue, void* const* arrays, std::deque<Owned>* events) {
   // Even after a failure, the plan's memory is in use until the queue is empty.
   const Status enqueued = enqueue(plan, queue, arrays, events);
   const Status finished = api.Finish(queue);
@@ -107,8 +106,6 @@ Status run(Plan& plan, Object queue, void* const* arrays, std::deque<Owned>* eve
   return 0;
 }
 
-}  // namespace
-
 // The context and every buffer given to the plan must outlive it.
 AR_CL_EXPORT Status ar_cl_plan(Context* context, size_t is_unified, Handle** result) {
   auto plan = std::make_unique<Plan>(*context);
@@ -119,9 +116,7 @@ AR_CL_EXPORT Status ar_cl_plan(Context* context, size_t is_unified, Handle** res
 }
 
 // A device with memory of its own copies fastest, and without blocking, from pinned memory.
-AR_CL_EXPORT Status ar_cl_add_transfer(Handle* handle, Owned* buffer, size_t size,
-                                       size_t is_upload) {
-  Plan& plan = *static_cast<Plan*>(handle);
+AR_CL_EXPORT Status ar_cl_add_transfer(Plan& plan, Owned* buffer, size_t size, size_t is_upload) {
   void* staging = nullptr;
   if (!plan.is_unified) {
     Object& pinned = plan.objects.emplace_back(api.ReleaseMemObject).object;
@@ -136,17 +131,16 @@ AR_CL_EXPORT Status ar_cl_add_transfer(Handle* handle, Owned* buffer, size_t siz
 }
 
 // The launches added next belong to this loop.
-AR_CL_EXPORT Status ar_cl_add_loop(Handle* handle, size_t turns) {
-  static_cast<Plan*>(handle)->loops.push_back({{}, static_cast<int32_t>(turns)});
+AR_CL_EXPORT Status ar_cl_add_loop(Plan& plan, size_t turns) {
+  plan.loops.push_back({{}, static_cast<int32_t>(turns)});
   return 0;
 }
 
 // The kernel's arguments are the turn, the buffers (which may be null), and then the numbers.
 // Those lie one after another in `numbers`, and `sizes` has the size of each and then 0.
-AR_CL_EXPORT Status ar_cl_add_launch(Handle* handle, Owned* program, size_t items, size_t group,
+AR_CL_EXPORT Status ar_cl_add_launch(Plan& plan, Owned* program, size_t items, size_t group,
                                      Owned* const* buffers, size_t buffer_count,
                                      const char* numbers, const char* sizes) {
-  Plan& plan = *static_cast<Plan*>(handle);
   Object& kernel = plan.objects.emplace_back(api.ReleaseKernel).object;
   AR_CL_CREATE(kernel, CreateKernel, program->object, "run");
   uint32_t index = 0;
@@ -165,16 +159,10 @@ AR_CL_EXPORT Status ar_cl_add_launch(Handle* handle, Owned* program, size_t item
   return 0;
 }
 
-// `arrays` has the host's side of each upload and then of each download.
-AR_CL_EXPORT Status ar_cl_run(Handle* handle, void* const* arrays) {
-  Plan& plan = *static_cast<Plan*>(handle);
-  return run(plan, plan.queue.object, arrays, nullptr);
-}
-
-// As `ar_cl_run`. `times` gets how long the run took, and then when each command started and
-// ended, in nanoseconds since the first was enqueued.
-AR_CL_EXPORT Status ar_cl_profile(Handle* handle, void* const* arrays, int64_t* times) {
-  Plan& plan = *static_cast<Plan*>(handle);
+// `arrays` has the host's side of each upload and then of each download. Any `times` gets how long
+// the run took, and then when each command started and ended, in ns since the first was enqueued.
+AR_CL_EXPORT Status ar_cl_run(Plan& plan, void* const* arrays, int64_t* times) {
+  if (!times) return run(plan, plan.queue.object, arrays, nullptr);
   if (!plan.timed_queue.object) {
     AR_CL_CREATE(plan.timed_queue.object, CreateCommandQueue, plan.context.object,
                  plan.context.device, kQueueProfiling);

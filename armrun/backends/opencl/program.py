@@ -111,7 +111,7 @@ class OpenClInstance(Instance):
         call("add_launch", self.plan, launch.program, *grid, *buffers, *given)
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
-        results = self._execute("run", inputs)
+        results = self._execute(inputs)
         return results if outputs is None else deliver(results, outputs)
 
     def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Event]]:
@@ -122,7 +122,7 @@ class OpenClInstance(Instance):
         commands += [program.download for buffer in program.downloads if buffer.size_bytes]
         times = (ctypes.c_int64 * (1 + 2 * len(commands)))()
         origin = done = time.perf_counter_ns()
-        results = self._execute("profile", inputs, times)
+        results = self._execute(inputs, times)
         # Whenever the device is not at work on a command, the run is waiting for the host.
         events = []
         for info, start, end in zip(commands, times[1::2], times[2::2]):
@@ -136,17 +136,17 @@ class OpenClInstance(Instance):
     def reset(self) -> None:
         self.waiter.finish()
 
-    def _execute(self, name: str, inputs: Sequence[Array], *arguments: object) -> list[Array]:
+    def _execute(self, inputs: Sequence[Array], times: object = None) -> list[Array]:
         if not self.waiter.is_quick:
-            return self.waiter.run(lambda: self._call(name, inputs, *arguments))
-        return self._call(name, inputs, *arguments)
+            return self.waiter.run(lambda: self._call(inputs, times))
+        return self._call(inputs, times)
 
-    def _call(self, name: str, inputs: Sequence[Array], *arguments: object) -> list[Array]:
+    def _call(self, inputs: Sequence[Array], times: object) -> list[Array]:
         program = self.program
         results = [np.empty(tensor.shape, tensor.dtype) for tensor in program.graph.outputs]
         counts = [np.empty((), np.int32)] * (len(program.outputs) - len(results))
         arrays = [*map(np.ascontiguousarray, inputs), *self.kept, *results, *counts, *self.kept]
-        call(name, self.plan, _pointers([x.ctypes.data for x in arrays if x.size]), *arguments)
+        call("run", self.plan, _pointers([x.ctypes.data for x in arrays if x.size]), times)
         if self.flags.size and self.flags.any():
             failure = program.failures[np.flatnonzero(self.flags)[0]]
             self.flags[:] = 0
