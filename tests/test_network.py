@@ -43,7 +43,7 @@ def test_backend_names(text, names):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"backend": "noen"}, "did you mean neon"),
+        ({"backend": "noen"}, "the nearest is 'neon'"),
         ({"backend": ""}, "no backend is named"),
         ({"backend": None}, "not a backend's name"),
         ({"backend": "litert,ref"}, "cannot be in a list"),

@@ -1,13 +1,12 @@
 """The backends by name, and the options that they share."""
 
-import difflib
 import importlib
 import os
 from collections.abc import Sequence
 
 from armrun.backends.base import Backend
 from armrun.backends.topology import Topology
-from armrun.errors import Error, require
+from armrun.errors import Error, nearest, require
 
 DEFAULT = "cpu,ref"
 ISAS = ("neon", "dotprod", "i8mm", "avx2", "avxvnni", "avx512", "avx512vnni", "portable")
@@ -31,8 +30,7 @@ def parse_names(backends: str | Sequence[str]) -> list[str]:
     require(words, f"no backend is named; choose from {', '.join(BACKENDS)}")
     for word in words:
         if word not in NAMES:
-            near = "".join(f"did you mean {n}? " for n in difflib.get_close_matches(word, NAMES, 1))
-            raise Error(f"unknown backend {word!r}: {near}choose from {', '.join(BACKENDS)}")
+            raise Error(nearest(word, BACKENDS, "backend"))
     names = list(dict.fromkeys(NAMES[word] for word in words))
     if names[1:] and (peer := next((name for name in names if name in PEERS), None)):
         raise Error(f"the backend {peer} runs whole models, and cannot be in a list with others")

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 QUICK_SECONDS = 0.3
@@ -17,30 +18,26 @@ class Waiter:
 
     def __init__(self) -> None:
         self.is_quick = False
-        self._thread: tuple[threading.Thread, threading.Event] | None = None
+        self._thread: tuple[threading.Thread, Future[Any]] | None = None
 
     def run(self, call: Callable[[], Result]) -> Result:
         self.finish()
-        outcome: dict[str, Any] = {}
-        done, start = threading.Event(), time.monotonic()
+        outcome, start = Future[Result](), time.monotonic()
 
         def work() -> None:
             try:
-                outcome["result"] = call()
+                outcome.set_result(call())
             except BaseException as error:
-                outcome["error"] = error
-            done.set()
+                outcome.set_exception(error)
 
-        self._thread = threading.Thread(target=work, name="armrun", daemon=True), done
+        self._thread = threading.Thread(target=work, name="armrun", daemon=True), outcome
         self._thread[0].start()
         self.finish()
         self.is_quick = time.monotonic() - start < QUICK_SECONDS
-        if "error" in outcome:
-            raise outcome.pop("error")
-        return outcome["result"]
+        return outcome.result()
 
     def finish(self) -> None:
         # An interrupted `join` would take the thread for ended.
         if self._thread and self._thread[0] in threading.enumerate():
-            self._thread[1].wait()
+            self._thread[1].exception()  # waits
         self._thread = None

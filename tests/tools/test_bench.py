@@ -268,7 +268,7 @@ def test_cpus_pins_and_sets_the_default_threads(model, quick):
         ("-i a.npy -i b.npy", "one input is timed"),
         ("-i a.npy --csv a.npy", "named twice"),
         ("--normalize 0..1", "none is given"),
-        ("--vs litret", "did you mean litert"),
+        ("--vs litret", "the nearest is 'litert'"),
         ("--shape image=1x8x8x3", "must have shape"),
     ],
 )

@@ -68,9 +68,8 @@ def _measure(
     start = time.perf_counter()
     model: Any
     if described:
-        model = dataclasses.replace(
-            described, content=path.read_bytes() if backend == "litert" else described.content
-        )
+        content = path.read_bytes() if backend == "litert" else described.content
+        model = dataclasses.replace(described, content=content)
     else:
         model = path if prompt else formats.open_model(path)
     runner: Any = (LanguageModel if prompt else Network)(model, backend, **options)
