@@ -43,7 +43,6 @@ endif()
 include_directories(include simd ${CMAKE_CURRENT_BINARY_DIR})
 
 # Python builds its ctypes structs from this text.
-set(declarations "")
 foreach(header include/program include/isa include/file include/mix include/matrix include/tensor
                include/images include/transformer library/armrun runtime/topology)
   file(READ ${header}.h text)
@@ -55,7 +54,6 @@ file(CONFIGURE OUTPUT declarations.inc CONTENT "@declarations@" @ONLY)
 file(GLOB meaning CONFIGURE_DEPENDS include/* kernels/* simd/* runtime/link.cpp runtime/run.cpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${meaning} library/armrun.h
                                                                runtime/topology.h)
-set(layout "")
 foreach(source ${meaning})
   file(MD5 ${source} hash)
   string(MD5 layout "${layout}${hash}")
@@ -70,6 +68,8 @@ set(engine $<TARGET_OBJECTS:runtime>)
 
 # Builds these families of kernels for one instruction set. Only they get its flags.
 function(add_isa isa families)
+  list(TRANSFORM families REPLACE "(.+)" "AR_TABLE(${isa}, \\1)" OUTPUT_VARIABLE own)
+  set(tables ${tables} ${own} PARENT_SCOPE)
   list(TRANSFORM families REPLACE "(.+)" "kernels/\\1.cpp")
   add_library(${isa} OBJECT ${families})
   target_compile_definitions(${isa} PRIVATE AR_ISA=${isa})
@@ -92,7 +92,6 @@ if(IS_X86_64)
   check_cxx_compiler_flag(-mavxvnni HAS_AVXVNNI) # from gcc 11 and clang 12 on
   if(HAS_AVXVNNI)
     add_isa(avxvnni "${products}" ${avx2} -mavxvnni)
-    target_compile_definitions(runtime PRIVATE AR_HAS_AVXVNNI)
   endif()
   add_isa(avx512 "${all}" ${avx512})
   add_isa(avx512vnni "${products};bfloats" ${avx512} -mavx512vnni)
@@ -122,6 +121,8 @@ elseif(IS_ARM32)
   link_libraries(-Wl,--as-needed atomic)
 endif()
 
+list(JOIN tables "\n" tables)
+file(CONFIGURE OUTPUT tables.inc CONTENT "@tables@\n" @ONLY)
 add_subdirectory(library)
 
 # What Python loads: the same engine with its inner functions, and the OpenCL host.

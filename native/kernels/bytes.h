@@ -32,7 +32,7 @@ AR_INLINE void change_bytes(const uint8_t* in, uint8_t* out, int64_t count, cons
 }
 
 inline void lookup_row(const uint8_t* table, const uint8_t* in, uint8_t* out, int64_t count) {
-  change_bytes(in, out, count, ByteTable(table));
+  change_bytes(in, out, count, ByteTable{table});
 }
 
 }  // namespace

@@ -68,8 +68,6 @@ struct Place {
   int count;
 };
 
-AR_INLINE F32 prelu(F32 x, F32 slope) { return x < 0 ? x * slope : x; }
-
 template <typename V, int Rows, int Cols>
 AR_INLINE void clamp_tile(V (&tile)[Rows][Cols], const float (&bounds)[2]) {
   const V low = splat<V>(bounds[0]), high = splat<V>(bounds[1]);

@@ -177,7 +177,6 @@ template <typename X> AR_INLINE X shift_right(X a, X b) { return a >> (b & (kBit
 // clang-format on
 
 AR_INLINE F32 divide(F32 a, F32 b) { return a / b; }
-AR_INLINE F32 prelu(F32 x, F32 slope) { return x < 0 ? x * slope : x; }
 AR_INLINE F32 hard_swish(F32 x) { return x * within(x + 3, 0, 6) * (1.0f / 6); }
 AR_INLINE float sine(float x) { return __builtin_sinf(x); }
 AR_INLINE float cosine(float x) { return __builtin_cosf(x); }

@@ -7,17 +7,8 @@
 namespace armrun {
 namespace {
 
-template <bool First, typename A, typename B>
-struct Either {
-  using Type = A;
-};
-template <typename A, typename B>
-struct Either<false, A, B> {
-  using Type = B;
-};
-
 template <typename T>
-using LaneOf = typename Either<(sizeof(T) < 4), int32_t, T>::Type;
+using LaneOf = std::conditional_t<(sizeof(T) < 4), int32_t, T>;
 
 template <typename T>
 constexpr bool kIsFloat = T(0.5) != 0;
@@ -75,7 +66,7 @@ constexpr int partner(int lane, int) {
 template <int Kind, typename T>
 struct Reducer {
   static constexpr bool kIsExtreme = Kind == kReduceMax || Kind == kReduceMin;
-  using Result = typename Either<kIsExtreme, T, LaneOf<T>>::Type;
+  using Result = std::conditional_t<kIsExtreme, T, LaneOf<T>>;
   using V = Vector<Result>;
   static constexpr int kCount = kVectorBytes / sizeof(Result);
   static constexpr Result kIdentity = Kind == kReduceMax   ? lowest<Result>()

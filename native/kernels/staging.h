@@ -1,6 +1,7 @@
 // Copies of input rows in a thread's scratch, with their padding.
 #pragma once
 
+#include "bytes.h"
 #include "dot.h"
 #include "kernel.h"
 #include "matrix.h"
@@ -71,12 +72,8 @@ void stage(const Sliding& in, const char* image, int y, int rows, int x, int col
 }
 
 inline void move_rows(const Move& p, Frame& frame, Window window) {
-  const char* from = frame.band[0];
-  char* to = frame.band[1];
   const int64_t bytes = (window.row_end - window.row_begin) * p.row_bytes;
-  int64_t i = 0;
-  for (; i + kVectorBytes <= bytes; i += kVectorBytes) store(to + i, load<U8>(from + i));
-  store_part(to + i, load_part<U8>(from + i, bytes - i), bytes - i);
+  change_bytes((uint8_t*)frame.band[0], (uint8_t*)frame.band[1], bytes, [](U8 x) { return x; });
 }
 
 }  // namespace

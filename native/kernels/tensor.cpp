@@ -89,7 +89,7 @@ extern const Entry AR_EXPORTED(tensor)[] = {
     AR_INSTRUCTION("scale_double int64", binary_lanes<int64_t, op::scale_double>),
     AR_INSTRUCTION("divide float32", binary<float, op::divide>),
     AR_INSTRUCTION("divide swapped float32", binary<float, op::divide, true>),
-    AR_INSTRUCTION("prelu float32", binary<float, op::prelu>),
+    AR_INSTRUCTION("prelu float32", binary<float, prelu>),
     AR_INSTRUCTION("abs float32", unary<float, magnitude>),
     AR_INSTRUCTION("sqrt float32", unary<float, square_root>),
     AR_INSTRUCTION("floor float32", unary<float, round_down>),

@@ -1,7 +1,7 @@
 // Finds out what this CPU has, and hands out the kernels that it can run.
+#include <algorithm>
 #include <cstring>
 #include <string>
-#include <vector>
 
 #include "internal.h"
 #include "isa_table.h"
@@ -12,64 +12,34 @@
 #include <cpuid.h>
 #endif
 
-#if defined(AR_HAS_AVXVNNI)
-#define AR_AVXVNNI(ISA) ISA(avxvnni, avx2, "avx2", "fma", "bmi2", "avxvnni")
-#else
-#define AR_AVXVNNI(ISA)
-#endif
-
-// ISA(name, whose kernels it shares but for the products, the features that it needs), best first.
-#if defined(__x86_64__)
-#define AR_ISAS(ISA)                                                                   \
-  ISA(avx512vnni, avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni") \
-  ISA(avx512, avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl")                   \
-  AR_AVXVNNI(ISA)                                                                      \
-  ISA(avx2, avx2, "avx2", "fma", "bmi2")
-#elif defined(__aarch64__)
-#define AR_ISAS(ISA)                 \
-  ISA(i8mm, neon, "dotprod", "i8mm") \
-  ISA(dotprod, neon, "dotprod")      \
-  ISA(neon, neon, "neon")
-#elif defined(__arm__)
-#define AR_ISAS(ISA) ISA(neon, neon, "neon")
-#else
-#define AR_ISAS(ISA)
-#endif
-
 namespace armrun {
 
-#define AR_DECLARE(name, shared, ...)                                                             \
-  extern const Entry name##_matrix[], name##_blocks[], shared##_tensor[], shared##_transformer[], \
-      shared##_vision[];
-AR_ISAS(AR_DECLARE)
-AR_DECLARE(portable, portable, )
-extern const Entry dotprod_halves[], i8mm_bfloats[], avx512vnni_bfloats[];
+// CMake lists the families of kernels that it has built for each instruction set.
+#define AR_TABLE(isa, family) extern const Entry isa##_##family[];
+#include "tables.inc"
+#undef AR_TABLE
 
 namespace {
 
-struct Isa {
-  const char* name;
-  std::vector<const Entry*> tables;
-  std::vector<const char*> needs;
+#define AR_TABLE(isa, family) {#isa, #family, isa##_##family},
+constexpr struct {
+  std::string_view isa, family;
+  const Entry* entries;
+} kTables[] = {
+#include "tables.inc"
 };
 
-// The kernels of a reduced precision, which only some CPUs of an instruction set have.
-struct Extension {
-  const char *isa, *need;
-  const Entry* table;
-};
-
-const std::initializer_list<Extension> kExtensions = {
-#if defined(__x86_64__)
-    {"avx512vnni", "bf16", avx512vnni_bfloats}
-#elif defined(__aarch64__)
-    {"dotprod", "fp16", dotprod_halves},
-    {"i8mm", "fp16", dotprod_halves},
-    {"i8mm", "bf16", i8mm_bfloats}
-#endif
-};
-
-bool has_feature(std::string name) { return strstr(armrun_features(), (name + " ").c_str()); }
+// Best first. Each needs the features of its base too, and takes from it the kernels that it lacks.
+constexpr struct {
+  std::string_view name, base, needs[4];
+} kIsas[] = {{"avx512vnni", "avx512", {"avx512vnni"}},
+             {"avx512", "", {"avx512f", "avx512bw", "avx512dq", "avx512vl"}},
+             {"avxvnni", "avx2", {"avxvnni"}},
+             {"avx2", "", {"avx2", "fma", "bmi2"}},
+             {"i8mm", "dotprod", {"i8mm"}},
+             {"dotprod", "neon", {"dotprod"}},
+             {"neon", "", {"neon"}},
+             {"portable", "", {}}};
 
 std::string detect_features() {
   std::string found;
@@ -93,32 +63,27 @@ std::string detect_features() {
   return found;
 }
 
-const std::vector<Isa>& isas() {
-  static const std::vector<Isa> usable = [] {
-#define AR_DESCRIBE(name, shared, ...)                                                     \
-  {#name,                                                                                  \
-   {name##_matrix, name##_blocks, shared##_tensor, shared##_transformer, shared##_vision}, \
-   {__VA_ARGS__}},
-    const Isa built[] = {AR_ISAS(AR_DESCRIBE) AR_DESCRIBE(portable, portable, )};
-    std::vector<Isa> kept;
-    for (Isa isa : built) {
-      bool runs = true;
-      for (const char* need : isa.needs) runs &= has_feature(need);
-      for (const Extension& more : kExtensions) {
-        if (!strcmp(more.isa, isa.name) && has_feature(more.need)) isa.tables.push_back(more.table);
-      }
-      if (runs) kept.push_back(isa);
-    }
-    return kept;
-  }();
-  return usable;
+bool has(std::string_view feature) {
+  return feature.empty() || strstr(armrun_features(), (std::string(feature) + " ").c_str());
 }
 
-const Isa* find(const char* name) {
-  for (const Isa& isa : isas()) {
-    if (!strcmp(isa.name, name)) return &isa;
+// Null unless this build has the kernel and this CPU runs it.
+Kernel find(std::string_view isa, const char* name) {
+  std::string_view base;
+  for (const auto& each : kIsas) {
+    if (each.name != isa) continue;
+    base = each.base;
+    if (!std::all_of(each.needs, std::end(each.needs), has)) return nullptr;
   }
-  return nullptr;
+  for (const auto& [own, family, entries] : kTables) {
+    // Only some CPUs of an instruction set have its reduced precisions.
+    if (own != isa || !has(family == "halves" ? "fp16" : family == "bfloats" ? "bf16" : ""))
+      continue;
+    for (const Entry* entry = entries; entry->name; ++entry) {
+      if (!strcmp(entry->name, name)) return entry->kernel;
+    }
+  }
+  return base.empty() ? nullptr : find(base, name);
 }
 
 }  // namespace
@@ -140,7 +105,12 @@ const char* armrun_features() {
 const char* armrun_isas() {
   static const std::string names = [] {
     std::string joined;
-    for (const auto& isa : armrun::isas()) joined += std::string(isa.name) + " ";
+    for (const auto& [isa, base, needs] : armrun::kIsas) {
+      // One that runs has products of its own, beside the other kernels of its base.
+      const auto own = armrun::find(isa, "conv_i8");
+      if (own && own != armrun::find(base, "conv_i8") && armrun::find(isa, "map"))
+        joined += std::string(isa) + " ";
+    }
     return joined;
   }();
   return names.c_str();
@@ -154,12 +124,5 @@ const Traits* armrun_traits(const char* isa) {
 }
 
 void* armrun_kernel(const char* isa, const char* name) {
-  const auto* found = armrun::find(isa);
-  if (!found) return nullptr;
-  for (const armrun::Entry* entry : found->tables) {
-    for (; entry->name; ++entry) {
-      if (!strcmp(entry->name, name)) return reinterpret_cast<void*>(entry->kernel);
-    }
-  }
-  return nullptr;
+  return reinterpret_cast<void*>(armrun::find(isa, name));
 }

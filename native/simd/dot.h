@@ -19,7 +19,6 @@
 //   narrow(values, limits)                          4 vectors to bytes: + zero point, clamped
 //   requantize_plain(sums, scales, offsets)         `requantize`, where no limit needs a clamp
 //   requantize_small(sums, scales, limits)          the same with any zero point, for small sums
-//   load_anew(from)                                 a load that is not replaced by a copy
 #pragma once
 
 #include "program.h"
@@ -78,12 +77,15 @@ AR_INLINE Bytes requantize(const I32 (&sums)[4], const F32 (&scales)[4], const B
 #if defined(AR_PORTABLE) || defined(__x86_64__)
 constexpr bool kAvoidsConversions = false;
 constexpr auto requantize_small = requantize;
+#else
+constexpr bool kAvoidsConversions = true;
+#endif
 
+// On NEON, copying a register takes a turn in the vector pipes, and loading it again does not.
 template <typename V>
 AR_INLINE V load_anew(const void* from) {
-  return load<V>(from);
+  return kAvoidsConversions ? V(*static_cast<const volatile V*>(from)) : load<V>(from);
 }
-#endif
 
 #if defined(AR_PORTABLE)
 #include "dot_portable.h"

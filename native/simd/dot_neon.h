@@ -6,13 +6,6 @@
 constexpr bool kIsArmv7 = sizeof(void*) == 4;
 constexpr int kTileVectors = 4, kWordRows = 4;
 constexpr int kDepthwisePixels = kIsArmv7 ? 2 : 5, kFloatDepthwisePixels = kIsArmv7 ? 3 : 7;
-constexpr bool kAvoidsConversions = true;
-
-// Copying a register takes a turn in the vector pipes, and loading it again does not.
-template <typename V>
-AR_INLINE V load_anew(const void* from) {
-  return *static_cast<const volatile V*>(from);
-}
 
 // A vector that starts with one T. The other lanes are not to be used.
 template <typename T>

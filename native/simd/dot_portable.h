@@ -39,13 +39,9 @@ AR_INLINE I32 pair_sums(I32 a, I32 b) {
 AR_INLINE Bytes narrow(const I32 (&values)[4], const ByteLimits& limits) {
   const int32_t zero = limits.zero_point[0];
   const I32 low = splat<I32>(limits.low[0] - zero), high = splat<I32>(limits.high[0] - zero);
-  int32_t wide[kVectorBytes];
-  Byte bytes[kVectorBytes];
-  AR_UNROLL for (int v = 0; v < 4; ++v) {
-    store(wide + v * kLanes, clamp(values[v], low, high) + zero);
-  }
-  for (int i = 0; i < kVectorBytes; ++i) bytes[i] = wide[i];
-  return load<Bytes>(bytes);
+  Quad x;
+  AR_UNROLL for (int v = 0; v < 4; ++v) x.part[v] = clamp(values[v], low, high) + zero;
+  return (Bytes)low_bytes(x);
 }
 
 AR_INLINE Bytes requantize_plain(const I32 (&sums)[4], const F32 (&scales)[4],

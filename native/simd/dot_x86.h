@@ -3,18 +3,10 @@
 #pragma once
 
 #if defined(__AVX512F__)
-#define AR_MM(name) _mm512_##name
-using Integers = __m512i;
-using HalfIntegers = __m256i;
 constexpr int kTileVectors = 4, kDepthwisePixels = 5, kFloatDepthwisePixels = 7;
 constexpr int tile_rows(int vectors) { return vectors == 4 ? 6 : 8; }
 
-AR_INLINE Integers deal_words(Integers x) {
-  const I32 order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-  return _mm512_permutexvar_epi32((Integers)order, x);
-}
-
-AR_INLINE Integers gather_words(Integers x) { return deal_words(x); }
+AR_INLINE Integers deal_words(Integers x) { return gather_words(x); }
 
 AR_INLINE I32 pair_sums(I32 a, I32 b) {
   const I32 even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
@@ -22,9 +14,6 @@ AR_INLINE I32 pair_sums(I32 a, I32 b) {
          (I32)_mm512_permutex2var_epi32((Integers)a, (Integers)(even + 1), (Integers)b);
 }
 #else
-#define AR_MM(name) _mm256_##name
-using Integers = __m256i;
-using HalfIntegers = __m128i;
 constexpr int kTileVectors = 2, kDepthwisePixels = 3, kFloatDepthwisePixels = 4;
 constexpr int tile_rows(int vectors) { return vectors == 2 ? 6 : 8; }
 
@@ -32,12 +21,8 @@ AR_INLINE Integers deal_words(Integers x) {
   return _mm256_permutevar8x32_epi32(x, (Integers)I32{0, 2, 4, 6, 1, 3, 5, 7});
 }
 
-AR_INLINE Integers gather_words(Integers x) {
-  return _mm256_permutevar8x32_epi32(x, (Integers)I32{0, 4, 1, 5, 2, 6, 3, 7});
-}
-
 AR_INLINE I32 pair_sums(I32 a, I32 b) {
-  return (I32)_mm256_permute4x64_epi64(_mm256_hadd_epi32((Integers)a, (Integers)b), 0xd8);
+  return (I32)gather_pairs(_mm256_hadd_epi32((Integers)a, (Integers)b));
 }
 #endif
 
@@ -47,9 +32,7 @@ struct FloatProduct : BroadcastingFloats<FloatProduct> {
   static constexpr int rows(int vectors) { return tile_rows(vectors); }
 };
 
-AR_INLINE I16 widen_bytes(const char* from) {
-  return (I16)AR_MM(cvtepu8_epi16)(load<HalfIntegers>(from));
-}
+AR_INLINE I16 widen_bytes(const char* from) { return (I16)load_words((const uint8_t*)from); }
 
 // The two `dot`s are in assembly because gcc 12 copies and spills the sums around the intrinsics.
 struct ByteProduct : Broadcasting<ByteProduct> {
@@ -72,7 +55,7 @@ struct ByteProduct : Broadcasting<ByteProduct> {
   // Bytes are widened to int16, since the 8-bit multiply-add saturates.
   static constexpr int kStepBytes = 4, kWeightBytes = kVectorBytes / 2, kDepth = 2, kRun = 2;
   static AR_INLINE I32 load_weights(const char* from) {
-    return (I32)AR_MM(cvtepi8_epi16)(load<HalfIntegers>(from));
+    return (I32)AR_MM(cvtepi8_epi16)(load_half(from));
   }
   static AR_INLINE I32 dot(I32 sum, I32 x, I32 w) {
     I32 products;
@@ -97,8 +80,6 @@ AR_INLINE void store_words(char* to, const Bytes (&rows)[kWordRows]) {
   }
 }
 
-AR_INLINE Integers pack_words(I32 a, I32 b) { return AR_MM(packs_epi32)((Integers)a, (Integers)b); }
-
 AR_INLINE Bytes narrow(const I32 (&values)[4], const ByteLimits& limits) {
   const auto zero = (Integers)limits.zero_point;
   const Integers first = AR_MM(adds_epi16)(pack_words(values[0], values[1]), zero);
@@ -109,7 +90,7 @@ AR_INLINE Bytes narrow(const I32 (&values)[4], const ByteLimits& limits) {
 
 AR_INLINE Bytes requantize_plain(const I32 (&sums)[4], const F32 (&scales)[4],
                                  const float* const (&)[4]) {
-  I32 x[4];
-  AR_UNROLL for (int v = 0; v < 4; ++v) x[v] = round_to_int(to_float(sums[v]) * scales[v]);
-  return (Bytes)gather_words(AR_MM(packus_epi16)(pack_words(x[0], x[1]), pack_words(x[2], x[3])));
+  Quad x;
+  AR_UNROLL for (int v = 0; v < 4; ++v) x.part[v] = round_to_int(to_float(sums[v]) * scales[v]);
+  return saturate_quad(x);
 }

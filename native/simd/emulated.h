@@ -16,15 +16,11 @@ AR_INLINE F32 square_root(F32 x) {
   return x;
 }
 
-class ByteTable {
- public:
-  AR_INLINE explicit ByteTable(const uint8_t* entries) : entries_(entries) {}
+struct ByteTable {
+  const uint8_t* entries;
 
   AR_INLINE U8 operator()(U8 index) const {
-    for (int i = 0; i < kVectorBytes; ++i) index[i] = entries_[index[i]];
+    for (int i = 0; i < kVectorBytes; ++i) index[i] = entries[index[i]];
     return index;
   }
-
- private:
-  const uint8_t* entries_;
 };

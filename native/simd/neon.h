@@ -6,14 +6,6 @@
 #include "neon32.h"
 #endif
 
-AR_INLINE U8 load_bytes(const char* from, int bytes) {
-  return bytes == kVectorBytes ? load<U8>(from) : load_pieces<kVectorBytes>(from, bytes);
-}
-
-AR_INLINE void store_bytes(char* to, U8 value, int bytes) {
-  bytes == kVectorBytes ? store(to, value) : store_pieces<kVectorBytes>(to, value, bytes);
-}
-
 AR_INLINE F32 fma(F32 a, F32 b, F32 c) { return vfmaq_f32(c, a, b); }
 AR_INLINE F32 min(F32 a, F32 b) { return vminq_f32(a, b); }
 AR_INLINE F32 max(F32 a, F32 b) { return vmaxq_f32(a, b); }
@@ -64,12 +56,6 @@ AR_INLINE U16 high_words(U16 a, U16 b) {
 }
 
 AR_INLINE U8 picked(U8 bytes, U8 index) { return vqtbl1q_u8(bytes, index); }
-
-AR_INLINE U32 words_at(const uint8_t* base, I32 offsets) {
-  U32 words = {};
-  AR_UNROLL for (int i = 0; i < kLanes; ++i) words[i] = load<uint32_t>(base + offsets[i]);
-  return words;
-}
 
 #if defined(__arm__)
 AR_INLINE F32 min_number(F32 a, F32 b) { return b < a ? b : a; }

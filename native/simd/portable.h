@@ -1,14 +1,6 @@
 // The operations of vector.h without intrinsics, for any CPU.
 #pragma once
 
-AR_INLINE U8 load_bytes(const char* from, int bytes) {
-  return bytes == kVectorBytes ? load<U8>(from) : load_pieces<kVectorBytes>(from, bytes);
-}
-
-AR_INLINE void store_bytes(char* to, U8 value, int bytes) {
-  bytes == kVectorBytes ? store(to, value) : store_pieces<kVectorBytes>(to, value, bytes);
-}
-
 #include "emulated.h"
 
 AR_INLINE F32 fma(F32 a, F32 b, F32 c) { return a * b + c; }
@@ -72,12 +64,6 @@ AR_INLINE U16 high_words(U16 a, U16 b) {
 AR_INLINE U8 picked(U8 bytes, U8 index) {
   for (int i = 0; i < kVectorBytes; ++i) index[i] = bytes[index[i]];
   return index;
-}
-
-AR_INLINE U32 words_at(const uint8_t* base, I32 offsets) {
-  U32 words = {};
-  AR_UNROLL for (int i = 0; i < kLanes; ++i) words[i] = load<uint32_t>(base + offsets[i]);
-  return words;
 }
 
 #include "composed.h"

@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include <type_traits>  // which makes no code for the linker to share
+
 #if defined(AR_PORTABLE)
 #define AR_VECTOR_BYTES 16
 #define AR_INSTRUCTIONS "portable.h"
@@ -73,9 +75,7 @@ using Bytes = Vector<Byte>;
 
 // A number as a type, so that a lambda can take it as a constant.
 template <int Value>
-struct Constant {
-  static constexpr int value = Value;
-};
+using Constant = std::integral_constant<int, Value>;
 
 // The bits of a float16.
 struct Half {
@@ -189,7 +189,6 @@ AR_INLINE Vector<uint8_t, Size> load_pieces(const char* from, int bytes) {
 }
 
 // Each instruction set defines:
-//   load_bytes(from, n), store_bytes(to, v, n)   the first n of a U8, 0 <= n <= kVectorBytes
 //   fma(a, b, c)                                 a * b + c, fused where the hardware can
 //   min(a, b), max(a, b)                         of F32; NaN if b is NaN
 //   round_to_int(x)                              to nearest, halves to even, for |x| < 2^31
@@ -205,19 +204,40 @@ AR_INLINE Vector<uint8_t, Size> load_pieces(const char* from, int bytes) {
 //   load_words(from), saturate_words(a, b)       uint8 to a U16, and two I16 to a U8
 //   high_words(a, b)                             the high halves of the products of two U16
 //   picked(bytes, index)                         16 of 16 bytes
-//   words_at(base, offsets)                      a U32 from these offsets in bytes
-//   ByteTable(entries)(index)                    a U8 through 256 entries
+//   ByteTable{entries}(index)                    a U8 through 256 entries
 #include AR_INSTRUCTIONS
 
 // The first `bytes` of a vector, up to all of it. No other memory is touched; the rest loads as 0.
 template <typename V>
 AR_INLINE V load_part(const void* from, int bytes) {
-  return (V)load_bytes(static_cast<const char*>(from), bytes);
+#if AR_VECTOR_BYTES == 64
+  return (V)_mm512_maskz_loadu_epi8(_bzhi_u64(~uint64_t{0}, bytes), from);
+#else
+  return (V)(bytes == kVectorBytes ? load<U8>(from)
+                                   : load_pieces<kVectorBytes>((const char*)from, bytes));
+#endif
 }
 
 template <typename V>
 AR_INLINE void store_part(void* to, V value, int bytes) {
-  store_bytes(static_cast<char*>(to), (U8)value, bytes);
+#if AR_VECTOR_BYTES == 64
+  _mm512_mask_storeu_epi8(to, _bzhi_u64(~uint64_t{0}, bytes), (__m512i)value);
+#else
+  bytes == kVectorBytes ? store(to, (U8)value)
+                        : store_pieces<kVectorBytes>((char*)to, (U8)value, bytes);
+#endif
+}
+
+// The offsets are in bytes.
+AR_INLINE U32 words_at(const uint8_t* base, I32 offsets) {
+#if AR_VECTOR_BYTES == 64
+  return (U32)_mm512_i32gather_epi32((__m512i)offsets, base, 1);
+#elif AR_VECTOR_BYTES == 32
+  return (U32)_mm256_i32gather_epi32((const int*)base, (__m256i)offsets, 1);
+#else
+  return U32{load<uint32_t>(base + offsets[0]), load<uint32_t>(base + offsets[1]),
+             load<uint32_t>(base + offsets[2]), load<uint32_t>(base + offsets[3])};
+#endif
 }
 
 // NaN stays NaN.
@@ -226,6 +246,7 @@ AR_INLINE V clamp(V x, V low, V high) {
   return min(high, max(low, x));
 }
 
+AR_INLINE F32 prelu(F32 x, F32 slope) { return x < 0 ? x * slope : x; }
 AR_INLINE F32 to_float(I32 x) { return __builtin_convertvector(x, F32); }
 
 }  // namespace
