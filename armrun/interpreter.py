@@ -2,6 +2,7 @@
 
 import enum
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,6 +21,9 @@ from armrun.network import Network, warn_of_fallbacks
 
 Details = dict[str, Any]
 UNALLOCATED = "call allocate_tensors() first"
+# XNNPACK packs these layers' constants once, so a script's later `set_tensor` does not reach them.
+PACKING = ("CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV", "BATCH_MATMUL", "DEQUANTIZE", "DENSIFY")
+PACKED = "set it before allocate_tensors(), or use OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES"
 
 
 class BadValue(Error, ValueError):
@@ -71,6 +75,7 @@ class _Subgraph:
         self.network: Network | None = None  # None until it is allocated
         self.is_stale = False  # a constant was set after the network was compiled
         self.arrays: dict[int, Array] = {}
+        self.unused: dict[int, Array] = {}  # weights that were set after they were packed
 
     @property
     def results(self) -> list[Tensor]:
@@ -126,7 +131,7 @@ class _Subgraph:
     def array(self, index: int) -> Array:
         tensor = self.tensor(index)
         if tensor.is_constant:
-            return tensor.values
+            return self.unused.get(index, tensor.values)
         if self.network is None:
             raise BadValue(f"tensor {index} has no memory; {UNALLOCATED}, or run its signature")
         if index not in self.arrays:
@@ -134,7 +139,7 @@ class _Subgraph:
             raise BadValue(f"tensor {index} is inside the model; {advice}")
         return self.arrays[index]
 
-    def set(self, index: int, value: Any) -> None:
+    def set(self, index: int, value: Any, is_packed: bool = False) -> None:
         tensor, array, value = self.tensor(index), self.array(index), np.asarray(value)
         if value.dtype != array.dtype or value.shape != array.shape:
             raise BadValue(f"cannot set {tensor} from an array of {value.dtype}{list(value.shape)}")
@@ -144,7 +149,11 @@ class _Subgraph:
                 raise BadValue(f"{tensor} holds the scales of block weights, which cannot be set")
             data = value.copy()
             data.flags.writeable = False  # like the file's own, since `tensor()` lends it out
-            self.swap(tensor, data=data)
+            readers = (layer.kind for layer in self.graph.layers if tensor in layer.inputs)
+            if not (is_packed and any(kind.endswith(PACKING) for kind in readers)):
+                return self.swap(tensor, data=data)
+            self.unused[index] = data
+            warnings.warn(f"as in LiteRT, {tensor} keeps its packed values; {PACKED}", stacklevel=3)
         else:
             array[...] = value
 
@@ -230,6 +239,7 @@ class Interpreter:
             else:
                 self._model = tflite.read(bytes(memoryview(model_content or b"")), "model")
         self._threads, self._exact = num_threads or 1, exact or resolver == "BUILTIN_REF"
+        self._packs = resolver in ("AUTO", "BUILTIN") and not experimental_preserve_all_tensors
         self._compress = experimental_compress_quantization_zero_points
         graphs = self._model.graphs
         self._subgraphs = [_Subgraph(graph, experimental_preserve_all_tensors) for graph in graphs]
@@ -297,7 +307,7 @@ class Interpreter:
         self._main.reset()
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
-        self._main.set(tensor_index, value)
+        self._main.set(tensor_index, value, self._packs and self._first is not None)
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
         return self._subgraph(subgraph_index).array(tensor_index).copy()

@@ -1,6 +1,7 @@
 """The same scripts on armrun's Interpreter and on LiteRT's."""
 
 import inspect
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from sketches import classifier, counter, model_of, recurrent, saved, two_signat
 
 import armrun
 from armrun import interpreter as ours
-from armrun.tools.validate.cases import const, i8
+from armrun.tools.validate.cases import case, const, f32, i8
 
 theirs = pytest.importorskip("ai_edge_litert.interpreter")
 
@@ -209,10 +210,10 @@ def test_the_surface_is_litert_s():
                     assert arguments(mine) == arguments(other), f"{name}.{member}"
 
 
-def plain(module, path, **options):
+def plain(module, model_path=None, **options):
     """LiteRT's delegate would add a node to the list, and keep the weights that it has packed."""
     resolver = module.OpResolverType.BUILTIN_REF
-    return module.Interpreter(path, experimental_op_resolver_type=resolver, **options)
+    return module.Interpreter(model_path, experimental_op_resolver_type=resolver, **options)
 
 
 @pytest.mark.parametrize("make", [classifier, recurrent, quantized])
@@ -270,13 +271,42 @@ def test_setting_weights_keeps_inputs_and_state(make, tmp_path):
     compare(script, saved(make()[0], tmp_path))
 
 
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize(
+    ("row", "packs"),
+    [
+        (case("FULLY_CONNECTED", f32(2, 4), const(f32(3, 4)), const(f32(3))), True),
+        (case("CONV_2D", f32(1, 4, 4, 3), const(f32(3, 3, 3, 3)), const(f32(3))), True),
+        (case("DEPTHWISE_CONV_2D", f32(1, 4, 4, 3), const(f32(1, 3, 3, 3)), const(f32(3))), True),
+        (case("BATCH_MATMUL", f32(2, 3, 4), const(f32(4, 5))), True),
+        (case("MUL", f32(2, 4), const(f32(2, 4))), False),
+    ],
+)
+def test_by_default_packed_weights_stay_as_in_litert_with_a_warning(row, packs, is_late, tmp_path):
+    def script(module, path):
+        it = module.Interpreter(model_content=Path(path).read_bytes())
+        (x, y), index = ends(it), it._get_op_details(0)["inputs"][-1]
+        if is_late:
+            it.allocate_tensors()
+        it.set_tensor(index, ramp(it.get_tensor_details()[index]["shape"]))
+        it.allocate_tensors()
+        it.set_tensor(x, row.inputs()[0])
+        it.invoke()
+        yield it.get_tensor(y), it.get_tensor(index)
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        compare(script, saved(row.model(), tmp_path))
+    assert sum("packed values" in str(each.message) for each in caught) == (packs and is_late)
+
+
 @pytest.mark.parametrize("backend", ["cpu", "ref", "litert"])
 def test_setting_weights_changes_nothing_else(backend, tmp_path):
     path = saved(classifier()[0], tmp_path)
     before = path.read_bytes()
     content = bytearray(before)
     sources = [{"model_path": path}, {"model_content": content}] * 2
-    its = [ours.Interpreter(**source, backend=backend) for source in sources]
+    its = [plain(ours, **source, backend=backend) for source in sources]
     for it in its:
         it.allocate_tensors()
         it.set_tensor(ends(it)[0], ramp([1, 6, 6, 3]))
