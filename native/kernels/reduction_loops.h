@@ -15,11 +15,7 @@ constexpr bool kIsFloat = T(0.5) != 0;
 
 template <typename T>
 constexpr T highest() {
-  if constexpr (kIsFloat<T>) {
-    return __builtin_inff();
-  } else {
-    return ~uint64_t{0} >> (64 - 8 * sizeof(T) + (T(-1) < 0));
-  }
+  return kIsFloat<T> ? T(__builtin_inff()) : T(~uint64_t{0} >> (64 - 8 * sizeof(T) + (T(-1) < 0)));
 }
 
 template <typename T>

@@ -17,11 +17,10 @@ AR_INLINE Integers gather_words(Integers x) {
 }
 
 // Only words can be permuted, so each byte fetches the pair of entries that holds its own.
-class ByteTable {
- public:
-  AR_INLINE explicit ByteTable(const uint8_t* entries) {
-    AR_UNROLL for (int i = 0; i < 4; ++i) quarters_[i] = load<__m512i>(entries + 64 * i);
-  }
+struct ByteTable {
+  const uint8_t* entries;
+  const __m512i quarters[4] = {load<__m512i>(entries), load<__m512i>(entries + 64),
+                               load<__m512i>(entries + 128), load<__m512i>(entries + 192)};
 
   AR_INLINE U8 operator()(U8 index) const {
     const U16 even = pairs((U16)index << 8), odd = pairs((U16)index);
@@ -29,16 +28,13 @@ class ByteTable {
     return index & 1 ? second : first;
   }
 
- private:
   // For the high byte of each word.
   AR_INLINE U16 pairs(U16 words) const {
     const __m512i index = (__m512i)(words >> 9);
-    const U16 low = (U16)_mm512_permutex2var_epi16(quarters_[0], index, quarters_[1]);
-    const U16 high = (U16)_mm512_permutex2var_epi16(quarters_[2], index, quarters_[3]);
+    const U16 low = (U16)_mm512_permutex2var_epi16(quarters[0], index, quarters[1]);
+    const U16 high = (U16)_mm512_permutex2var_epi16(quarters[2], index, quarters[3]);
     return (I16)words < 0 ? high : low;
   }
-
-  __m512i quarters_[4];
 };
 
 #include "x86.h"

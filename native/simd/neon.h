@@ -72,20 +72,14 @@ AR_INLINE F32 round_down(F32 x) { return vrndmq_f32(x); }
 AR_INLINE F32 round_up(F32 x) { return vrndpq_f32(x); }
 
 // Each lookup covers 64 entries, and leaves the lanes whose index lies beyond them.
-class ByteTable {
- public:
-  AR_INLINE explicit ByteTable(const uint8_t* entries)
-      : first_(vld1q_u8_x4(entries)),
-        second_(vld1q_u8_x4(entries + 64)),
-        third_(vld1q_u8_x4(entries + 128)),
-        fourth_(vld1q_u8_x4(entries + 192)) {}
+struct ByteTable {
+  const uint8_t* entries;
+  const uint8x16x4_t first = vld1q_u8_x4(entries), second = vld1q_u8_x4(entries + 64);
+  const uint8x16x4_t third = vld1q_u8_x4(entries + 128), fourth = vld1q_u8_x4(entries + 192);
 
   AR_INLINE U8 operator()(U8 index) const {
-    const U8 low = vqtbx4q_u8(vqtbl4q_u8(first_, index), second_, index ^ 64);
-    return vqtbx4q_u8(vqtbx4q_u8(low, third_, index ^ 128), fourth_, index ^ 192);
+    const U8 low = vqtbx4q_u8(vqtbl4q_u8(first, index), second, index ^ 64);
+    return vqtbx4q_u8(vqtbx4q_u8(low, third, index ^ 128), fourth, index ^ 192);
   }
-
- private:
-  uint8x16x4_t first_, second_, third_, fourth_;
 };
 #endif
