@@ -155,7 +155,7 @@ def test_pooling_from_yaml(tmp_path, backend):
         ("float32", "output_stage", "must be int32"),
         ("int32", "output_stage, shift: 32", "from 0 to 31"),
         ("int32", "output_stage, min: 9, max: 8", "leave no value"),
-        ("int32", "output_stage, bias: [1, 2, 3]", "must have 2 values"),
+        ("int32", "output_stage, bias: [1, 2, 3]", r"is \[3\], and must be \[2\]"),
     ],
 )
 def test_refusals(tmp_path, dtype, layer, message):
