@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from armrun import native
@@ -24,9 +25,10 @@ def system_text(path: str | Path) -> str:
         return ""
 
 
-def second_level(cpu: int) -> tuple[int | None, list[int]]:
+@cache  # it takes longer than a small model's load
+def second_level(cpu: int, system: Path) -> tuple[int | None, list[int]]:
     """The bytes of a core's L2 cache, and the CPUs that share it."""
-    for index in system_path(f"{CPU}{cpu}/cache").glob("index*"):
+    for index in system.glob(f"{CPU}{cpu}/cache/index*"):
         size = re.fullmatch(r"(\d+)K", system_text(index.absolute() / "size"))
         if size and system_text(index.absolute() / "level") == "2":
             spans = re.findall(r"(\d+)-?(\d*)", system_text(index.absolute() / "shared_cpu_list"))
@@ -60,7 +62,7 @@ class Topology:
     def clusters(self) -> list[Cluster]:
         kinds: dict[object, Cluster] = {}
         for at, (cpu, capacity) in enumerate(self.capacities.items()):
-            size, sharers = second_level(cpu)
+            size, sharers = second_level(cpu, system_path(""))
             new = Cluster([], capacity, at < self.fast, size, len(sharers))
             kinds.setdefault((capacity, size), new).cpus.append(cpu)
         return list(kinds.values())
@@ -69,6 +71,6 @@ class Topology:
         """The least L2 cache that one of so many threads has to itself, on the fast cores."""
         busy = list(self.capacities)[: min(threads, self.fast)]
         kinds = {self.capacities[cpu]: cpu for cpu in reversed(busy)}
-        caches = map(second_level, kinds.values())
+        caches = (second_level(cpu, system_path("")) for cpu in kinds.values())
         shares = [size // len({*busy} & {*sharers}) for size, sharers in caches if size]
         return min(shares, default=None)
