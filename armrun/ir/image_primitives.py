@@ -108,10 +108,7 @@ class ImageEmitter(Emitter):
         result = self.empty((*size, len(planes if matrix is None else matrix)), UINT8)
         fields: dict[str, Any] = dict(zip(PLANE_FIELDS, planes))
         step = PackPlanes(**fields, output=result, size=size, matrix=matrix, layer=self.layer)
-        if matrix is None and [x.is_dense and x.shape == size for x in planes] == [True] * 3:
-            self.routine("merge_three", result, *planes, items=planes[0].size)
-        else:
-            self.emit(step)
+        self.emit(step)
         if self.fuse and not any(plane.buffer.is_mutable for plane in planes):
             self._packed[result.buffer] = replace(step)
         return result

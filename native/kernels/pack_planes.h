@@ -104,15 +104,14 @@ inline void blend_down(uint8_t* to, const int32_t* top, const int32_t* bottom, i
 
 inline void pack_planes(const PackPlanesParams& p, Frame& frame, Window window) {
   using Mixer = void (*)(const PackPlanesParams&, const uint8_t*, uint8_t*, int64_t);
-  using Joiner = void (*)(uint8_t*, const uint8_t*, int64_t, int64_t);
   static constexpr Mixer kMix[] = {mix_lines<1>, mix_lines<2>, mix_lines<3>, mix_lines<4>};
-  static constexpr Joiner kJoin[] = {interleave<uint8_t, 1>, interleave<uint8_t, 2>,
-                                     interleave<uint8_t, 3>, interleave<uint8_t, 4>};
   const int64_t line = p.line_bytes, samples = p.across ? 2 * p.width : p.width;
   uint8_t* fetched = (uint8_t*)frame.scratch;
   uint8_t* mixed = p.matrix ? fetched + p.plane_count * line : fetched;
   uint8_t* results = p.across ? mixed + p.channels * line : mixed;
   int64_t held[4] = {-1, -1, -1, -1}, blended[2] = {-1, -1};
+  const uint8_t* lines[4] = {};  // of the output's channels
+  for (int c = 0; c < p.channels; ++c) lines[c] = results + c * line;
 
   const auto make = [&](int64_t row, int64_t next) {
     for (int k = 0; k < p.plane_count; ++k) {
@@ -121,7 +120,11 @@ inline void pack_planes(const PackPlanesParams& p, Frame& frame, Window window) 
       held[k] = row >> plane.row_shift;
       const uint8_t* start = at<uint8_t>(frame, plane.start);
       const uint8_t* ahead = start + (next >> plane.row_shift) * plane.row_bytes;
-      fetch_line(fetched + k * line, start + held[k] * plane.row_bytes, ahead, plane, samples);
+      const uint8_t* from = start + held[k] * plane.row_bytes;
+      const bool is_ready =
+          !p.matrix && !plane.runs && plane.column_bytes == 1 && !plane.column_shift;
+      is_ready ? void(lines[k] = from)
+               : fetch_line(fetched + k * line, from, ahead, plane, samples);
     }
     if (p.matrix) kMix[p.plane_count - 1](p, fetched, mixed, samples);
   };
@@ -151,7 +154,7 @@ inline void pack_planes(const PackPlanesParams& p, Frame& frame, Window window) 
       p.rows ? make(p.rows[row], p.rows[following]) : make(row, following);
     }
     uint8_t* out = at<uint8_t>(frame, p.output) + row * p.width * p.channels;
-    kJoin[p.channels - 1](out, results, line, p.width);
+    kInterleave<uint8_t>[p.channels - 1](out, lines, p.width);
   }
 }
 

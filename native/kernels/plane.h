@@ -79,14 +79,38 @@ AR_INLINE void transpose_square(char* to, int64_t to_row, const char* from, int6
   AR_UNROLL for (int i = 0; i < Size; ++i) store(to + i * to_row, lines[i]);
 }
 
-// Between Count planes and pixels of Count channels. Compilers know the shuffles for these loops.
+// Takes byte j of each 16 to (3 * j + Channel) % 16, since 3 * 11 % 16 is 1.
+template <int Channel>
+constexpr int thirds(int lane, int) {
+  return (lane & -16) + ((lane - Channel) * 11 & 15);
+}
+
+constexpr int turns(int lane, int) { return lane % 16 % 3; }
+
+// Between Count planes and pixels of Count channels. Compilers know the shuffles for these loops,
+// but for RGB in wide vectors gcc's cross the 16-byte lanes, and take twice as long.
 template <typename T, int Count>
-AR_NOINLINE void interleave(T* __restrict to, const T* __restrict from, int64_t plane,
-                            int64_t pixels) {
-  for (int64_t i = 0; i < pixels; ++i) {
-    AR_UNROLL for (int c = 0; c < Count; ++c) to[i * Count + c] = from[c * plane + i];
+AR_NOINLINE void interleave(T* __restrict to, const T* const* planes, int64_t pixels) {
+  const T* from[] = {planes[0], planes[1], planes[2], planes[3]};
+  int64_t i = 0;
+  for (; sizeof(T) * Count == 3 && kLanes > 4 && i + kVectorBytes <= pixels; i += kVectorBytes) {
+    U8 r = load<U8>(from[0] + i), g = load<U8>(from[1] + i), b = load<U8>(from[2] + i);
+    r = shuffle<thirds<0>>(r, r), g = shuffle<thirds<1>>(g, g), b = shuffle<thirds<2>>(b, b);
+    const U8 turn = shuffle<turns>(U8{0, 1, 2}, U8{});
+    const auto pick = [=](U8 x, U8 y, U8 z) { return turn == 0 ? x : turn == 1 ? y : z; };
+    const U8 mixed[] = {pick(r, g, b), pick(g, b, r), pick(b, r, g)};
+    AR_UNROLL for (int k = 0; k < 3 * kVectorBytes / 16; ++k) {
+      store(to + 3 * i + 16 * k, ((const Vector<char, 16>*)&mixed[k % 3])[k / 3]);
+    }
+  }
+  AR_INDEPENDENT for (; i < pixels; ++i) {
+    AR_UNROLL for (int c = 0; c < Count; ++c) to[i * Count + c] = from[c][i];
   }
 }
+
+template <typename T>
+constexpr decltype(&interleave<T, 1>) kInterleave[] = {interleave<T, 1>, interleave<T, 2>,
+                                                       interleave<T, 3>, interleave<T, 4>};
 
 template <typename T, int Count>
 AR_NOINLINE void deinterleave(T* __restrict to, const T* __restrict from, int64_t plane,
@@ -114,13 +138,15 @@ bool transpose(char* to, int64_t to_row, const char* from, int64_t from_column, 
   if constexpr (Size > 4 && Size * kItem > 8) {
     return transpose<T, Size / 2>(to, to_row, from, from_column, rows, columns);
   } else {
-    using Shuffle = void (*)(T*, const T*, int64_t, int64_t);
-    static constexpr Shuffle kJoin[] = {interleave<T, 2>, interleave<T, 3>, interleave<T, 4>};
-    static constexpr Shuffle kPart[] = {deinterleave<T, 2>, deinterleave<T, 3>, deinterleave<T, 4>};
     if (columns <= 4 && to_row == columns * kItem) {
-      kJoin[columns - 2]((T*)to, (const T*)from, from_column / kItem, rows);
+      const T* planes[4] = {};
+      for (int c = 0; c < columns; ++c) planes[c] = (const T*)(from + c * from_column);
+      kInterleave<T>[columns - 1]((T*)to, planes, rows);
     } else if (rows <= 4 && from_column == rows * kItem) {
-      kPart[rows - 2]((T*)to, (const T*)from, to_row / kItem, columns);
+      const auto part = rows == 2   ? deinterleave<T, 2>
+                        : rows == 3 ? deinterleave<T, 3>
+                                    : deinterleave<T, 4>;
+      part((T*)to, (const T*)from, to_row / kItem, columns);
     } else {
       return false;
     }
@@ -159,14 +185,6 @@ AR_NOINLINE inline void copy_plane(char* to, Steps out, const char* from, Steps 
       }
     }
   });
-}
-
-// A dense [rows, columns] to a dense [columns, rows].
-template <typename T>
-AR_INLINE void transpose_dense(T* to, const T* from, int64_t rows, int64_t columns) {
-  constexpr int64_t kItem = sizeof(T);
-  copy_plane((char*)to, {rows * kItem, kItem}, (const char*)from, {kItem, columns * kItem}, columns,
-             rows, kItem);
 }
 
 }  // namespace

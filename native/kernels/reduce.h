@@ -58,7 +58,9 @@ AR_NOINLINE void reduce_with(const ReduceParams& p, Frame& frame, Window window)
     if (p.transposes) {
       // Short rows would spend their time folding lanes, so they become columns.
       width = stride = min(p.outer_part, end - outer);
-      transpose_dense((T*)frame.scratch, in, width, p.count);
+      constexpr int64_t kItem = sizeof(T);
+      copy_plane(frame.scratch, {width * kItem, kItem}, (const char*)in, {kItem, p.count * kItem},
+                 p.count, width, kItem);
       in = (const T*)frame.scratch;
     }
     if (stride == 1 && !p.transposes) {

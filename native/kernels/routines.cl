@@ -17,11 +17,6 @@ INLINE void distance_of(const Step* s, ptrdiff_t i) {
   s->output[i] = max(s->first[i], s->second[i]) - min(s->first[i], s->second[i]);
 }
 
-INLINE void merge_three(const Step* s, ptrdiff_t i) {
-  global uchar* pixel = s->output + 3 * i;
-  pixel[0] = s->first[i], pixel[1] = s->second[i], pixel[2] = s->third[i];
-}
-
 // float32 cannot tell which side of a half the root is on, and integers can.
 INLINE void hypotenuse(const Step* s, ptrdiff_t i) {
   const int x = AS(short, first)[i], y = AS(short, second)[i];

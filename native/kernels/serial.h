@@ -15,10 +15,9 @@ constexpr int lane_before(int lane, int count) {
 
 template <int Distance = 1>
 AR_INLINE I32 running_sums(I32 x) {
-  if constexpr (Distance == kLanes)
-    return x;
-  else
-    return running_sums<2 * Distance>(x + shuffle<lane_before<Distance>>(x, I32{}));
+  if constexpr (Distance < kLanes)
+    x = running_sums<2 * Distance>(x + shuffle<lane_before<Distance>>(x, I32{}));
+  return x;
 }
 
 // Scratch holds the row above.

@@ -68,7 +68,6 @@ extern const Entry AR_EXPORTED(vision)[] = {
     {"list_points_float32", erased<RoutineParams, list_points<float>>},
     AR_ROUTINE(threshold),
     AR_ROUTINE(distance_of),
-    AR_ROUTINE(merge_three),
     AR_ROUTINE(hypotenuse),
     AR_ROUTINE(accumulate),
     AR_ROUTINE(accumulate_squared),
