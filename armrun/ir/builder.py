@@ -255,6 +255,8 @@ class Builder(ImageEmitter, TransformerEmitter):
     def top_indices(self, x: Value, count: int) -> View:
         """Where the `count` largest are along the last axis."""
         require(0 <= count <= x.shape[-1], f"it cannot pick {count} of {x.shape[-1]} values")
+        if count == 1 and x.dtype.kind != "f":  # argmax puts NaN elsewhere
+            return self.store(self.reduce("argmax", x, -1, keepdims=True))
         rows = self._around(self.dense(x, x.lane), -1)[..., 0]
         result = self.empty((*x.shape[:-1], count), INT32)
         self.emit(p.Sort(input=rows, output=self._around(result, -1)[..., 0]))
