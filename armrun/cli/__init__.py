@@ -15,20 +15,8 @@ from armrun import __version__
 from armrun.errors import Error
 from armrun.report.text import printable
 
-COMMANDS = (
-    "infer",
-    "generate",
-    "bench",
-    "validate",
-    "evaluate",
-    "inspect",
-    "compare",
-    "convert",
-    "compile",
-    "config",
-    "devices",
-    "tune",
-)
+COMMANDS = """infer generate bench validate evaluate inspect compare convert compile config devices
+    tune""".split()  # noqa: SIM905
 INTERRUPTED = 130  # what a shell reports for SIGINT
 PIPE_CLOSED = 141  # and for SIGPIPE
 
@@ -71,7 +59,7 @@ class Commands(click.Group):
             raise SystemExit(PIPE_CLOSED) from None
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return COMMANDS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
@@ -94,7 +82,7 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="armrun")
 def main() -> None:
-    """Run, time and check TFLite models and YAML networks.
+    """Run, time and check TFLite, ONNX and language models, and YAML networks.
 
     A MODEL is a .tflite, .onnx, .litertlm, .armrun or .yaml file, or a built-in network's name.
 
