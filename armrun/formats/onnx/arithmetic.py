@@ -43,10 +43,6 @@ def _clip(x: Value, low: Any = None, high: Any = None) -> Value:
     return smaller(x, high) if high else x
 
 
-def _gelu(x: Value, *, approximate: str) -> Value:
-    return op("GELU", x, approximate=choose(approximate, none=False, tanh=True))
-
-
 def _is_infinite(x: Value, *, detect_negative: int, detect_positive: int) -> Value:
     signs = -np.inf if detect_negative else np.nan, np.inf if detect_positive else np.nan
     return op("EQUAL", x, signs[0]) | op("EQUAL", x, signs[1])
@@ -154,7 +150,9 @@ TABLE: dict[str, Any] = {
     "CumSum": lambda x, axis, **options: op("CUMSUM", x, ints(axis), **options),
     "Dropout": _dropout,
     "Expm1": lambda x: op("TANH", x * 0.5) * (exp(x) + 1),
-    "Gelu": _gelu,
+    "Gelu": lambda x, *, approximate: op(
+        "GELU", x, approximate=choose(approximate, none=False, tanh=True)
+    ),
     "GlobalAveragePool": lambda x: over("MEAN", x, range(2, x.rank)),
     "GlobalLpPool": lambda x, *, p: _lp(x, range(2, x.rank), p),
     "GlobalMaxPool": lambda x: over("REDUCE_MAX", x, range(2, x.rank)),

@@ -75,8 +75,10 @@ def histogram(rounds: Rounds, bins: int) -> tuple[Array, Array]:
     return np.histogram(np.minimum(samples, high), bins, (low, high))
 
 
-def undisturbed(times: Array) -> float:
+def undisturbed(times: Array, is_paired: bool = False) -> float:
     """The median of the times near the least. Preemption only adds, so one clean run is enough."""
+    if is_paired:  # only one rival may have met a quiet moment, but both met the same on average
+        return float(np.mean(times[times <= 2 * UNDISTURBED * times.min()]))
     return float(np.median(times[times <= UNDISTURBED * times.min()]))
 
 

@@ -113,19 +113,19 @@ def profile_network(network: Network, arrays: Sequence[Array]) -> tuple[Profile,
 
 
 def profile_in_turns(subjects: Sequence[Subject]) -> list[tuple[Profile, Recording]]:
-    """Runs each for a moment, which moves its state on. In turns, they meet the same machine."""
+    """Runs each for a moment, which moves its state on. Rivals take turns, and more of them."""
     start, seconds = time.perf_counter(), 0.0
     for count in range(1, MAX_RUNS + 1):
         for subject in subjects:
             subject.record(with_plain=seconds < SECONDS)
         seconds = (time.perf_counter() - start) / len(subjects)
         is_full = sum(len(events) for _, events in subjects[0].runs) >= MAX_EVENTS
-        if is_full or seconds >= (MAX_SECONDS if count < MIN_RUNS else SECONDS):
+        if is_full or seconds >= (MAX_SECONDS if count < MIN_RUNS or subjects[1:] else SECONDS):
             break
-    return [*map(_profile, subjects)]
+    return [_profile(subject, len(subjects) > 1) for subject in subjects]
 
 
-def _profile(subject: Subject) -> tuple[Profile, Recording]:
+def _profile(subject: Subject, is_paired: bool) -> tuple[Profile, Recording]:
     network, runs = subject.network, subject.runs
     plan = network.plan([array.shape for array in subject.arrays])
     rows = _rows(plan.graph.layers, [events for _, events in runs])
@@ -134,7 +134,7 @@ def _profile(subject: Subject) -> tuple[Profile, Recording]:
 
     layers = list(rows.values())
     blocks = find_blocks([row.name for row in layers], [row.operator for row in layers])
-    for row, time_ns, block in zip(layers, _times_ns(inferences, len(layers)), blocks):
+    for row, time_ns, block in zip(layers, _times_ns(inferences, len(layers), is_paired), blocks):
         row.time_ms, row.block = time_ns / 1e6, block
     steps_ns = np.array([each.steps_ns for each in inferences])
     gaps_ns = steps_ns - [sum(window.share_ns for window in each.windows) for each in inferences]
@@ -159,7 +159,7 @@ def _profile(subject: Subject) -> tuple[Profile, Recording]:
     return Profile(len(runs), total_ms, overhead_ms, layers, peak), Recording(inferences)
 
 
-def _times_ns(inferences: list[Inference], rows: int) -> list[float]:
+def _times_ns(inferences: list[Inference], rows: int, is_paired: bool) -> list[float]:
     """Each row's undisturbed work on all threads, times the part of it that the clock sees.
 
     On a busy machine the threads that take part change from run to run, and the work does not.
@@ -170,7 +170,7 @@ def _times_ns(inferences: list[Inference], rows: int) -> list[float]:
             work[window.row, run] += window.span[1] - window.span[0]
             shares[window.row, run] += window.share_ns
     parts = np.mean(shares / np.maximum(work, 1), axis=1).tolist()
-    return [undisturbed(own) * part for own, part in zip(work, parts)]
+    return [undisturbed(own, is_paired) * part for own, part in zip(work, parts)]
 
 
 def _step_key(step: StepInfo) -> Hashable:
