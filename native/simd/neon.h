@@ -74,8 +74,8 @@ AR_INLINE F32 round_up(F32 x) { return vrndpq_f32(x); }
 // Each lookup covers 64 entries, and leaves the lanes whose index lies beyond them.
 struct ByteTable {
   const uint8_t* entries;
-  const uint8x16x4_t first = vld1q_u8_x4(entries), second = vld1q_u8_x4(entries + 64);
-  const uint8x16x4_t third = vld1q_u8_x4(entries + 128), fourth = vld1q_u8_x4(entries + 192);
+  AR_INLINE uint8x16x4_t part(int at) const { return vld1q_u8_x4(entries + 64 * at); }
+  const uint8x16x4_t first = part(0), second = part(1), third = part(2), fourth = part(3);
 
   AR_INLINE U8 operator()(U8 index) const {
     const U8 low = vqtbx4q_u8(vqtbl4q_u8(first, index), second, index ^ 64);
