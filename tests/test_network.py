@@ -44,6 +44,7 @@ def test_backend_names(text, names):
     ("options", "message"),
     [
         ({"backend": "noen"}, "the nearest is 'neon'"),
+        ({"backend": "gpuac"}, "the nearest is 'gpuacc'"),
         ({"backend": ""}, "no backend is named"),
         ({"backend": None}, "not a backend's name"),
         ({"backend": "litert,ref"}, "cannot be in a list"),

@@ -30,7 +30,7 @@ def parse_names(backends: str | Sequence[str]) -> list[str]:
     require(words, f"no backend is named; choose from {', '.join(BACKENDS)}")
     for word in words:
         if word not in NAMES:
-            raise Error(nearest(word, BACKENDS, "backend"))
+            raise Error(nearest(word, NAMES, "backend"))
     names = list(dict.fromkeys(NAMES[word] for word in words))
     if names[1:] and (peer := next((name for name in names if name in PEERS), None)):
         raise Error(f"the backend {peer} runs whole models, and cannot be in a list with others")
