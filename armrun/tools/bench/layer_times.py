@@ -114,15 +114,15 @@ def profile_network(network: Network, arrays: Sequence[Array]) -> tuple[Profile,
 
 def profile_in_turns(subjects: Sequence[Subject]) -> list[tuple[Profile, Recording]]:
     """Runs each for a moment, which moves its state on. Rivals take turns, and more of them."""
-    start, seconds = time.perf_counter(), 0.0
+    start, seconds, is_paired = time.perf_counter(), 0.0, len(subjects) > 1
     for count in range(1, MAX_RUNS + 1):
         for subject in subjects:
             subject.record(with_plain=seconds < SECONDS)
         seconds = (time.perf_counter() - start) / len(subjects)
         is_full = sum(len(events) for _, events in subjects[0].runs) >= MAX_EVENTS
-        if is_full or seconds >= (MAX_SECONDS if count < MIN_RUNS or subjects[1:] else SECONDS):
+        if is_full or seconds >= (MAX_SECONDS if count < MIN_RUNS or is_paired else SECONDS):
             break
-    return [_profile(subject, len(subjects) > 1) for subject in subjects]
+    return [_profile(subject, is_paired) for subject in subjects]
 
 
 def _profile(subject: Subject, is_paired: bool) -> tuple[Profile, Recording]:
